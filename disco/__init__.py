@@ -1,0 +1,17 @@
+"""Discover reinforcement-learning update rules, and train agents with them.
+
+The names below are the public API. Every other module may change between releases.
+"""
+
+from disco.agent import Agent, AgentSettings
+from disco.envs.base import Environment, ReferenceScores, Step
+from disco.envs.loading import make_env
+from disco.errors import InputError
+from disco.evaluation.evaluator import Evaluator, ScoringSettings
+from disco.meta.discovery import Discovery
+from disco.meta.settings import DiscoverySettings
+from disco.rules.base import Rule
+from disco.rules.loading import make_rule
+from disco.settings import Settings
+from disco.storage.rule_file import StoredRule, load_rule, save_rule
+from disco.types import Head, Outputs, Rollout

@@ -1,0 +1,1 @@
+"""Jittable environments: the interface, the built-in ones, and finding one by name."""

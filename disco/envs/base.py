@@ -1,0 +1,70 @@
+"""The Environment interface."""
+
+import abc
+import dataclasses
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax.typing import ArrayLike
+
+from disco.types import Array, Key, Tree
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Step:
+    """What one action led to. If both flags are raised, termination wins."""
+
+    state: Tree
+    observation: Tree  # The observation after the action, even when the episode has ended.
+    reward: ArrayLike  # []
+    terminated: ArrayLike  # [] bool: the task is over.
+    truncated: ArrayLike = False  # [] bool: a time limit cut the episode short.
+
+
+class ReferenceScores(NamedTuple):
+    """Exact expected returns of one episode."""
+
+    random: ArrayLike  # []: of the policy that is uniform over the legal actions.
+    optimal: ArrayLike  # []: of the best policy.
+
+
+class Environment(abc.ABC):
+    """A distribution of tasks, as pure functions on one unbatched episode.
+
+    The library batches episodes and resets them. A task is a pytree of arrays that stays fixed
+    for an agent's life, so one compiled program runs the whole distribution. An environment
+    that is a single game ignores `task`.
+    """
+
+    num_actions: int
+    families: tuple[str, ...] = ()  # Kinds of task, which the logs report apart.
+
+    @abc.abstractmethod
+    def reset(self, task: Tree, key: Key) -> tuple[Tree, Tree]:
+        """The state and the observation that open an episode."""
+
+    @abc.abstractmethod
+    def step(self, task: Tree, state: Tree, action: Array, key: Key) -> Step:
+        """Takes `action` [] int. It never resets."""
+
+    def sample_task(self, key: Key) -> Tree:
+        """Draws the task for a newborn agent."""
+        return None
+
+    def evaluation_tasks(self, key: Key) -> list[Tree]:
+        """The tasks that one evaluation run averages over, with a fresh agent for each."""
+        return [self.sample_task(key)]
+
+    def action_mask(self, task: Tree, state: Tree) -> Array | None:
+        """[A] bool: the legal actions, or None if all of them always are."""
+        return None
+
+    def family(self, task: Tree) -> Array:
+        """[] int: the task's place in `families`."""
+        return jnp.zeros((), jnp.int32)
+
+    def reference_scores(self, task: Tree) -> ReferenceScores | None:
+        """The scores that normalise to 0 and 1, where they are known."""
+        return None

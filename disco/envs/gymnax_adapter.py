@@ -1,0 +1,56 @@
+"""gymnax's games behind the Environment interface."""
+
+import dataclasses
+import inspect
+from typing import Any
+
+import gymnax
+import jax
+import jax.numpy as jnp
+from gymnax.environments import spaces
+
+from disco.envs.base import Environment, Step
+from disco.errors import InputError, unknown_name
+from disco.types import Array, Key, Tree
+
+
+def names() -> list[str]:
+    return [f"gymnax/{game}" for game in gymnax.registered_envs]
+
+
+class Gymnax(Environment):
+    """One gymnax game. `options` go to its constructor or to its parameters, by name."""
+
+    def __init__(self, game: str, /, **options: Any):
+        env, params = gymnax.make(game)
+        arguments = list(inspect.signature(type(env)).parameters)
+        fields = [field.name for field in dataclasses.fields(params)]
+        for option in options:
+            if option not in arguments + fields:
+                raise unknown_name("option", option, arguments + fields)
+        self._env, params = gymnax.make(game, **{k: options[k] for k in options if k in arguments})
+        self._params = params.replace(**{k: options[k] for k in options if k in fields})
+
+        actions = self._env.action_space(self._params)
+        if not isinstance(actions, spaces.Discrete):
+            raise InputError("its actions are continuous, and only discrete ones are supported")
+        self.num_actions = int(actions.n)
+
+    def reset(self, task: Tree, key: Key) -> tuple[Tree, Tree]:
+        observation, state = self._env.reset_env(key, self._params)
+        return state, self._encode(observation)
+
+    def step(self, task: Tree, state: Tree, action: Array, key: Key) -> Step:
+        # Unlike `step`, `step_env` does not reset, so the final observation survives.
+        observation, state, reward, terminated, _ = self._env.step_env(
+            key, state, action, self._params
+        )
+        truncated = self._env.is_truncated(state, self._params)
+        return Step(state, self._encode(observation), reward, terminated, truncated)
+
+    def _encode(self, observation: Tree) -> Tree:
+        """The number of a state means nothing as a magnitude, so it becomes one-hot."""
+        space = self._env.observation_space(self._params)
+        if isinstance(space, spaces.Discrete):
+            return jax.nn.one_hot(jnp.squeeze(observation), space.n)
+        return observation

@@ -1,0 +1,24 @@
+"""The error for bad input, and help with wording it."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class InputError(ValueError):
+    """Something that the user supplied is wrong. The message is one line and names the cause."""
+
+
+def unknown_name(kind: str, name: str, known: Iterable[str]) -> InputError:
+    """An error that names `name` and suggests the nearest known one, or else lists them."""
+    by_lowercase = {candidate.lower(): candidate for candidate in known}
+    nearest = difflib.get_close_matches(name.lower(), by_lowercase, n=1)
+    if nearest:
+        return InputError(f"unknown {kind} {name!r}; did you mean {by_lowercase[nearest[0]]!r}?")
+    choices = ", ".join(by_lowercase.values()) or "none"
+    return InputError(f"unknown {kind} {name!r}; known: {choices}")
+
+
+def describe(error: BaseException) -> str:
+    """An outside exception as a fragment of a one-line message."""
+    lines = str(error).strip().splitlines()
+    return f"{type(error).__name__}: {lines[0]}" if lines else type(error).__name__

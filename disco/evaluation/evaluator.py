@@ -1,0 +1,168 @@
+"""Whole lifetimes of fresh agents, with the seeds under `vmap`."""
+
+import dataclasses
+import functools
+import itertools
+import math
+from collections.abc import Callable, Sequence
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from disco import trees
+from disco.agent import Agent, AgentSettings, AgentState
+from disco.envs.base import Environment
+from disco.evaluation.scoring import Score, score_policy
+from disco.limits import check_fits
+from disco.rollout import Episodes
+from disco.rules.base import Rule
+from disco.settings import PositiveCount, Settings, Size
+from disco.types import Array, Key, Tree
+
+_CURVE_POINTS = 20
+
+
+class ScoringSettings(Settings):
+    episodes: Size = 100
+    """Whole episodes that the final policy is scored on."""
+    max_episode_steps: PositiveCount = 10_000
+    """Scoring ends an episode that lasts this long, and reports it as unfinished."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Result:
+    """One seed's run. Where an environment has several evaluation tasks, the mean over them."""
+
+    seed: int
+    steps: int  # Environment steps of each agent's training, fillers included.
+    score: float  # Mean raw return of the final policy. NaN if an agent turned non-finite.
+    normalized_score: float | None  # 0 is random and 1 optimal, where those are known.
+    task_scores: list[float]  # The score on each task.
+    family_scores: dict[str, float]  # The normalised score on each family of tasks.
+    unfinished_episodes: int
+    curve_steps: list[int]
+    curve_returns: list[float]  # Of training episodes since the last point. NaN if none ended.
+
+
+class Evaluator:
+    """Compiles once for an environment, a rule and an agent, then takes any rule parameters."""
+
+    def __init__(
+        self,
+        env: Environment,
+        rule: Rule,
+        agent: AgentSettings,
+        scoring: ScoringSettings | None = None,
+    ):
+        self._env, self._rule, self._agent = env, rule, Agent(env, rule, agent)
+        self._scoring = scoring or ScoringSettings()
+        self._init_all = jax.jit(jax.vmap(self._agent.init))
+        self._train_all = jax.jit(
+            jax.vmap(self._train, in_axes=(None, 0, 0, 0, None, None)), donate_argnums=2
+        )
+        self._score_all = jax.jit(jax.vmap(self._score))
+
+    @functools.cached_property
+    def num_tasks(self) -> int:
+        """How many agents each seed trains."""
+        return len(jax.eval_shape(self._env.evaluation_tasks, jax.random.key(0)))
+
+    def num_rollouts(self, steps: int) -> int:
+        return math.ceil(steps / self._agent.settings.steps_per_rollout)
+
+    def check_fits(self, rule_params: Tree, num_seeds: int) -> None:
+        """Refuses, from shapes alone, a run that is too large for the device."""
+
+        def one_step(key: Key) -> Tree:
+            task = self._env.sample_task(key)
+            state, experience = self._agent.step(rule_params, task, self._agent.init(task, key), key)
+            return state, experience.rollout, self._agent.start_actor(task, self._scoring.episodes, key)
+
+        shapes = jax.eval_shape(one_step, jax.random.key(0))
+        check_fits(num_seeds * trees.num_bytes(shapes), f"{num_seeds} seeds of this agent")
+
+    def run(
+        self,
+        rule_params: Tree,
+        seeds: Sequence[int],
+        steps: int,
+        on_progress: Callable[[int], object] = lambda rollouts: None,
+    ) -> list[Result]:
+        """Trains for `steps`, rounded up to whole rollouts, and scores. One result per seed."""
+        rollouts = self.num_rollouts(steps)
+        edges = sorted({rollouts * i // _CURVE_POINTS for i in range(_CURVE_POINTS + 1)})
+        keys = jax.vmap(jax.random.key)(jnp.asarray(seeds, jnp.uint32))
+        task_keys, life_keys = jax.vmap(jax.random.split, out_axes=1)(keys)
+        tasks = jax.jit(jax.vmap(self._env.evaluation_tasks))(task_keys)
+
+        lives = []
+        for number, task in enumerate(tasks):
+            init_keys, train_keys, score_keys = jax.vmap(
+                lambda key, n=number: jax.random.split(jax.random.fold_in(key, n), 3), out_axes=1
+            )(life_keys)
+            state, spans = self._init_all(task, init_keys), []
+            for start, stop in itertools.pairwise(edges):
+                state, episodes = self._train_all(rule_params, task, state, train_keys, start, stop)
+                spans.append(jax.device_get(episodes))
+                on_progress(stop - start)
+            lives.append((*jax.device_get(self._score_all(task, state, score_keys)), spans))
+
+        curve_steps = [edge * self._agent.settings.steps_per_rollout for edge in edges[1:]]
+        return [self._result(seed, i, lives, curve_steps) for i, seed in enumerate(seeds)]
+
+    def _train(
+        self, rule_params: Tree, task: Tree, state: AgentState, key: Key, start: Array, stop: Array
+    ) -> tuple[AgentState, Episodes]:
+        def step(count: Array, carry: tuple[AgentState, Episodes]) -> tuple[AgentState, Episodes]:
+            step_key = jax.random.fold_in(key, count)
+            state, experience = self._agent.step(rule_params, task, carry[0], step_key)
+            return state, jax.tree.map(jnp.add, carry[1], experience.episodes)
+
+        none = Episodes(jnp.zeros(()), jnp.zeros((), int))
+        return jax.lax.fori_loop(start, stop, step, (state, none))
+
+    def _score(self, task: Tree, state: AgentState, key: Key) -> tuple[Score, Array | None, Array]:
+        """The score, the normalised score [] and the task's family []."""
+        start_key, play_key = jax.random.split(key)
+        params = state.learner.params
+        actor = self._agent.start_actor(task, self._scoring.episodes, start_key)
+        mean_return, unfinished = score_policy(
+            self._env,
+            task,
+            self._agent.policy(params),
+            actor,
+            self._scoring.max_episode_steps,
+            play_key,
+            self._rule.greedy,
+        )
+        # NaN logits still pick an action, and its return would pass for a real score.
+        mean_return = jnp.where(trees.all_finite(params), mean_return, jnp.nan)
+        normalized = None
+        if (reference := self._env.reference_scores(task)) is not None:
+            random, optimal = map(jnp.asarray, reference)
+            normalized = (mean_return - random) / (optimal - random)
+        return Score(mean_return, unfinished), normalized, self._env.family(task)
+
+    def _result(self, seed: int, i: int, lives: list[Tree], curve_steps: list[int]) -> Result:
+        """Gathers entry `i` of every task's arrays."""
+        score, normalized, family, spans = jax.tree.map(
+            lambda *tasks: np.stack(tasks)[:, i], *lives
+        )  # Every leaf is [tasks].
+        with np.errstate(invalid="ignore"):
+            curve = [float(np.mean(span.total_return / span.count)) for span in spans]
+        return Result(
+            seed=seed,
+            steps=curve_steps[-1] if curve_steps else 0,
+            score=float(score.mean_return.mean()),
+            normalized_score=None if normalized is None else float(normalized.mean()),
+            task_scores=score.mean_return.tolist(),
+            family_scores={
+                name: float(normalized[family == index].mean())
+                for index, name in enumerate(self._env.families)
+                if normalized is not None and index in family
+            },
+            unfinished_episodes=int(score.unfinished.sum()),
+            curve_steps=curve_steps,
+            curve_returns=curve,
+        )

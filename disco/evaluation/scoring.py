@@ -1,0 +1,46 @@
+"""The score of a policy: its mean raw return over whole episodes."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from disco import rollout
+from disco.envs.base import Environment
+from disco.rollout import ActorState, Policy
+from disco.types import Array, Key, Tree
+
+
+class Score(NamedTuple):
+    mean_return: Array  # []
+    unfinished: Array  # [] int: episodes that the cap ended. Each counts with its return so far.
+
+
+def score_policy(
+    env: Environment,
+    task: Tree,
+    policy: Policy,
+    actor: ActorState,
+    max_steps: int,
+    key: Key,
+    greedy: bool = False,
+) -> Score:
+    """Plays the one episode that each environment of `actor` has just opened.
+
+    Taking instead the first episodes to finish would favour the short ones.
+    """
+
+    def play(carry: Tree) -> Tree:
+        time, actor, running, returns = carry
+        step_key = jax.random.fold_in(key, time)
+        actor, step, _ = rollout.collect(env, task, policy, actor, 1, step_key, greedy=greedy)
+        returns += jnp.where(running, step.reward[0], 0)
+        return time + 1, actor, running & step.continues[0], returns
+
+    def unfinished(carry: Tree) -> Array:
+        time, _, running, _ = carry
+        return running.any() & (time < max_steps)
+
+    start = (0, actor, actor.first, jnp.zeros_like(actor.episode_return))
+    _, _, running, returns = jax.lax.while_loop(unfinished, play, start)
+    return Score(returns.mean(), running.sum())

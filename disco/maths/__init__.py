@@ -1,0 +1,1 @@
+"""Pure mathematics: distributions, returns, running statistics and optimisers."""

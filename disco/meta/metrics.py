@@ -1,0 +1,41 @@
+"""Turns the agents' reports of one meta-step into named numbers."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from disco.envs.base import Environment
+from disco.meta.population import Report
+
+Metrics: TypeAlias = dict[str, Any]
+
+
+def summarize(envs: Mapping[str, Environment], reports: Sequence[Report], agreement: float) -> Metrics:
+    """Means are over the finite agents. One with nothing to average is None, never 0."""
+
+    def mean(per_group: list[Any]) -> float | None:
+        kept = np.concatenate([x[r.finite] for x, r in zip(per_group, reports, strict=True)])
+        return float(kept.mean()) if kept.size else None
+
+    metrics: Metrics = {
+        "meta_loss": mean([report.loss.total for report in reports]),
+        "policy_entropy": mean([report.loss.entropy for report in reports]),
+        "gradient_norm": mean([report.gradient_norm for report in reports]),
+        "gradient_agreement": None if np.isnan(agreement) else agreement,
+        "rebirths": sum(int(report.reborn.sum()) for report in reports),
+        "non_finite_agents": sum(int((~report.finite).sum()) for report in reports),
+        "non_finite_envs": [],
+    }
+    for (name, env), report in zip(envs.items(), reports, strict=True):
+        for index, family in enumerate(env.families or [None]):
+            label = name if family is None or name.endswith(f"/{family}") else f"{name}/{family}"
+            here = np.asarray(report.family == index)
+            if (here & ~report.finite).any():
+                metrics["non_finite_envs"].append(label)
+            here = here & report.finite
+            total, count = (part[here].sum() for part in report.episodes)
+            norms = report.gradient_norm[here]
+            metrics[f"gradient_norm/{label}"] = float(norms.mean()) if norms.size else None
+            metrics[f"episode_return/{label}"] = float(total / count) if count else None
+    return metrics

@@ -1,0 +1,49 @@
+"""From many agents' meta-gradients to one step of the rule."""
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from disco.meta.settings import MetaOptimizerSettings
+from disco.types import Array, Tree
+
+
+def unit_norm(tree: Tree) -> Tree:
+    """`tree` scaled to length 1. Zero stays zero."""
+    return optax.tree.scale(1 / jnp.maximum(optax.tree.norm(tree), 1e-20), tree)
+
+
+def per_agent_normalizer(settings: MetaOptimizerSettings) -> optax.GradientTransformation:
+    """Puts one agent's meta-gradient on a common scale, so that no environment dominates."""
+    if settings.per_agent == "unit_norm":
+        return optax.stateless(lambda gradient, _: unit_norm(gradient))
+    if settings.per_agent == "adam":
+        return optax.chain(optax.scale_by_adam(), optax.clip(1.0))
+    return optax.identity()
+
+
+def rule_optimizer(settings: MetaOptimizerSettings, meta_steps: int) -> optax.GradientTransformation:
+    rate = optax.cosine_decay_schedule(
+        settings.learning_rate, max(meta_steps, 1), settings.final_rate_share
+    )
+    return optax.adam(rate) if settings.kind == "adam" else optax.sgd(rate)
+
+
+def mean_over_agents(gradients: Tree, finite: Array) -> Tree:
+    """The mean of `gradients` [N, ...] over the agents where `finite` [N] holds."""
+
+    def mean(x: Array) -> Array:
+        kept = jnp.where(finite.reshape((-1,) + (1,) * (x.ndim - 1)), x, 0)
+        return kept.sum(axis=0) / jnp.maximum(finite.sum(), 1)
+
+    return jax.tree.map(mean, gradients)
+
+
+def agreement(gradients: Tree, finite: Array) -> Array:
+    """[]: the mean cosine between two agents' `gradients` [N, ...]. NaN without two to compare."""
+    usable = finite & (jax.vmap(optax.tree.norm)(gradients) > 0)
+    count = usable.sum()
+    mean_direction = mean_over_agents(jax.vmap(unit_norm)(gradients), usable)
+    # |Σu|² is n plus the sum of the cosines over ordered pairs.
+    cosine = (count * optax.tree.norm(mean_direction, squared=True) - 1) / (count - 1)
+    return jnp.where(count > 1, cosine, jnp.nan)

@@ -1,0 +1,154 @@
+"""The agents of one environment: their births, their lives and their meta-gradients."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from disco import rollout, trees
+from disco.agent import Agent, AgentState, Experience
+from disco.meta.critic import Critic, CriticState
+from disco.meta.gradient import MetaLoss, Validation, meta_gradient
+from disco.meta.optimizer import per_agent_normalizer
+from disco.meta.settings import DiscoverySettings
+from disco.rollout import ActorState, Episodes
+from disco.types import Array, Key, Tree
+
+
+class Member(NamedTuple):
+    """One agent, with all that the outer loop keeps about it."""
+
+    task: Tree
+    agent: AgentState
+    validation_actor: ActorState
+    critic: CriticState
+    normalizer_state: Tree
+    steps_left: Array  # [] int: meta-steps until it is reborn.
+    births: Array  # [] int
+
+
+class Report(NamedTuple):
+    """What one agent did in one meta-step. All leaves are []."""
+
+    family: Array
+    reborn: Array  # It began a new life at this step, and not its first.
+    finite: Array
+    loss: MetaLoss
+    gradient_norm: Array  # Before normalisation.
+    episodes: Episodes
+
+
+class Group:
+    """Agents that share an environment, hence a shape, and are mapped as one."""
+
+    def __init__(self, agent: Agent, indices: range, settings: DiscoverySettings):
+        self.agent = agent
+        self.indices = indices  # Each agent's place in the whole population.
+        self._settings = settings
+        self._critic = Critic(settings.meta_gradient.critic)
+        self._normalizer = per_agent_normalizer(settings.meta_optimizer)
+
+    def unborn(self, rule_params: Tree) -> Member:
+        """[N, ...] blanks with no life left. The first step bears them, so birth compiles once."""
+        shapes = jax.eval_shape(self._birth, rule_params, 0, jnp.int32(0), jax.random.key(0))
+        return trees.zeros(shapes, len(self.indices))
+
+    def step(
+        self, rule_params: Tree, members: Member, key: Key
+    ) -> tuple[Member, tuple[Tree, Tree], Report]:
+        """One meta-step of every agent: the members, raw and normalised gradients, and reports."""
+
+        def step_one(member_and_index: tuple[Member, Array]) -> Tree:
+            member, index = member_and_index
+            return self._step(rule_params, member, index, jax.random.fold_in(key, index))
+
+        # XLA's batched matrix products are slow on a CPU, and an accelerator needs them.
+        on_cpu = jax.default_backend() == "cpu"
+        at_once = self._settings.population.agents_at_once or (1 if on_cpu else len(self.indices))
+        batch_size = None if at_once == 1 else min(at_once, len(self.indices))
+        indices = jnp.arange(self.indices.start, self.indices.stop)
+        return jax.lax.map(step_one, (members, indices), batch_size=batch_size)
+
+    def _step(
+        self, rule_params: Tree, member: Member, index: Array, key: Key
+    ) -> tuple[Member, tuple[Tree, Tree], Report]:
+        settings, agent = self._settings.meta_gradient, self.agent
+        birth_key, train_key, validation_key = jax.random.split(key, 3)
+        due = member.steps_left <= 0
+        member = jax.lax.cond(
+            due, lambda m: self._birth(rule_params, index, m.births, birth_key), lambda m: m, member
+        )
+
+        def act_and_learn(carry: Tree, key: Key) -> tuple[Tree, Experience]:
+            state, experience = agent.step(rule_params, member.task, carry[0], key)
+            return (state, self._critic.update(carry[1], experience.rollout)[0]), experience
+
+        (state, critic), experience = jax.lax.scan(
+            act_and_learn, (member.agent, member.critic), jax.random.split(train_key, settings.rollouts)
+        )
+        validation_actor, held_out, _ = rollout.collect(
+            agent.env,
+            member.task,
+            agent.policy(state.learner.params),
+            member.validation_actor,
+            settings.validation_length,
+            validation_key,
+        )
+        critic, advantage = self._critic.update(critic, held_out)
+
+        updates = jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), experience.updates)
+        gradient, loss = meta_gradient(
+            agent,
+            rule_params,
+            updates,
+            state.learner,
+            Validation(held_out, advantage),
+            settings.entropy_cost,
+        )
+        normalized, normalizer_state = self._normalizer.update(gradient, member.normalizer_state)
+
+        norm = optax.tree.norm(gradient)
+        finite = trees.all_finite((norm, loss, state.learner.params, critic.params))
+        report = Report(
+            family=agent.env.family(member.task),
+            reborn=due & (member.births > 1),
+            finite=finite,
+            loss=loss,
+            gradient_norm=norm,
+            episodes=jax.tree.map(jnp.sum, experience.episodes),
+        )
+        member = member._replace(
+            agent=state,
+            validation_actor=validation_actor,
+            critic=critic,
+            normalizer_state=normalizer_state,
+            steps_left=jnp.where(finite, member.steps_left - 1, 0),
+        )
+        return member, (gradient, normalized), report
+
+    def _birth(self, rule_params: Tree, index: Array, births: Array, key: Key) -> Member:
+        task_key, agent_key, actor_key, critic_key, life_key = jax.random.split(key, 5)
+        task = self.agent.env.sample_task(task_key)
+        state = self.agent.init(task, agent_key)
+        num_envs = self._settings.meta_gradient.validation_envs
+        return Member(
+            task=task,
+            agent=state,
+            validation_actor=self.agent.start_actor(task, num_envs, actor_key),
+            critic=self._critic.init(critic_key, state.actor.observation),
+            normalizer_state=self._normalizer.init(rule_params),
+            steps_left=self._lifetime(index, births, life_key),
+            births=births + 1,
+        )
+
+    def _lifetime(self, index: Array, births: Array, key: Key) -> Array:
+        """[] int, in meta-steps. Each length fills the same share of the population's time."""
+        settings = self._settings
+        steps_per_meta_step = settings.meta_gradient.rollouts * self.agent.settings.steps_per_rollout
+        lengths = np.array(settings.population.lifetimes) / steps_per_meta_step
+        length = jax.random.choice(key, lengths, p=(1 / lengths) / np.sum(1 / lengths))
+        # First lives are cut short by different amounts, so that ages stay spread out.
+        share = jnp.where(births == 0, (index + 1) / settings.population.size, 1)
+        return jnp.ceil(share * length).astype(jnp.int32)

@@ -1,0 +1,1 @@
+"""Update rules: the interface, the DiscoRL rule and the hand-written baselines."""

@@ -1,0 +1,81 @@
+"""The layers of the rule's network.
+
+Each holds the weights of the plain layer that its docstring describes, and splits the product
+so that nothing is computed twice.
+"""
+
+import math
+from collections.abc import Sequence
+
+import haiku as hk
+import jax
+import jax.numpy as jnp
+
+from disco.maths.lstm import lstm_step
+from disco.maths.statistics import masked_mean
+from disco.types import Array
+
+
+class Weights(hk.Module):
+    """The matrix [I, O] and bias [O] of a linear layer, with Haiku's usual initial values."""
+
+    def __call__(self, inputs: int, outputs: int) -> tuple[Array, Array]:
+        w_init = hk.initializers.TruncatedNormal(1 / math.sqrt(inputs))
+        return (
+            hk.get_parameter("w", (inputs, outputs), init=w_init),
+            hk.get_parameter("b", (outputs,), init=jnp.zeros),
+        )
+
+
+class Embeddings:
+    """φ for each of N encoders: a softmax, then an MLP with one hidden layer and one output."""
+
+    def __init__(self, names: Sequence[str], prediction_size: int, width: int):
+        hidden = [Weights(f"{name}_hidden")(prediction_size, width) for name in names]
+        self._outputs = [Weights(f"{name}_output")(width, 1) for name in names]
+        self._w, self._b = (jnp.concatenate(part, axis=-1) for part in zip(*hidden, strict=True))
+
+    def __call__(self, logits: Array) -> list[Array]:
+        """N arrays [...], from `logits` [..., P]. They share the softmax and the first product."""
+        hidden = jax.nn.relu(jax.nn.softmax(logits) @ self._w + self._b)
+        parts = jnp.split(hidden, len(self._outputs), axis=-1)
+        return [
+            jnp.sum(x * w[:, 0], axis=-1) + b[0]
+            for x, (w, b) in zip(parts, self._outputs, strict=True)
+        ]
+
+
+def action_block(
+    name: str, channels: int, x: Array, legal: Array | None, common: Array | None = None
+) -> Array:
+    """[..., A, channels]: relu(Linear(concat[x, mean of x over the legal actions])).
+
+    `x` is [..., A, C] and `legal` [..., A]. `common` [..., U] stands before each action's `x`.
+    """
+    common_size = 0 if common is None else common.shape[-1]
+    w, b = Weights(name)(2 * (common_size + x.shape[-1]), channels)
+    w_own, w_mean = jnp.split(w, 2)
+    mean = masked_mean(x, None if legal is None else legal[..., None], axis=-2)
+    shared = mean @ w_mean[common_size:] + b
+    if common is not None:
+        shared += common @ (w_own[:common_size] + w_mean[:common_size])  # It is its own mean.
+    return jax.nn.relu(x @ w_own[common_size:] + shared[..., None, :])
+
+
+def backward_lstm(name: str, size: int, x: Array, continues: Array) -> Array:
+    """[T, B, size]: Haiku's LSTM, reading `x` [T, B, F] from the last step to the first.
+
+    The state is zero at the start, and again before each step where `continues` [T, B] is false.
+    """
+    w, b = Weights(name)(x.shape[-1] + size, 4 * size)
+    w_input, w_hidden = jnp.split(w, [x.shape[-1]])
+
+    def read(state: hk.LSTMState, step: tuple[Array, Array]) -> tuple[hk.LSTMState, Array]:
+        from_input, keep = step
+        hidden, cell = (jnp.where(keep[:, None], part, 0) for part in state)
+        state = lstm_step(from_input + hidden @ w_hidden, cell)
+        return state, state.hidden
+
+    zero = jnp.zeros((x.shape[1], size), x.dtype)
+    steps = (x @ w_input + b, continues)
+    return jax.lax.scan(read, hk.LSTMState(zero, zero), steps, reverse=True)[1]

@@ -1,0 +1,1 @@
+"""Files: rules, the published weights, and what a run writes."""

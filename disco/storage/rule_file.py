@@ -1,0 +1,154 @@
+"""Rule files: a rule, its parameters and its agent, in one .npz that needs no config."""
+
+import dataclasses
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from disco.agent import AgentSettings
+from disco.errors import InputError, unknown_name
+from disco.imports import is_import_path
+from disco.rules.base import Rule
+from disco.rules.loading import BASELINES, KINDS, make_rule
+from disco.settings import Settings, merge
+from disco.storage import published
+from disco.storage.files import check_version, read_arrays, replacing, to_json
+from disco.types import Tree
+
+FORMAT = "disco.rule"
+FORMAT_VERSION = 1
+_PARAMS = "params/"
+
+# The best of the search that docs/results.md describes.
+_BASELINE_AGENT = AgentSettings()
+
+
+@dataclasses.dataclass(frozen=True)
+class StoredRule:
+    """A rule that is ready to train agents."""
+
+    kind: str  # What `make_rule` knows its class by.
+    rule: Rule
+    params: Tree
+    agent: AgentSettings  # What `evaluate` trains with it by default.
+    provenance: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # Any JSON.
+
+    def updated(self, rule: Mapping[str, Any], agent: Mapping[str, Any]) -> "StoredRule":
+        """A copy with some settings changed. The parameters must still fit the rule."""
+        changed = make_rule(self.kind, merge(self.rule.settings.model_dump(), rule))
+        params = _fit_params(changed, _named_leaves(self.params))
+        return StoredRule(
+            self.kind, changed, params, self.agent.updated(agent, "agent."), self.provenance
+        )
+
+
+class _Metadata(Settings):
+    format: str
+    format_version: int
+    kind: str
+    settings: dict[str, Any]
+    agent: AgentSettings
+    provenance: dict[str, Any]
+
+
+def save_rule(path: str | os.PathLike[str], stored: StoredRule) -> None:
+    metadata = _Metadata(
+        format=FORMAT,
+        format_version=FORMAT_VERSION,
+        kind=stored.kind,
+        settings=stored.rule.settings.model_dump(),
+        agent=stored.agent,
+        provenance=dict(stored.provenance),
+    )
+    arrays = {_PARAMS + name: leaf for name, leaf in _named_leaves(stored.params).items()}
+    with replacing(Path(path)) as file:
+        np.savez(file, metadata=to_json(metadata.model_dump()), allow_pickle=False, **arrays)
+
+
+def load_rule(source: str | os.PathLike[str], allow_import: bool = False) -> StoredRule:
+    """Loads a rule file, the published weights (`disco103`, or their path), or a baseline.
+
+    A baseline is a built-in name, or the import path of a Rule without parameters. A file of a
+    user's own kind of rule names code to import, and opens only with `allow_import`.
+    """
+    name, path = os.fspath(source), Path(source).expanduser()
+    if name == published.NAME:
+        return _read(published.fetch(), allow_import)
+    if name not in BASELINES and path.is_file():
+        return _read(path, allow_import)
+    if name in BASELINES or is_import_path(name):
+        rule = make_rule(name)
+        params = rule.init_params(jax.random.key(0))
+        if jax.tree.leaves(params):
+            raise InputError(f"{name} has parameters: discover them, then give the rule file")
+        return StoredRule(name, rule, params, _BASELINE_AGENT)
+    if path.is_dir():
+        hint = f"; did you mean {path / 'rule.npz'}?" if (path / "rule.npz").is_file() else ""
+        raise InputError(f"{name} is a directory, not a rule file{hint}")
+    if path.suffix or len(path.parts) > 1:
+        raise InputError(f"the rule file {name} does not exist")
+    raise unknown_name("rule", name, [published.NAME, *BASELINES])
+
+
+def _read(path: Path, allow_import: bool) -> StoredRule:
+    arrays = read_arrays(path)
+    if "metadata" not in arrays and published.is_published_layout(arrays):
+        metadata = {"kind": "disco", "settings": {}, "agent": published.AGENT, "provenance": {}}
+        metadata |= {"format": FORMAT, "format_version": FORMAT_VERSION}
+        arrays = published.rename(arrays)
+    else:
+        metadata = _parse_metadata(path, arrays.pop("metadata", None))
+        arrays = {name.removeprefix(_PARAMS): array for name, array in arrays.items()}
+    try:
+        checked = _Metadata.from_dict(metadata)
+        if checked.kind not in KINDS and is_import_path(checked.kind) and not allow_import:
+            raise InputError(
+                f"it needs the code {checked.kind!r}; if you trust that, pass --allow_import"
+            )
+        rule = make_rule(checked.kind, checked.settings)
+        params = _fit_params(rule, arrays)
+    except InputError as error:
+        raise InputError(f"cannot use the rule file {path}: {error}") from error
+    return StoredRule(checked.kind, rule, params, checked.agent, checked.provenance)
+
+
+def _parse_metadata(path: Path, text: np.ndarray | None) -> dict[str, Any]:
+    try:
+        metadata = json.loads(str(text))
+    except (ValueError, RecursionError):
+        metadata = None
+    if not isinstance(metadata, dict) or metadata.get("format") != FORMAT:
+        raise InputError(f"{path} is another kind of file: it holds arrays, but no rule")
+    check_version(metadata.get("format_version"), FORMAT_VERSION, path)
+    return metadata
+
+
+def _named_leaves(tree: Tree) -> dict[str, Any]:
+    return {
+        jax.tree_util.keystr(path, simple=True, separator="/"): leaf
+        for path, leaf in jax.tree.leaves_with_path(tree)
+    }
+
+
+def _fit_params(rule: Rule, arrays: Mapping[str, Any]) -> Tree:
+    """`arrays` as the rule's tree of parameters, if they are exactly what it needs."""
+    shapes = jax.eval_shape(rule.init_params, jax.random.key(0))
+    needed = _named_leaves(shapes)
+    for name in sorted(needed.keys() ^ arrays.keys()):
+        raise InputError(f"the parameter {name!r} is {'missing' if name in needed else 'unknown'}")
+    for name, like in needed.items():
+        array = arrays[name]
+        if array.shape != like.shape:
+            raise InputError(
+                f"the parameter {name!r} has shape {array.shape}, and the rule needs {like.shape}"
+            )
+        if array.dtype.kind != "f" or not np.isfinite(array).all():
+            raise InputError(f"the parameter {name!r} does not hold finite floats")
+    leaves = [jnp.asarray(np.asarray(arrays[name], like.dtype)) for name, like in needed.items()]
+    return jax.tree.unflatten(jax.tree.structure(shapes), leaves)

@@ -1,0 +1,65 @@
+"""The records that every layer shares.
+
+Shapes use T for steps, B for trajectories and A for actions. Time is the leading axis.
+"""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any, TypeAlias
+
+import jax
+
+Array: TypeAlias = jax.Array
+Key: TypeAlias = jax.Array
+Tree: TypeAlias = Any  # A pytree of arrays.
+Heads: TypeAlias = Mapping[str, Array]  # A network's outputs by name; "logits" is the policy.
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Rollout:
+    """T steps of B trajectories. See docs/rollouts.md for a worked table.
+
+    `reward[t]` is what `action[t]` earned from `observation[t]`. After a termination,
+    `observation[t + 1]` opens the next episode. After a truncation it is the episode's final
+    observation, and step t + 1 is a filler. A filler may follow a termination too.
+    """
+
+    observation: Tree  # [T+1, B, ...]
+    first: Array  # [T+1, B] bool: this observation opens an episode.
+    action: Array  # [T, B] int
+    reward: Array  # [T, B] float
+    terminated: Array  # [T, B] bool: the episode ended, and nothing lies beyond.
+    truncated: Array  # [T, B] bool: the episode was cut short. Never with `terminated`.
+    valid: Array  # [T, B] bool: false on a filler, which no loss or statistic counts.
+    behaviour_logits: Array  # [T, B, A]: the policy that acted.
+    action_mask: Array | None = None  # [T+1, B, A] bool: the legal actions.
+    memory: Tree = None  # [B, ...]: the recurrent state before it reads `observation[0]`.
+    extras: Tree = None  # [B, ...]: anything else that is known of each trajectory.
+
+    @property
+    def continues(self) -> Array:
+        """[T, B] bool: step t + 1 is a real step of the same episode, so a trace may cross."""
+        return self.valid & ~self.terminated & ~self.truncated
+
+    @property
+    def step_mask(self) -> Array | None:
+        """[T, B, A] bool: the actions that were legal at each step."""
+        return None if self.action_mask is None else self.action_mask[:-1]
+
+
+@dataclasses.dataclass(frozen=True)
+class Head:
+    """An output that a rule asks of the agent's network, beside the policy's logits."""
+
+    shape: tuple[int, ...] = ()
+    per_action: bool = False  # If true, each step has an array [A, *shape].
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Outputs:
+    """What each copy of the agent's network makes of a rollout's observations."""
+
+    online: Heads  # [T+1, B, ...]
+    target: Heads | None = None  # [T+1, B, ...], if the rule keeps a target network.
