@@ -4,6 +4,7 @@ The names below are the public API. Every other module may change between releas
 """
 
 from disco.agent import Agent, AgentSettings
+from disco.conventions import Convention, Steps, from_convention, to_convention
 from disco.envs.base import Environment, ReferenceScores, Step
 from disco.envs.loading import make_env
 from disco.errors import InputError
@@ -15,3 +16,30 @@ from disco.rules.loading import make_rule
 from disco.settings import Settings
 from disco.storage.rule_file import StoredRule, load_rule, save_rule
 from disco.types import Head, Outputs, Rollout
+
+__all__ = [
+    "Agent",
+    "AgentSettings",
+    "Convention",
+    "Discovery",
+    "DiscoverySettings",
+    "Environment",
+    "Evaluator",
+    "Head",
+    "InputError",
+    "Outputs",
+    "ReferenceScores",
+    "Rollout",
+    "Rule",
+    "ScoringSettings",
+    "Settings",
+    "Step",
+    "Steps",
+    "StoredRule",
+    "from_convention",
+    "load_rule",
+    "make_env",
+    "make_rule",
+    "save_rule",
+    "to_convention",
+]

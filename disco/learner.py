@@ -42,7 +42,9 @@ class Learner:
         features, pull_back = jax.vjp(lambda p: network.features(p, *inputs), state.params)
         outputs = Outputs(
             online=network.read(state.params, features),
-            target=None if rule.target_decay is None else network.unroll(state.target_params, *inputs),
+            target=None
+            if rule.target_decay is None
+            else network.unroll(state.target_params, *inputs),
         )
         targets, rule_state = rule.targets(rule_params, state.rule_state, batch, outputs)
 

@@ -14,7 +14,7 @@ def _device_memory() -> int:
 
 
 def check_fits(num_bytes: int, what: str) -> None:
-    """`num_bytes` is a lower bound from shapes, so what passes may still prove too large."""
+    """Other programs use memory too, so what passes may still prove too large."""
     if num_bytes > (limit := _device_memory()):
         raise InputError(
             f"{what} would take at least {num_bytes / 1e9:,.1f} GB, "

@@ -31,7 +31,7 @@ class Episodes(NamedTuple):
     """The episodes that ended in some span. Sums, so that spans add up without bias."""
 
     total_return: Array  # []
-    count: Array  # [] int
+    number: Array  # [] int
 
 
 def start(env: Environment, task: Tree, num_envs: int, key: Key, memory: Tree = None) -> ActorState:
@@ -53,7 +53,14 @@ def start(env: Environment, task: Tree, num_envs: int, key: Key, memory: Tree = 
 
 
 def collect(
-    env: Environment, task: Tree, policy: Policy, actor: ActorState, length: int, key: Key, *, greedy: bool = False
+    env: Environment,
+    task: Tree,
+    policy: Policy,
+    actor: ActorState,
+    length: int,
+    key: Key,
+    *,
+    greedy: bool = False,
 ) -> tuple[ActorState, Rollout, Episodes]:
     """Takes `length` steps in every environment. The next call goes on from the returned state."""
     num_envs = len(actor.first)
@@ -90,14 +97,22 @@ def collect(
         running_return = jnp.where(terminated | truncated, 0, episode_return)
 
         row = Rollout(
-            actor.observation, actor.first, action, reward, terminated, truncated, valid, logits, mask
+            actor.observation,
+            actor.first,
+            action,
+            reward,
+            terminated,
+            truncated,
+            valid,
+            logits,
+            mask,
         )
         actor = ActorState(env_state, observation, restart, truncated, memory, running_return)
         return actor, (row, episode_return - running_return)
 
     # What does not depend on the actions is drawn for all steps at once, which is much faster.
     action_key, step_key, reset_key = jax.random.split(key, 3)
-    draws = (
+    draws: Tree = (
         jax.random.gumbel(action_key, (length, num_envs, env.num_actions)),
         jax.random.split(step_key, (length, num_envs)),
         jax.vmap(jax.vmap(lambda key: env.reset(task, key)))(

@@ -61,7 +61,7 @@ class Settings(pydantic.BaseModel):
     @classmethod
     def fields_by_key(cls, prefix: str = "") -> dict[str, pydantic.fields.FieldInfo]:
         """Every setting, nested ones too, by its dotted key."""
-        fields = {}
+        fields: dict[str, pydantic.fields.FieldInfo] = {}
         for name, field in cls.model_fields.items():
             if isinstance(field.default, Settings):
                 fields |= field.default.fields_by_key(f"{prefix}{name}.")

@@ -46,8 +46,9 @@ def split_floats(tree: Tree) -> tuple[list[Array], Callable[[list[Array]], Tree]
 
     def join(floats: list[Array]) -> Tree:
         supply = iter(floats)
-        return structure.unflatten(
-            next(supply) if swap else leaf for leaf, swap in zip(leaves, is_float, strict=True)
+        return jax.tree.unflatten(
+            structure,
+            [next(supply) if swap else leaf for leaf, swap in zip(leaves, is_float, strict=True)],
         )
 
     return [leaf for leaf, keep in zip(leaves, is_float, strict=True) if keep], join

@@ -107,7 +107,9 @@ def compute_golden_arrays(stored, golden):
         )
     return {
         **{f"{c}/expected/{name}": array[c] for name, array in arrays.items() for c in updates},
-        **{f"meta/bias/{theirs}": by_params[ours]["b"] for theirs, ours in published.LAYERS.items()},
+        **{
+            f"meta/bias/{theirs}": by_params[ours]["b"] for theirs, ours in published.LAYERS.items()
+        },
         **{f"meta/{name}": jnp.sum(by_heads[name] * online[name], axis=-1) for name in "yzq"},
         "meta/logits": by_heads["logits"],
     }

@@ -1,5 +1,6 @@
 """Generators of tabular tasks. Each draws one process, with rewards of about 1 in size."""
 
+import itertools
 from collections.abc import Callable
 
 import numpy as np
@@ -122,7 +123,7 @@ def ladder(rng: np.random.Generator) -> Process:
     next_state, reward, terminal = _tables()
     width, num_actions = _between(rng, 4, 7), _between(rng, 2, NUM_ACTIONS)
     layers = np.arange(_between(rng, 3, NUM_STATES // width) * width).reshape(-1, width)
-    for layer, above in zip(layers[:-1], layers[1:], strict=True):
+    for layer, above in itertools.pairwise(layers):
         next_state[layer] = rng.choice(above, (width, NUM_ACTIONS))
     reward[layers[-1]], terminal[layers[-1]] = -1.0, True
     reward[rng.choice(layers[-1])] = 1.0

@@ -57,13 +57,13 @@ class Tabular(Environment):
         self.tasks = list(tasks)
         self.families = families
         self.num_actions = tasks[0].process.reward.shape[1]
-        self._stacked = jax.tree.map(lambda *leaves: jnp.asarray(np.stack(leaves)), *tasks)
+        self._stacked = jax.tree.map(lambda *leaves: np.stack(leaves), *tasks)
 
     def sample_task(self, key: Key) -> Tree:
         return trees.index(self._stacked, jax.random.randint(key, (), 0, len(self.tasks)))
 
     def evaluation_tasks(self, key: Key) -> list[Tree]:
-        return [trees.index(self._stacked, i) for i in range(len(self.tasks))]
+        return list(self.tasks)
 
     def reset(self, task: Tree, key: Key) -> tuple[TabularState, Array]:
         cumulative = jnp.cumsum(task.process.start)

@@ -1,7 +1,6 @@
 """Whole lifetimes of fresh agents, with the seeds under `vmap`."""
 
 import dataclasses
-import functools
 import itertools
 import math
 from collections.abc import Callable, Sequence
@@ -12,9 +11,9 @@ import numpy as np
 
 from disco import trees
 from disco.agent import Agent, AgentSettings, AgentState
+from disco.compilation import Compiled
 from disco.envs.base import Environment
 from disco.evaluation.scoring import Score, score_policy
-from disco.limits import check_fits
 from disco.rollout import Episodes
 from disco.rules.base import Rule
 from disco.settings import PositiveCount, Settings, Size
@@ -57,59 +56,51 @@ class Evaluator:
     ):
         self._env, self._rule, self._agent = env, rule, Agent(env, rule, agent)
         self._scoring = scoring or ScoringSettings()
-        self._init_all = jax.jit(jax.vmap(self._agent.init))
-        self._train_all = jax.jit(
-            jax.vmap(self._train, in_axes=(None, 0, 0, 0, None, None)), donate_argnums=2
+        self._draw_all = Compiled(jax.vmap(self._draw), "the tasks of all seeds")
+        self._init_all = Compiled(jax.vmap(self._agent.init), "the agents of all seeds")
+        self._train_all = Compiled(
+            jax.vmap(self._train, in_axes=(None, 0, 0, 0, None, None)), "training", donate=(2,)
         )
-        self._score_all = jax.jit(jax.vmap(self._score))
+        self._score_all = Compiled(jax.vmap(self._score), "scoring")
 
-    @functools.cached_property
-    def num_tasks(self) -> int:
-        """How many agents each seed trains."""
-        return len(jax.eval_shape(self._env.evaluation_tasks, jax.random.key(0)))
-
-    def num_rollouts(self, steps: int) -> int:
-        return math.ceil(steps / self._agent.settings.steps_per_rollout)
-
-    def check_fits(self, rule_params: Tree, num_seeds: int) -> None:
-        """Refuses, from shapes alone, a run that is too large for the device."""
-
-        def one_step(key: Key) -> Tree:
-            task = self._env.sample_task(key)
-            state, experience = self._agent.step(rule_params, task, self._agent.init(task, key), key)
-            return state, experience.rollout, self._agent.start_actor(task, self._scoring.episodes, key)
-
-        shapes = jax.eval_shape(one_step, jax.random.key(0))
-        check_fits(num_seeds * trees.num_bytes(shapes), f"{num_seeds} seeds of this agent")
+    def num_updates(self, steps: int) -> int:
+        """The updates of one seed, over all its tasks: what `on_progress` will add up to."""
+        tasks = len(jax.eval_shape(self._env.evaluation_tasks, jax.random.key(0)))
+        return tasks * self._num_rollouts(steps) * self._agent.settings.updates_per_rollout
 
     def run(
         self,
         rule_params: Tree,
         seeds: Sequence[int],
         steps: int,
-        on_progress: Callable[[int], object] = lambda rollouts: None,
+        on_progress: Callable[[int], object] = lambda updates: None,
     ) -> list[Result]:
         """Trains for `steps`, rounded up to whole rollouts, and scores. One result per seed."""
-        rollouts = self.num_rollouts(steps)
+        rollouts = self._num_rollouts(steps)
         edges = sorted({rollouts * i // _CURVE_POINTS for i in range(_CURVE_POINTS + 1)})
-        keys = jax.vmap(jax.random.key)(jnp.asarray(seeds, jnp.uint32))
-        task_keys, life_keys = jax.vmap(jax.random.split, out_axes=1)(keys)
-        tasks = jax.jit(jax.vmap(self._env.evaluation_tasks))(task_keys)
-
         lives = []
-        for number, task in enumerate(tasks):
-            init_keys, train_keys, score_keys = jax.vmap(
-                lambda key, n=number: jax.random.split(jax.random.fold_in(key, n), 3), out_axes=1
-            )(life_keys)
+        for task, (init_keys, train_keys, score_keys) in self._draw_all(
+            np.asarray(seeds, np.uint32)
+        ):
             state, spans = self._init_all(task, init_keys), []
             for start, stop in itertools.pairwise(edges):
                 state, episodes = self._train_all(rule_params, task, state, train_keys, start, stop)
                 spans.append(jax.device_get(episodes))
-                on_progress(stop - start)
+                on_progress((stop - start) * self._agent.settings.updates_per_rollout)
             lives.append((*jax.device_get(self._score_all(task, state, score_keys)), spans))
 
         curve_steps = [edge * self._agent.settings.steps_per_rollout for edge in edges[1:]]
         return [self._result(seed, i, lives, curve_steps) for i, seed in enumerate(seeds)]
+
+    def _num_rollouts(self, steps: int) -> int:
+        return math.ceil(steps / self._agent.settings.steps_per_rollout)
+
+    def _draw(self, seed: Array) -> list[tuple[Tree, tuple[Key, ...]]]:
+        """Each task of one seed, with the keys for its agent's birth, training and scoring."""
+        task_key, life_key = jax.random.split(jax.random.key(seed))
+        tasks = self._env.evaluation_tasks(task_key)
+        keys = jax.random.split(life_key, (len(tasks), 3))
+        return [(task, tuple(keys[number])) for number, task in enumerate(tasks)]
 
     def _train(
         self, rule_params: Tree, task: Tree, state: AgentState, key: Key, start: Array, stop: Array
@@ -150,7 +141,7 @@ class Evaluator:
             lambda *tasks: np.stack(tasks)[:, i], *lives
         )  # Every leaf is [tasks].
         with np.errstate(invalid="ignore"):
-            curve = [float(np.mean(span.total_return / span.count)) for span in spans]
+            curve = [float(np.mean(span.total_return / span.number)) for span in spans]
         return Result(
             seed=seed,
             steps=curve_steps[-1] if curve_steps else 0,

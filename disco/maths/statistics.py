@@ -31,8 +31,10 @@ class Moments(NamedTuple):
     def update(self, x: Array, valid: Array, decay: float) -> Self:
         """Takes in the mean of `x` where `valid`, of the same shape, holds."""
         rate = jnp.where(valid.any(), 1 - decay, 0)
-        latest = (masked_mean(x, valid), masked_mean(x**2, valid), 1)
-        return type(self)(*(old + rate * (new - old) for old, new in zip(self, latest, strict=True)))
+        latest = (masked_mean(x, valid), masked_mean(x**2, valid), jnp.ones(()))
+        return type(self)(
+            *(old + rate * (new - old) for old, new in zip(self, latest, strict=True))
+        )
 
     @property
     def mean(self) -> Array:

@@ -41,7 +41,9 @@ class Critic:
         settings = self._settings
 
         def loss(params: Tree) -> tuple[Array, Array]:
-            squashed = self._network.unroll(params, rollout.observation, rollout.first, None)["value"]
+            squashed = self._network.unroll(params, rollout.observation, rollout.first, None)[
+                "value"
+            ]
             value = transforms.unsquash(jax.lax.stop_gradient(squashed))
             target, advantage = returns.vtrace(
                 rollout, rollout.behaviour_logits, value, settings.discount, settings.trace_decay

@@ -10,9 +10,9 @@ import optax
 
 from disco import trees
 from disco.agent import Agent, AgentSettings
+from disco.compilation import Compiled
 from disco.envs.base import Environment
 from disco.errors import InputError
-from disco.limits import check_fits
 from disco.meta.metrics import Metrics, summarize
 from disco.meta.optimizer import agreement, mean_over_agents, rule_optimizer
 from disco.meta.population import Group, Member, Report
@@ -58,17 +58,20 @@ class Discovery:
             for env, span in zip(envs.values(), itertools.pairwise(edges), strict=True)
         ]
         self._optimizer = rule_optimizer(settings.meta_optimizer, settings.meta_steps)
-        self._jitted_step = jax.jit(self.meta_step, donate_argnums=0)
+        self._compiled_init = Compiled(self._init, "the rule and its population")
+        self._compiled_step = Compiled(self.meta_step, "one meta-step", donate=(0,))
 
     def init(self, key: Key) -> DiscoveryState:
         """A rule with random weights, and a population that its first step will bear."""
-        init = jax.jit(self._init)
-        check_fits(trees.num_bytes(init.eval_shape(key)), "the rule and its population")
-        return init(key)
+        return self._compiled_init(key)
+
+    def compile(self, state: DiscoveryState) -> jax.stages.Compiled:
+        """Compiles the meta-step now, which the first `step` would otherwise do."""
+        return self._compiled_step.program(state)
 
     def step(self, state: DiscoveryState) -> tuple[DiscoveryState, Metrics]:
         """Runs the compiled meta-step. It reuses the memory of `state`, so drop that."""
-        state, report = self._jitted_step(state)
+        state, report = self._compiled_step(state)
         report = jax.device_get(report)
         return state, summarize(self._envs, report.agents, float(report.agreement))
 

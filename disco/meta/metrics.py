@@ -11,7 +11,9 @@ from disco.meta.population import Report
 Metrics: TypeAlias = dict[str, Any]
 
 
-def summarize(envs: Mapping[str, Environment], reports: Sequence[Report], agreement: float) -> Metrics:
+def summarize(
+    envs: Mapping[str, Environment], reports: Sequence[Report], agreement: float
+) -> Metrics:
     """Means are over the finite agents. One with nothing to average is None, never 0."""
 
     def mean(per_group: list[Any]) -> float | None:

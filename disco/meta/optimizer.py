@@ -22,7 +22,9 @@ def per_agent_normalizer(settings: MetaOptimizerSettings) -> optax.GradientTrans
     return optax.identity()
 
 
-def rule_optimizer(settings: MetaOptimizerSettings, meta_steps: int) -> optax.GradientTransformation:
+def rule_optimizer(
+    settings: MetaOptimizerSettings, meta_steps: int
+) -> optax.GradientTransformation:
     rate = optax.cosine_decay_schedule(
         settings.learning_rate, max(meta_steps, 1), settings.final_rate_share
     )

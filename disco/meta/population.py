@@ -86,7 +86,9 @@ class Group:
             return (state, self._critic.update(carry[1], experience.rollout)[0]), experience
 
         (state, critic), experience = jax.lax.scan(
-            act_and_learn, (member.agent, member.critic), jax.random.split(train_key, settings.rollouts)
+            act_and_learn,
+            (member.agent, member.critic),
+            jax.random.split(train_key, settings.rollouts),
         )
         validation_actor, held_out, _ = rollout.collect(
             agent.env,
@@ -146,7 +148,9 @@ class Group:
     def _lifetime(self, index: Array, births: Array, key: Key) -> Array:
         """[] int, in meta-steps. Each length fills the same share of the population's time."""
         settings = self._settings
-        steps_per_meta_step = settings.meta_gradient.rollouts * self.agent.settings.steps_per_rollout
+        steps_per_meta_step = (
+            settings.meta_gradient.rollouts * self.agent.settings.steps_per_rollout
+        )
         lengths = np.array(settings.population.lifetimes) / steps_per_meta_step
         length = jax.random.choice(key, lengths, p=(1 / lengths) / np.sum(1 / lengths))
         # First lives are cut short by different amounts, so that ages stay spread out.

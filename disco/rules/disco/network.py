@@ -40,7 +40,12 @@ def propose(
     sizes = (settings.prediction_size, settings.embedding_size)
     embed_y = Embeddings([f"{name}_y" for name in names], *sizes)
     embed_z = Embeddings([f"{name}_z" for name in names], *sizes)
-    embedded = embed_y(online["y"]), embed_y(target["y"]), embed_z(online["z"]), embed_z(target["z"])
+    embedded = (
+        embed_y(online["y"]),
+        embed_y(target["y"]),
+        embed_z(online["z"]),
+        embed_z(target["z"]),
+    )
     encodings = [
         encode(name, settings.action_channels, rollout, values, Embedded(*predictions))
         for name, *predictions in zip(names, *embedded, strict=True)

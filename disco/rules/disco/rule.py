@@ -109,7 +109,8 @@ class DiscoRule(Rule):
             targets.values.returns, settings.value_limit, settings.num_bins
         )
         return (
-            settings.policy_cost * kl(targets.policy, mask_logits(heads["logits"], rollout.step_mask))
+            settings.policy_cost
+            * kl(targets.policy, mask_logits(heads["logits"], rollout.step_mask))
             + settings.y_cost * kl(targets.proposal.y, heads["y"])
             + settings.z_cost * kl(targets.proposal.z, heads["z"])
             + settings.aux_policy_cost * jnp.where(rollout.terminated, 0, aux_policy)

@@ -1,0 +1,1 @@
+"""Configs for meta_train. Each lists what it sets; `--helpfull` gives every key and default."""

@@ -1,0 +1,44 @@
+"""Discovers a small rule in a few minutes on two cores, on generated tasks alone."""
+
+from ml_collections import ConfigDict
+
+
+def get_config() -> ConfigDict:
+    config = ConfigDict()
+    config.seed = 0
+    config.meta_steps = 600
+    config.envs = ("generated/train",)
+    config.rule = {
+        "prediction_size": 8,
+        "num_bins": 21,
+        "value_limit": 15.0,
+        "discount": 0.99,
+        "embedding_size": 8,
+        "action_channels": (16, 8),
+        "trajectory_size": 32,
+        "lifetime_size": 16,
+        "lifetime_input_size": 8,
+        "lifetime_encoder": False,
+        # The rule starts as one that leaves the policy alone, which is easy to improve on.
+        "residual_policy": True,
+        "policy_deviation": 0.01,
+        "gate_deviation": 0.1,
+        "gate_bias": 1.0,
+        "target_kl_penalty": 1.0,
+    }
+    config.agent = {
+        "network": {"torso": (64, 64), "layer_norm": True},
+        "learning_rate": 3e-3,
+        "num_envs": 16,
+        "rollout_length": 16,
+    }
+    config.evaluation_agent = {"updates_per_rollout": 2, "learning_rate": 1.5e-3}
+    config.population = {"size": 8, "lifetimes": (16_384, 32_768, 49_152, 65_536)}
+    config.meta_gradient = {"rollouts": 3, "entropy_cost": 0.06}
+    config.meta_optimizer = {
+        "per_agent": "unit_norm",
+        "learning_rate": 3e-3,
+        "final_rate_share": 0.1,
+    }
+    config.validation = {"envs": ("generated/validation",), "every": 100, "steps": 20_000}
+    return config.lock()

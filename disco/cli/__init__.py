@@ -1,0 +1,1 @@
+"""The commands. `experiments/` holds one thin module for each."""

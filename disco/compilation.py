@@ -1,0 +1,81 @@
+"""Compiler settings for long programs made of small arrays, which is what this library runs."""
+
+import functools
+import os
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from disco import trees
+from disco.limits import check_fits
+
+# Measured with `python -m benchmarks.compiler`: see docs/results.md.
+CPU_OPTIONS: dict[str, Any] = {
+    "xla_backend_optimization_level": 1,
+    "xla_cpu_use_fusion_emitters": False,
+    "xla_cpu_experimental_ynn_fusion_type": "",
+}
+# Compiles small loops, such as those of the random-number generator, as single kernels. XLA
+# takes this one only from the environment, and ignores it where it does not know it.
+_SMALL_LOOPS_FLAG = "--xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshold=65536"
+
+
+@functools.cache
+def _options() -> dict[str, Any]:
+    """The options that this XLA knows: they come and go between versions."""
+    if jax.default_backend() != "cpu":
+        return {}
+    known = {}
+    for name, value in CPU_OPTIONS.items():
+        try:
+            jax.jit(lambda: 0).lower().compile({name: value})
+        except jax.errors.JaxRuntimeError:
+            continue
+        known[name] = value
+    return known
+
+
+class Compiled:
+    """Like `jax.jit`, with our compiler options, and refusing a program that cannot fit.
+
+    It takes positional arrays only, and cannot be called inside another `jit`.
+    """
+
+    def __init__(self, function: Callable[..., Any], what: str, donate: tuple[int, ...] = ()):
+        self._function, self._what, self._donate = function, what, donate
+        self._programs: dict[Any, jax.stages.Compiled] = {}
+        self._lock = threading.Lock()  # So that two threads do not compile the same program.
+
+    def __call__(self, *args: Any) -> Any:
+        return self.program(*args)(*args)
+
+    def program(self, *args: Any) -> jax.stages.Compiled:
+        """The program for arguments of these shapes, compiled on first use."""
+        leaves, structure = jax.tree.flatten(args)
+        signature = (structure, *((jnp.shape(x), getattr(x, "dtype", type(x))) for x in leaves))
+        with self._lock:
+            if signature not in self._programs:
+                self._programs[signature] = self._compile(args)
+        return self._programs[signature]
+
+    def _compile(self, args: tuple[Any, ...]) -> jax.stages.Compiled:
+        traced = jax.jit(self._function, donate_argnums=self._donate).trace(*args)
+        check_fits(trees.num_bytes(traced.out_info), self._what)  # Known without compiling.
+        program = traced.lower().compile(_options())
+        if memory := program.memory_analysis():
+            check_fits(memory.output_size_in_bytes + memory.temp_size_in_bytes, self._what)
+        return program
+
+
+def prepare_process(cache: Path) -> None:
+    """Settings for the whole process, to be made before JAX first computes. The user's own win."""
+    flags = os.environ.get("XLA_FLAGS", "")
+    if "xla_backend_extra_options" not in flags:
+        os.environ["XLA_FLAGS"] = f"{flags} {_SMALL_LOOPS_FLAG}".strip()
+    if jax.config.values["jax_compilation_cache_dir"] is None:
+        jax.config.update("jax_compilation_cache_dir", str(cache))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)

@@ -1,0 +1,70 @@
+#!/usr/bin/env bash
+# ./run.sh [FLAGS]       discovers a rule, evaluates it, prints a table and saves a plot
+# ./run.sh test [ARGS]   runs the tests; ARGS go to pytest
+# ./run.sh install       only sets up .venv, with every extra
+# Each makes .venv and installs what it needs. PYTHON names the interpreter to make it from.
+set -euo pipefail
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
+venv="$root/.venv"
+python="$venv/bin/python"
+
+fail() {
+  echo "error: $1" >&2
+  exit 1
+}
+
+make_venv() {
+  local candidate
+  for candidate in ${PYTHON:+"$PYTHON"} python3 python3.13 python3.12 python3.11; do
+    if "$candidate" -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null; then
+      "$candidate" -m venv --clear "$venv" || fail "$candidate could not make $venv"
+      return
+    fi
+    [[ -z ${PYTHON:-} ]] || fail "PYTHON=$PYTHON is not Python 3.11 or newer"
+  done
+  fail "Python 3.11 or newer is needed; set PYTHON to its path"
+}
+
+# install NAME [PACKAGE...]: the pinned requirements and the packages, unless nothing has changed.
+install() {
+  local stamp="$venv/.installed-$1" wanted
+  shift
+  wanted=$(cat "$root/requirements.txt" && echo "$@")
+  [[ -f $stamp && $(<"$stamp") == "$wanted" ]] && return
+  echo "Installing into $venv. This takes a minute or two, once." >&2
+  # Compiling every module ahead would double the time, and most are never imported.
+  if ! "$python" -m pip install --no-compile -r "$root/requirements.txt" "$@" >"$venv/install.log" 2>&1; then
+    tail -n 20 "$venv/install.log" >&2
+    fail "the installation failed; the whole log is $venv/install.log"
+  fi
+  echo "$wanted" >"$stamp"
+}
+
+install_extras() {
+  local extras=() package
+  while IFS= read -r package; do extras+=("$package"); done < <("$python" -c '
+import sys, tomllib
+with open(sys.argv[1], "rb") as file:
+    print(*sum(tomllib.load(file)["project"]["optional-dependencies"].values(), []), sep="\n")
+' "$root/pyproject.toml")
+  install extras "${extras[@]}"
+}
+
+"$python" -c 'import pip' 2>/dev/null || make_venv
+
+case "${1:-}" in
+  install)
+    install_extras
+    ;;
+  test)
+    shift
+    install_extras
+    cd "$root"
+    exec "$python" -m pytest -n 2 --dist loadfile "$@"
+    ;;
+  *)
+    install core
+    PYTHONPATH="$root${PYTHONPATH:+:$PYTHONPATH}" exec "$python" -m experiments.quickstart "$@"
+    ;;
+esac
