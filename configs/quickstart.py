@@ -32,7 +32,13 @@ def get_config() -> ConfigDict:
         "num_envs": 16,
         "rollout_length": 16,
     }
-    config.evaluation_agent = {"updates_per_rollout": 2, "learning_rate": 1.5e-3}
+    # One wide layer keeps states apart, so a young policy does not fix on one action for all.
+    config.evaluation_agent = {
+        "network": {"torso": (128,)},
+        "updates_per_rollout": 2,
+        "learning_rate": 6e-3,
+        "final_rate_share": 0.0,
+    }
     config.population = {"size": 8, "lifetimes": (16_384, 32_768, 49_152, 65_536)}
     config.meta_gradient = {"rollouts": 3, "entropy_cost": 0.06}
     config.meta_optimizer = {

@@ -4,7 +4,9 @@ import functools
 from typing import Literal, NamedTuple, Self
 
 import jax
+import jax.numpy as jnp
 import pydantic
+from jax.typing import ArrayLike
 
 from disco import rollout, trees
 from disco.envs.base import Environment
@@ -25,6 +27,8 @@ class AgentSettings(Settings):
     """The agent's optimiser."""
     learning_rate: NonNegative = 3e-3
     """The agent's learning rate."""
+    final_rate_share: Share = 1.0
+    """Over the agent's life the rate falls in a line to this share of itself."""
     max_update: Positive = 1.0
     """Each element of an update is clipped to this, before the learning rate scales it."""
     adam_epsilon: Positive = 1e-8
@@ -88,6 +92,7 @@ class Updates(NamedTuple):
 
     learner: LearnerState  # [U, ...]: the state before each update.
     batch: Rollout  # [U, ...]
+    rate_share: jax.Array  # [U]: of the initial learning rate.
     applied: jax.Array | None  # [U] bool: false during replay's warm-up. None if there is none.
 
 
@@ -126,10 +131,11 @@ class Agent:
         return AgentState(learner, actor, replay)
 
     def step(
-        self, rule_params: Tree, task: Tree, state: AgentState, key: Key
+        self, rule_params: Tree, task: Tree, state: AgentState, key: Key, age: ArrayLike = 0.0
     ) -> tuple[AgentState, Experience]:
-        """Collects one rollout, stores it, and updates."""
+        """Collects one rollout, stores it, and updates. `age` [] is the share of life gone by."""
         settings = self.settings
+        rate_share = 1 - (1 - settings.final_rate_share) * jnp.asarray(age)
         act_key, batch_key = jax.random.split(key)
         actor, fresh, episodes = self._act(state.learner.params, task, state.actor, act_key)
         replay = None if state.replay is None else state.replay.add(fresh)
@@ -140,7 +146,7 @@ class Agent:
                 sizes = settings.trajectories_per_batch, settings.fresh_per_batch, settings.num_envs
                 batch = replay.sample(key, *sizes)
                 ready = replay.size >= settings.replay_warmup if settings.replay_warmup else None
-            record = Updates(learner, batch, ready)
+            record = Updates(learner, batch, rate_share, ready)
             return self.apply(rule_params, record)[0], record
 
         batch_keys = jax.random.split(batch_key, settings.updates_per_rollout)
@@ -149,7 +155,7 @@ class Agent:
 
     def apply(self, rule_params: Tree, update: Updates) -> tuple[LearnerState, jax.Array]:
         """Carries out one recorded update: the state after it, and the rule's penalty []."""
-        result = self.learner.update(rule_params, update.learner, update.batch)
+        result = self.learner.update(rule_params, update.learner, update.batch, update.rate_share)
         if update.applied is None:
             return result
         return trees.where(update.applied, result, (update.learner, 0.0))

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import jax
 import optax
+from jax.typing import ArrayLike
 
 from disco.maths.categorical import at_action
 from disco.maths.statistics import masked_mean
@@ -32,9 +33,12 @@ class Learner:
         )
 
     def update(
-        self, rule_params: Tree, state: LearnerState, batch: Rollout
+        self, rule_params: Tree, state: LearnerState, batch: Rollout, rate_share: ArrayLike = 1.0
     ) -> tuple[LearnerState, Array]:
-        """The next state, and the rule's meta-loss penalty [] for this update."""
+        """The next state, and the rule's meta-loss penalty [] for this update.
+
+        `rate_share` [] scales the optimiser's step.
+        """
         network, rule = self.network, self.rule
         inputs = (batch.observation, batch.first, batch.memory)
 
@@ -61,7 +65,7 @@ class Learner:
             target_params = optax.incremental_update(
                 state.params, state.target_params, 1 - rule.target_decay
             )
-        params = optax.apply_updates(state.params, step)
+        params = optax.tree.add_scale(state.params, rate_share, step)
         state = LearnerState(params, target_params, optimizer_state, rule_state)
         return state, rule.update_penalty(targets, batch, outputs)
 

@@ -1,4 +1,4 @@
-"""The one way that every command parses its flags, shows progress and fails."""
+"""The one way that every command parses its flags and fails."""
 
 import dataclasses
 import sys
@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 import jax
-import tqdm
 from absl import flags
 
 from disco import compilation
 from disco.cli.config import read_text
+from disco.cli.progress import say
 from disco.errors import InputError, describe, unknown_name
 from disco.settings import Settings
 from disco.storage.download import cache_dir
@@ -97,25 +97,6 @@ def required(values: flags.FlagValues, name: str) -> Any:
     if not values[name].value:
         raise InputError(f"--{name} is required; see --help")
     return values[name].value
-
-
-def progress_bar(total: int, description: str, **options: Any) -> tqdm.tqdm:
-    # The time left comes from the mean rate, and a log file gets a line only now and then.
-    interval = 0.2 if sys.stderr.isatty() else 15
-    return tqdm.tqdm(
-        total=total,
-        desc=description,
-        smoothing=0,
-        miniters=1,
-        mininterval=interval,
-        bar_format="{desc} {percentage:3.0f}%|{bar}| {elapsed} gone, {remaining} left{postfix}",
-        **options,
-    )
-
-
-def say(message: str) -> None:
-    """A line of progress, on standard error, that does not break a progress bar."""
-    tqdm.tqdm.write(message, file=sys.stderr)
 
 
 def _fail(message: str, status: int) -> int:

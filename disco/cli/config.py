@@ -64,9 +64,12 @@ def _read_config(source: str) -> dict[str, Any]:
         raise InputError(f"{path} is not a config: give a .py file, or a run's config.json")
     get_config = import_object(f"{path}:get_config")
     try:
-        return ml_collections.ConfigDict(get_config(*arguments)).to_dict()
+        config = get_config(*arguments)
     except Exception as error:
         raise InputError(f"get_config() of {path} failed: {describe(error)}") from error
+    if not isinstance(config, ml_collections.ConfigDict | dict):
+        raise InputError(f"get_config() of {path} must return a ConfigDict, not {config!r:.40}")
+    return ml_collections.ConfigDict(config).to_dict()
 
 
 def _read_json(path: Path) -> dict[str, Any]:

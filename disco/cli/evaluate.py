@@ -15,8 +15,9 @@ from typing import Any
 from absl import flags
 
 from disco.agent import AgentSettings
-from disco.cli.command import Command, Overrides, progress_bar, required, say
+from disco.cli.command import Command, Overrides, required
 from disco.cli.config import load_config
+from disco.cli.progress import progress_bar, say
 from disco.envs.loading import make_env
 from disco.errors import InputError
 from disco.evaluation.comparison import Comparison, Contender, Record

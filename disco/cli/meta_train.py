@@ -14,24 +14,30 @@ from typing import Annotated, Any
 
 import jax
 import numpy as np
+import pydantic
 from absl import flags
 
 from disco.agent import AgentSettings
-from disco.cli.command import Command, Overrides, progress_bar, required, say
+from disco.cli.command import Command, Overrides, required
 from disco.cli.config import bundled_configs, load_config
-from disco.envs.loading import make_env
+from disco.cli.progress import progress_bar, say
+from disco.envs.loading import make_env, split_names
 from disco.evaluation.evaluator import Evaluator, ScoringSettings
 from disco.meta.discovery import Discovery
 from disco.meta.metrics import Metrics
 from disco.meta.settings import DiscoverySettings
 from disco.rules.disco.settings import DiscoSettings
 from disco.rules.loading import make_rule
-from disco.settings import ONE_OR_MORE, Count, PositiveCount, Settings, Size
+from disco.settings import Count, PositiveCount, Settings, Size
 from disco.storage import workdir
 from disco.storage.rule_file import StoredRule, save_rule
 from disco.types import Tree
 
-EnvNames = Annotated[tuple[str, ...], ONE_OR_MORE]
+# A shell strips the quotes that would make a list of names a Python literal.
+EnvNames = Annotated[
+    tuple[str, ...],
+    pydantic.BeforeValidator(lambda names: split_names(names) if isinstance(names, str) else names),
+]
 
 
 class ValidationSettings(ScoringSettings):

@@ -13,8 +13,9 @@ import time
 from absl import flags
 
 from disco.cli import evaluate, meta_train
-from disco.cli.command import Command, Overrides, say
+from disco.cli.command import Command, Overrides
 from disco.cli.config import load_config
+from disco.cli.progress import say
 from disco.envs.loading import make_env
 from disco.evaluation.comparison import Comparison
 from disco.evaluation.evaluator import ScoringSettings

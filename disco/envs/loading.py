@@ -45,6 +45,15 @@ def make_env(name: str) -> Environment:
     return TerminalTimeLimit(env) if terminal else env
 
 
+def split_names(text: str) -> list[str]:
+    """The names in `a,b` or `(a, b)`. The commas of an environment's options do not count."""
+    text = text.strip()
+    if text.startswith(("(", "[")):
+        text = text[1:-1]
+    names = re.split(r",(?!\s*\w+\s*=)(?![^(\[]*[)\]])", text)
+    return [name.strip() for name in names if name.strip()]
+
+
 def _split_options(name: str) -> tuple[str, dict[str, Any]]:
     match = re.fullmatch(r"(.+?):\s*(\w+\s*=.*)", name)
     if match is None:

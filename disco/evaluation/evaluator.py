@@ -4,6 +4,7 @@ import dataclasses
 import itertools
 import math
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -44,6 +45,14 @@ class Result:
     curve_returns: list[float]  # Of training episodes since the last point. NaN if none ended.
 
 
+class _Span(NamedTuple):
+    """The part of a life between two points of its curve, counted in rollouts."""
+
+    start: int
+    stop: int
+    lifetime: int
+
+
 class Evaluator:
     """Compiles once for an environment, a rule and an agent, then takes any rule parameters."""
 
@@ -59,7 +68,7 @@ class Evaluator:
         self._draw_all = Compiled(jax.vmap(self._draw), "the tasks of all seeds")
         self._init_all = Compiled(jax.vmap(self._agent.init), "the agents of all seeds")
         self._train_all = Compiled(
-            jax.vmap(self._train, in_axes=(None, 0, 0, 0, None, None)), "training", donate=(2,)
+            jax.vmap(self._train, in_axes=(None, 0, 0, 0, None)), "training", donate=(2,)
         )
         self._score_all = Compiled(jax.vmap(self._score), "scoring")
 
@@ -84,7 +93,8 @@ class Evaluator:
         ):
             state, spans = self._init_all(task, init_keys), []
             for start, stop in itertools.pairwise(edges):
-                state, episodes = self._train_all(rule_params, task, state, train_keys, start, stop)
+                span = _Span(start, stop, rollouts)
+                state, episodes = self._train_all(rule_params, task, state, train_keys, span)
                 spans.append(jax.device_get(episodes))
                 on_progress((stop - start) * self._agent.settings.updates_per_rollout)
             lives.append((*jax.device_get(self._score_all(task, state, score_keys)), spans))
@@ -103,15 +113,15 @@ class Evaluator:
         return [(task, tuple(keys[number])) for number, task in enumerate(tasks)]
 
     def _train(
-        self, rule_params: Tree, task: Tree, state: AgentState, key: Key, start: Array, stop: Array
+        self, rule_params: Tree, task: Tree, state: AgentState, key: Key, span: _Span
     ) -> tuple[AgentState, Episodes]:
         def step(count: Array, carry: tuple[AgentState, Episodes]) -> tuple[AgentState, Episodes]:
-            step_key = jax.random.fold_in(key, count)
-            state, experience = self._agent.step(rule_params, task, carry[0], step_key)
+            step_key, age = jax.random.fold_in(key, count), count / span.lifetime
+            state, experience = self._agent.step(rule_params, task, carry[0], step_key, age)
             return state, jax.tree.map(jnp.add, carry[1], experience.episodes)
 
         none = Episodes(jnp.zeros(()), jnp.zeros((), int))
-        return jax.lax.fori_loop(start, stop, step, (state, none))
+        return jax.lax.fori_loop(span.start, span.stop, step, (state, none))
 
     def _score(self, task: Tree, state: AgentState, key: Key) -> tuple[Score, Array | None, Array]:
         """The score, the normalised score [] and the task's family []."""

@@ -25,6 +25,7 @@ class Member(NamedTuple):
     validation_actor: ActorState
     critic: CriticState
     normalizer_state: Tree
+    lifetime: Array  # [] int: the length of this life, in meta-steps.
     steps_left: Array  # [] int: meta-steps until it is reborn.
     births: Array  # [] int
 
@@ -81,8 +82,10 @@ class Group:
             due, lambda m: self._birth(rule_params, index, m.births, birth_key), lambda m: m, member
         )
 
+        age = 1 - member.steps_left / member.lifetime
+
         def act_and_learn(carry: Tree, key: Key) -> tuple[Tree, Experience]:
-            state, experience = agent.step(rule_params, member.task, carry[0], key)
+            state, experience = agent.step(rule_params, member.task, carry[0], key, age)
             return (state, self._critic.update(carry[1], experience.rollout)[0]), experience
 
         (state, critic), experience = jax.lax.scan(
@@ -135,13 +138,15 @@ class Group:
         task = self.agent.env.sample_task(task_key)
         state = self.agent.init(task, agent_key)
         num_envs = self._settings.meta_gradient.validation_envs
+        lifetime = self._lifetime(index, births, life_key)
         return Member(
             task=task,
             agent=state,
             validation_actor=self.agent.start_actor(task, num_envs, actor_key),
             critic=self._critic.init(critic_key, state.actor.observation),
             normalizer_state=self._normalizer.init(rule_params),
-            steps_left=self._lifetime(index, births, life_key),
+            lifetime=lifetime,
+            steps_left=lifetime,
             births=births + 1,
         )
 

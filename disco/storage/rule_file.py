@@ -84,7 +84,7 @@ def load_rule(source: str | os.PathLike[str], allow_import: bool = False) -> Sto
         return _read(path, allow_import)
     if name in BASELINES or is_import_path(name):
         rule = make_rule(name)
-        params = rule.init_params(jax.random.key(0))
+        params = jax.eval_shape(rule.init_params, jax.random.key(0))
         if jax.tree.leaves(params):
             raise InputError(f"{name} has parameters: discover them, then give the rule file")
         return StoredRule(name, rule, params, _BASELINE_AGENT)

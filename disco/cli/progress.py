@@ -1,0 +1,37 @@
+"""Progress on standard error: a bar in a terminal, and a line now and then in a log."""
+
+import sys
+
+import tqdm
+
+_FORMAT = "{desc} {percentage:3.0f}%|{bar}| {elapsed} gone, {remaining} left{postfix}"
+_SECONDS_BETWEEN_LINES = 20
+
+
+class _Lines(tqdm.tqdm):
+    """A bar that never goes back over what it has written."""
+
+    def display(self, msg: str | None = None, pos: int | None = None) -> None:
+        if msg is None:  # Otherwise it is the blank that would wipe the bar.
+            say(str(self))
+
+
+def progress_bar(total: int, description: str) -> tqdm.tqdm:
+    terminal = sys.stderr.isatty()
+    return (tqdm.tqdm if terminal else _Lines)(
+        total=total,
+        desc=description,
+        smoothing=0,  # The time left comes from the mean rate, pauses for validation included.
+        miniters=1,
+        mininterval=0.2 if terminal else _SECONDS_BETWEEN_LINES,
+        leave=terminal,
+        bar_format=_FORMAT,
+    )
+
+
+def say(message: str) -> None:
+    """A line that does not break a progress bar."""
+    if sys.stderr.isatty():
+        tqdm.tqdm.write(message, file=sys.stderr)
+    else:
+        print(message, file=sys.stderr)

@@ -1,0 +1,119 @@
+"""Rollouts, network outputs and small rules for tests."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+import disco
+from disco import rollout
+from disco.maths.categorical import at_action
+
+KEY = jax.random.key(0)
+
+SMALL_DISCO = {
+    "prediction_size": 4,
+    "num_bins": 11,
+    "value_limit": 5.0,
+    "discount": 0.9,
+    "embedding_size": 3,
+    "action_channels": (4, 3),
+    "trajectory_size": 6,
+    "policy_channels": 4,
+    "lifetime_size": 4,
+    "lifetime_input_size": 3,
+    "gate_bias": 1.0,
+}
+RULES = {
+    "actor_critic": disco.make_rule("actor_critic"),
+    "disco": disco.make_rule("disco", SMALL_DISCO),
+    "residual_disco": disco.make_rule(
+        "disco", SMALL_DISCO | {"residual_policy": True, "lifetime_encoder": False}
+    ),
+}
+
+
+def spell(*trajectories, reward=0.0, num_actions=2):
+    """A rollout from one string for each trajectory, with a letter for each step.
+
+    "." goes on, "T" terminates, "C" is cut short, and "_" is a filler.
+    """
+    steps = np.array([list(trajectory) for trajectory in trajectories]).T  # [T, B]
+    later = np.concatenate([steps[1:], np.full_like(steps[:1], ".")])
+    opens = np.isin(steps, ["T", "_"]) & (later != "_")
+    return disco.Rollout(
+        observation=None,
+        first=np.concatenate([steps[:1] != "_", opens]),
+        action=np.zeros(steps.shape, np.int32),
+        reward=np.broadcast_to(np.reshape(reward, (-1, 1)), steps.shape).astype(np.float32),
+        terminated=steps == "T",
+        truncated=steps == "C",
+        valid=steps != "_",
+        behaviour_logits=np.zeros((*steps.shape, num_actions), np.float32),
+    )
+
+
+def randomized(batch, rng, action_mask=None):
+    """`batch` with random legal actions, rewards and behaviour logits."""
+    shape = batch.behaviour_logits.shape
+    legal = True if action_mask is None else action_mask[:-1]
+    return disco.Rollout(
+        **vars(batch)
+        | {
+            "action": np.argmax(rng.random(shape) * legal, axis=-1).astype(np.int32),
+            "reward": rng.normal(size=shape[:2]).astype(np.float32),
+            "behaviour_logits": rng.normal(size=shape).astype(np.float32),
+            "action_mask": action_mask,
+        }
+    )
+
+
+def random_outputs(rule, batch, rng):
+    length, size, num_actions = batch.behaviour_logits.shape
+    heads = {"logits": disco.Head((num_actions,)), **rule.heads(num_actions)}
+
+    def draw():
+        return {
+            name: rng.normal(
+                size=(length + 1, size, *[num_actions] * head.per_action, *head.shape)
+            ).astype(np.float32)
+            for name, head in heads.items()
+        }
+
+    return disco.Outputs(draw(), None if rule.target_decay is None else draw())
+
+
+def taken_heads(rule, batch, heads):
+    """What `Rule.loss` reads, from every step's and every action's `heads`."""
+    declared = rule.heads(batch.behaviour_logits.shape[-1])
+    return {
+        name: at_action(head[:-1], batch.action)
+        if name in declared and declared[name].per_action
+        else head[:-1]
+        for name, head in heads.items()
+    }
+
+
+def uniform_policy(env):
+    return lambda observation, first, memory: (jnp.zeros((len(first), env.num_actions)), memory)
+
+
+def play(env, length, num_envs=1, policy=None, task=None, actor=None, key=KEY):
+    """`rollout.collect` from the start of an episode, by default with random actions."""
+    actor = rollout.start(env, task, num_envs, key) if actor is None else actor
+    policy = policy or uniform_policy(env)
+    return jax.jit(lambda task, actor: rollout.collect(env, task, policy, actor, length, key))(
+        task, actor
+    )
+
+
+def assert_close(actual, expected, tolerance=1e-5):
+    """For any two pytrees of one structure. NaN equals nothing."""
+    jax.tree.map(
+        lambda a, b: np.testing.assert_allclose(a, b, tolerance, tolerance, equal_nan=False),
+        actual,
+        expected,
+    )
+
+
+def assert_identical(actual, expected):
+    jax.tree.map(lambda a, b: np.testing.assert_array_equal(a, b, strict=True), actual, expected)

@@ -1,0 +1,36 @@
+"""Settings for the whole test process. They must be made before JAX first computes."""
+
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import hypothesis
+import pytest
+
+from disco import compilation
+
+# Tests run tiny programs once each, so their time goes to compiling.
+_FAST_COMPILING = "--xla_backend_optimization_level=1 --xla_cpu_use_fusion_emitters=false"
+os.environ["XLA_FLAGS"] = f"{os.environ.get('XLA_FLAGS', '')} {_FAST_COMPILING}"
+# A GPU would otherwise multiply in fewer bits than the tolerances assume, and give one of the
+# test processes most of its memory.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+os.environ.setdefault("NVIDIA_TF32_OVERRIDE", "0")
+
+_CACHE = Path(tempfile.mkdtemp(prefix="disco-tests-"))
+compilation.prepare_process(_CACHE)
+
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+hypothesis.settings.load_profile("seeded")
+
+
+def pytest_unconfigure():
+    shutil.rmtree(_CACHE, ignore_errors=True)
+
+
+@pytest.fixture(autouse=True)
+def private_cache(tmp_path, monkeypatch):
+    """No test reads the user's cache, or downloads from anywhere but its own server."""
+    monkeypatch.setenv("DISCO_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setenv("DISCO103_URL", (tmp_path / "no-such-mirror").as_uri())

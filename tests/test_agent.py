@@ -1,0 +1,192 @@
+"""The inner loop, on probe environments whose answers are known."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+from builders import KEY, RULES, assert_close, assert_identical, taken_heads
+from games import ENCODINGS, Counter, CuedBandit, Recall
+
+from disco import Agent, AgentSettings, Evaluator, InputError, Outputs
+from disco.maths.statistics import masked_mean
+
+SMALL = AgentSettings().updated(
+    {"network": {"torso": (16,)}, "learning_rate": 1e-2, "num_envs": 8, "rollout_length": 8}
+)
+ACTOR_CRITIC = RULES["actor_critic"]
+
+
+def live(env, rule, changes, rollouts):
+    """The agent, its rule's parameters, and its state and experience at each rollout."""
+    agent = Agent(env, rule, SMALL.updated(changes))
+
+    @jax.jit
+    def run():
+        def step(state, key):
+            state, experience = agent.step(params, None, state, key)
+            return state, (state, experience)
+
+        params = rule.init_params(KEY)
+        keys = jax.random.split(KEY, rollouts)
+        return params, *jax.lax.scan(step, agent.init(None, KEY), keys)[1]
+
+    return agent, *jax.device_get(run())
+
+
+def at(tree, *index):
+    return jax.tree.map(lambda leaf: leaf[index], tree)
+
+
+def final_score(env, changes, steps):
+    return Evaluator(env, ACTOR_CRITIC, SMALL.updated(changes)).run({}, [0], steps)[0].score
+
+
+@pytest.mark.parametrize("encoding", ENCODINGS)
+def test_the_best_arm_is_found_from_any_observation_and_integer_rewards(encoding):
+    assert final_score(CuedBandit(encoding), {}, 10_000) > 0.9
+
+
+def test_an_agent_learns_from_replay_alone():
+    changes = {"fresh_share": 0.0, "batch_size": 16, "replay_capacity": 64}
+    assert final_score(CuedBandit(), changes, 10_000) > 0.9
+
+
+def test_only_a_recurrent_agent_recalls_a_cue():
+    assert final_score(Recall(), {"network": {"memory_size": 8}}, 40_000) > 0.9
+    assert final_score(Recall(), {}, 40_000) < 0.7
+
+
+def test_the_critic_bootstraps_at_a_truncation_and_not_at_a_termination():
+    class Blind(Counter):
+        def step(self, task, state, action, key):
+            step = super().step(task, state, action, key)
+            return type(step)(**vars(step) | {"observation": jnp.zeros(1)})
+
+    def learned_value(env):
+        rule = type(ACTOR_CRITIC)(ACTOR_CRITIC.settings.updated({"discount": 0.75}))
+        agent, _, states, _ = live(env, rule, {}, 600)
+        blank = np.zeros((1, 1, 1)), np.ones((1, 1), bool), None
+        return agent.network.unroll(at(states.learner.params, -1), *blank)["value"].item()
+
+    # Values are squashed: h(1) = 0.415, and h(1 / (1 - 0.75)) = 1.240.
+    assert learned_value(Blind(terminate_at=1)) == pytest.approx(0.415, abs=0.02)
+    assert learned_value(Blind(truncate_at=1)) == pytest.approx(1.240, abs=0.02)
+
+
+@functools.cache
+def recurrent_life():
+    changes = {
+        "network": {"memory_size": 5, "head_deviation": 1.0},
+        "learning_rate": 0.0,
+        "rollout_length": 6,
+    }
+    return live(Counter(truncate_at=3), ACTOR_CRITIC, changes, 3)
+
+
+def test_a_recurrent_learner_sees_the_logits_that_the_actor_saw():
+    agent, _, states, experience = recurrent_life()
+    for index in range(3):
+        batch = at(experience.rollout, index)
+        inputs = batch.observation, batch.first, batch.memory
+        logits = agent.network.unroll(at(states.learner.params, index), *inputs)["logits"]
+        assert_close(logits[:-1], batch.behaviour_logits)
+    assert experience.rollout.memory[1].any()
+
+
+def test_memory_reads_the_final_observation_and_never_crosses_into_the_next_episode():
+    agent, _, states, experience = recurrent_life()
+    # Episodes are alike, and take four rows each: 0, 1, 2 and the final observation.
+    logits = experience.rollout.behaviour_logits[:, :, 0].reshape(18, 3)
+    assert_close(logits[4:], logits[:-4])
+    forgetful = np.full((1, 1, 1), 3.0), np.ones((1, 1), bool), np.zeros((1, 5))
+    alone = agent.network.unroll(at(states.learner.params, 0), *forgetful)["logits"]
+    assert np.abs(alone[0, 0] - logits[3]).max() > 1e-3
+
+
+@functools.cache
+def disco_life(action_heads):
+    network = {"action_heads": action_heads, "action_lstm_size": 5, "action_mlp": 6}
+    changes = {"network": network, "optimizer": "sgd", "learning_rate": 0.5, "max_update": 1e9}
+    return live(Counter(truncate_at=3, bonus=1.0), RULES["disco"], changes, 3)
+
+
+@pytest.mark.parametrize("action_heads", ["linear", "lstm"])
+def test_an_update_is_the_plain_gradient_of_the_loss_with_targets_held(action_heads):
+    agent, rule_params, states, experience = disco_life(action_heads)
+    rule, (before, batch, *_) = RULES["disco"], at(experience.updates, 2, 0)
+
+    @jax.jit
+    def plain_gradient():
+        def unroll(params):
+            return agent.network.unroll(params, batch.observation, batch.first, None)
+
+        outputs = Outputs(unroll(before.params), unroll(before.target_params))
+        targets, _ = rule.targets(rule_params, before.rule_state, batch, outputs)
+
+        def loss(params):
+            heads = taken_heads(rule, batch, unroll(params))
+            return masked_mean(rule.loss(rule_params, targets, batch, heads), batch.valid)
+
+        return jax.grad(loss)(before.params)
+
+    expected = jax.tree.map(lambda p, g: p - 0.5 * g, before.params, plain_gradient())
+    assert_close(at(states.learner.params, 2), expected)
+
+
+def test_the_target_network_moves_a_tenth_of_the_way_to_the_online_one():
+    agent, rule_params, _, experience = disco_life("linear")
+    update = at(experience.updates, 0, 0)
+    learner = update.learner._replace(
+        params=jax.tree.map(np.ones_like, update.learner.params),
+        target_params=jax.tree.map(np.zeros_like, update.learner.params),
+    )
+    after, _ = jax.jit(agent.apply)(rule_params, update._replace(learner=learner))
+    assert_close(after.target_params, jax.tree.map(lambda x: 0.1 * x, learner.params))
+
+
+def test_the_rules_state_is_carried_from_update_to_update():
+    _, _, states, experience = disco_life("linear")
+    assert_close(states.learner.rule_state.moments.weight, 1 - 0.99 ** np.arange(1, 4))
+    handed_on = at(experience.updates.learner.rule_state, 2, 0)
+    assert_identical(handed_on, at(states.learner.rule_state, 1))
+    assert handed_on.lifetime.hidden.any()
+
+
+def test_updates_wait_for_replay_to_warm_up_and_then_each_takes_a_new_batch():
+    changes = {"replay_warmup": 24, "fresh_share": 0.25, "updates_per_rollout": 2}
+    _, _, states, experience = live(Counter(bonus=1.0), ACTOR_CRITIC, changes, 4)
+    assert states.learner.optimizer_state[0].count.tolist() == [0, 0, 2, 4]
+    first, second = experience.updates.batch.observation[3, :, 0, :, 0]  # Each batch's start times.
+    assert first[:2].tolist() == second[:2].tolist() == [24, 24]
+    assert first.tolist() != second.tolist()
+    assert first.min() < 24
+
+
+def test_the_learning_rate_falls_in_a_line_with_age():
+    changes = {"optimizer": "sgd", "learning_rate": 1.0, "final_rate_share": 0.2}
+    agent = Agent(CuedBandit(), ACTOR_CRITIC, SMALL.updated(changes))
+
+    @jax.jit
+    def step_size(age):
+        before = agent.init(None, KEY)
+        after, _ = agent.step({}, None, before, KEY, age)
+        return optax.tree.norm(optax.tree.sub(after.learner.params, before.learner.params))
+
+    assert step_size(0.5) / step_size(0.0) == pytest.approx(0.6, abs=1e-3)
+    assert step_size(1.0) / step_size(0.0) == pytest.approx(0.2, abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"batch_size": 64}, "ask for 64 fresh trajectories, but num_envs gives only 8"),
+        ({"fresh_share": 0.5, "replay_capacity": 4}, "replay_capacity must be at least num_envs"),
+        ({"replay_warmup": 2000}, "replay_capacity must be at least"),
+    ],
+)
+def test_settings_that_contradict_each_other_are_refused(changes, message):
+    with pytest.raises(InputError, match=message):
+        SMALL.updated(changes)

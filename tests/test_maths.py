@@ -1,0 +1,96 @@
+"""Distributions, value transforms, running statistics and the agents' optimiser."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+from builders import assert_close
+
+from disco.maths import categorical, transforms
+from disco.maths.optimizers import agent_optimizer
+from disco.maths.statistics import Moments, masked_mean
+
+WITH_IMPOSSIBLE_ACTION = np.array([0.0, 0.0, -np.inf], np.float32)
+
+
+def test_an_impossible_action_adds_no_entropy_or_divergence():
+    logits = WITH_IMPOSSIBLE_ACTION
+    assert categorical.entropy(logits) == pytest.approx(0.6931, abs=1e-4)
+    assert categorical.kl(logits, logits) == 0
+
+
+@pytest.mark.parametrize("derivative", [jax.grad, jax.hessian])
+def test_an_impossible_action_leaves_derivatives_finite(derivative):
+    def both(logits):
+        return categorical.entropy(logits) + categorical.kl(logits, logits[np.array([1, 0, 2])])
+
+    assert np.isfinite(jax.jit(derivative(both))(WITH_IMPOSSIBLE_ACTION)).all()
+
+
+def test_kl_runs_from_its_first_argument_to_its_second():
+    expected = 0.9 * np.log(0.9 / 0.5) + 0.1 * np.log(0.1 / 0.5)
+    assert categorical.kl(np.log([0.9, 0.1]), np.zeros(2)) == pytest.approx(expected, rel=1e-5)
+
+
+def test_at_action_picks_along_the_axis_after_the_batch():
+    values = np.arange(24.0).reshape(2, 3, 4)
+    assert_close(categorical.at_action(values, jnp.array([2, 0])), values[[0, 1], [2, 0]])
+
+
+def test_squash_and_its_inverse_keep_float32_precision():
+    assert transforms.squash(jnp.array(-8.0)) == pytest.approx(-2.008)
+    values = jnp.array([-5e4, -3.0, -0.25, 0.0, 0.5, 17.0, 9e4])
+    assert_close(transforms.unsquash(transforms.squash(values)), values, 3e-6)
+
+
+def test_a_value_is_split_between_its_two_nearest_bins():
+    # h(3) = 1.003, and the bins are -4, -2, 0, 2 and 4.
+    assert_close(
+        transforms.value_to_bins(jnp.array(3.0), 4, 5), np.array([0, 0, 0.4985, 0.5015, 0])
+    )
+
+
+def test_values_beyond_the_bins_fall_in_the_outermost():
+    bins = transforms.value_to_bins(jnp.array([-1e9, 1e9]), 4, 5)
+    assert bins.tolist() == [[1, 0, 0, 0, 0], [0, 0, 0, 0, 1]]
+
+
+def test_bins_give_their_value_back():
+    values = jnp.array([-700.0, -1.5, 0.0, 0.3, 42.0])
+    logits = jnp.log(transforms.value_to_bins(values, 300, 601))
+    assert_close(transforms.value_from_bins(logits, 300), values, 1e-4)
+
+
+def test_a_masked_mean_ignores_even_nan_and_is_zero_over_nothing():
+    x = jnp.array([1.0, np.nan, 5.0])
+    assert masked_mean(x, jnp.array([True, False, True])) == 3
+    assert masked_mean(x, jnp.zeros(3, bool)) == 0
+
+
+def test_moments_are_debiased_moving_averages_of_the_valid_entries():
+    moments = Moments.zero().update(jnp.array([1.0, 3.0, 99.0]), jnp.array([1, 1, 0], bool), 0.5)
+    assert (moments.mean, moments.deviation) == pytest.approx((2, 1), abs=1e-5)
+    assert moments.update(jnp.array([8.0]), jnp.array([False]), 0.5) == moments
+    assert moments.update(jnp.array([8.0]), jnp.array([True]), 0.5).mean == pytest.approx(6)
+
+
+def test_zero_variance_normalises_to_something_finite():
+    x = jnp.full(4, 0.3)
+    assert np.abs(Moments.zero().update(x, jnp.ones(4, bool), 0.99).normalize(x)).max() < 0.1
+
+
+def test_the_agents_adam_steps_as_optax_does():
+    ours, theirs = agent_optimizer("adam", 0.1, 100.0, 1e-8, 1e-4), optax.adam(0.1, eps_root=1e-4)
+    states = ours.init(jnp.zeros(3)), theirs.init(jnp.zeros(3))
+    for gradient in np.random.default_rng(0).normal(size=(5, 3)).astype(np.float32):
+        steps, states = zip(
+            ours.update(gradient, states[0]), theirs.update(gradient, states[1]), strict=True
+        )
+        assert_close(*steps)
+
+
+def test_updates_are_clipped_before_the_learning_rate():
+    optimizer = agent_optimizer("sgd", 0.1, max_update=1.0)
+    gradient = jnp.array([0.5, -30.0])
+    assert_close(optimizer.update(gradient, optimizer.init(gradient))[0], np.array([-0.05, 0.1]))

@@ -1,0 +1,135 @@
+"""The meta-gradient equals finite differences, and survives what Adam would make infinite."""
+
+import contextlib
+from unittest import mock
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+from builders import KEY, RULES, assert_close
+from games import Counter
+
+from disco import Agent, AgentSettings, make_env, trees
+from disco.meta import optimizer
+from disco.meta.gradient import Validation, meta_gradient, validation_loss
+from disco.meta.settings import MetaOptimizerSettings
+
+ENTROPY_COST = 0.1
+SMALL = AgentSettings().updated(
+    {"network": {"torso": (6,), "head_deviation": 0.5}, "num_envs": 3, "rollout_length": 5}
+)
+
+
+def record(agent, key):
+    """A rule's parameters, three updates that it made, their result, and a validation rollout."""
+    task_key, rule_key, birth_key, life_key, advantage_key = jax.random.split(key, 5)
+    task, rule_params = agent.env.sample_task(task_key), agent.learner.rule.init_params(rule_key)
+    # Fresh biases are exactly zero, which would put some ReLUs on their kink.
+    rule_params = optax.tree.cast(rule_params, float)
+    noise = optax.tree.random_like(rule_key, rule_params)
+    rule_params = optax.tree.add_scale(rule_params, 0.1, noise)
+    _, experience = jax.lax.scan(
+        lambda state, key: agent.step(rule_params, task, state, key),
+        agent.init(task, birth_key),
+        jax.random.split(life_key, 4),
+    )
+    updates = jax.tree.map(lambda x: x[:, 0], experience.updates)
+    last = trees.index(updates, 3)
+    validation = Validation(last.batch, jax.random.normal(advantage_key, last.batch.reward.shape))
+    return rule_params, jax.tree.map(lambda x: x[:3], updates), last.learner, validation
+
+
+def plain_meta_loss(agent, rule_params, updates, validation):
+    """The updates redone from their first state, in a Python loop."""
+    learner, penalty = trees.index(updates.learner, 0), 0
+    for index in range(3):
+        batch = trees.index(updates.batch, index)
+        learner, this_penalty = agent.learner.update(rule_params, learner, batch)
+        penalty += this_penalty / 3
+    return validation_loss(agent, learner.params, validation, ENTROPY_COST).total + penalty
+
+
+@contextlib.contextmanager
+def project_stops(replacement):
+    """Swaps the `stop_gradient` that this project calls. JAX's own functions keep theirs."""
+    with mock.patch.object(jax.lax, "stop_gradient", replacement):
+        yield
+
+
+@pytest.mark.parametrize("name", ["disco", "residual_disco"])
+def test_the_meta_gradient_equals_finite_differences(name):
+    changes = {"optimizer": "sgd", "learning_rate": 0.5, "max_update": 1e9}
+    env = Counter(truncate_at=4, reward=-0.5, bonus=1.0, legal=[1, 0, 1])
+    agent = Agent(env, RULES[name], SMALL.updated(changes))
+
+    @jax.jit
+    def loss_with_stops_held(base, perturbed, updates, validation):
+        held = []
+        with project_stops(lambda x: held.append(x) or x):
+            plain_meta_loss(agent, base, updates, validation)
+        with project_stops(lambda x: held.pop(0)):
+            return plain_meta_loss(agent, perturbed, updates, validation)
+
+    with jax.enable_x64():
+        rule_params, updates, final, validation = jax.jit(record, static_argnums=0)(agent, KEY)
+        gradient, loss = jax.jit(meta_gradient, static_argnums=0)(
+            agent, rule_params, updates, final, validation, ENTROPY_COST
+        )
+        rule_params, gradient = jax.device_get((rule_params, gradient))
+        assert {leaf.dtype for leaf in jax.tree.leaves(gradient)} == {np.dtype("float64")}
+
+        def loss_at(params):
+            return float(loss_with_stops_held(rule_params, params, updates, validation))
+
+        assert loss_at(rule_params) == pytest.approx(float(loss.total), rel=1e-9)
+        rng, epsilon, slopes = np.random.default_rng(0), 1e-5, []
+        for layer, arrays in rule_params.items():
+            for part, array in arrays.items():
+                direction = rng.normal(size=array.shape)
+                up, down = (
+                    loss_at(rule_params | {layer: arrays | {part: array + step * direction}})
+                    for step in (epsilon, -epsilon)
+                )
+                slopes.append(np.sum(gradient[layer][part] * direction))
+                difference = (up - down) / (2 * epsilon)
+                assert slopes[-1] == pytest.approx(difference, rel=1e-5, abs=1e-10), (layer, part)
+        assert np.mean(np.abs(slopes) > 1e-8) > 0.7  # Or the comparison would say little.
+
+
+def test_a_parameter_whose_gradient_is_zero_leaves_adams_meta_gradient_finite():
+    # The generated bandits leave some actions illegal, so their weights get no gradient.
+    agent = Agent(
+        make_env("generated/validation/bandit"),
+        RULES["residual_disco"],
+        SMALL.updated({"adam_epsilon_root": 0.0}),
+    )
+    recorded = jax.jit(record, static_argnums=0)(agent, KEY)
+    second_moments = recorded[2].optimizer_state[0].nu
+    assert any((leaf == 0).any() for leaf in jax.tree.leaves(second_moments))
+    gradient, _ = jax.jit(meta_gradient, static_argnums=0)(agent, *recorded, ENTROPY_COST)
+    assert 0 < optax.tree.norm(gradient) < np.inf
+
+
+def test_the_mean_leaves_out_agents_that_are_not_finite():
+    gradients = jnp.array([[1.0, -1.0], [np.nan, np.inf], [3.0, -5.0]])
+    assert optimizer.mean_over_agents(gradients, jnp.array([True, False, True])).tolist() == [2, -3]
+
+
+@pytest.mark.parametrize(
+    ("per_agent", "expected"), [("unit_norm", [0.6, -0.8]), ("adam", [1, -1]), ("none", [30, -40])]
+)
+def test_each_agents_gradient_is_normalised(per_agent, expected):
+    normalizer = optimizer.per_agent_normalizer(MetaOptimizerSettings(per_agent=per_agent))
+    gradient = jnp.array([30.0, -40.0])
+    assert_close(normalizer.update(gradient, normalizer.init(gradient))[0], np.array(expected))
+    zero = jnp.zeros(2)
+    assert not normalizer.update(zero, normalizer.init(zero))[0].any()
+
+
+def test_agreement_is_the_mean_cosine_between_pairs_of_agents():
+    gradients = jnp.array([[2.0, 0.0], [3.0, 4.0], [0.0, -1.0], [np.nan, 1.0], [0.0, 0.0]])
+    finite = jnp.array([True, True, True, False, True])
+    assert optimizer.agreement(gradients, finite) == pytest.approx((0.6 + 0 - 0.8) / 3, abs=1e-6)
+    assert np.isnan(optimizer.agreement(gradients[:1], finite[:1]))

@@ -1,0 +1,204 @@
+"""What every rule must do, and the symmetries of the DiscoRL rule."""
+
+import dataclasses
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from builders import KEY, RULES, assert_close, random_outputs, randomized, spell, taken_heads
+from scipy.special import softmax
+
+from disco import InputError, Outputs, make_rule
+from disco.maths.statistics import masked_mean
+
+TRAJECTORIES = (".C_..T.", "..T_..C", "_.TT...")
+every_rule = pytest.mark.parametrize("rule", RULES.values(), ids=RULES)
+
+
+@functools.cache
+def params_of(rule):
+    return jax.jit(rule.init_params)(KEY)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _update(rule, params, batch, outputs):
+    targets, state = rule.targets(params, rule.init_state(), batch, outputs)
+
+    def loss(heads):
+        per_step = rule.loss(params, targets, batch, taken_heads(rule, batch, heads))
+        return masked_mean(per_step, batch.valid), per_step
+
+    gradient, per_step = jax.grad(loss, has_aux=True)(outputs.online)
+    penalties = (
+        rule.update_penalty(targets, batch, outputs),
+        rule.validation_penalty(batch, taken_heads(rule, batch, outputs.online)),
+    )
+    seen = {"loss": jnp.where(batch.valid, per_step, 0), "state": state, "penalties": penalties}
+    return targets, seen | {"gradient": gradient}
+
+
+def update(rule, batch, outputs):
+    """The targets, and all that the rest of the library sees of one update."""
+    return jax.device_get(_update(rule, params_of(rule), batch, outputs))
+
+
+def case(rule, legal=(True, True, True), seed=0):
+    rng = np.random.default_rng(seed)
+    batch = randomized(spell(*TRAJECTORIES, num_actions=len(legal)), rng, np.tile(legal, (8, 3, 1)))
+    return batch, random_outputs(rule, batch, rng)
+
+
+def with_actions(rule, batch, outputs, order):
+    """The same case, where the new action i is the old action `order[i]`."""
+    order, declared = np.array(order), rule.heads(3)
+
+    def reorder(heads):
+        heads = {
+            name: x[:, :, order] if name == "logits" or declared[name].per_action else x
+            for name, x in heads.items()
+        }
+        return heads | ({"aux_pi": heads["aux_pi"][..., order]} if "aux_pi" in heads else {})
+
+    batch = dataclasses.replace(
+        batch,
+        action=np.argmax(batch.action[..., None] == order, axis=-1).astype(np.int32),
+        behaviour_logits=batch.behaviour_logits[..., order],
+        action_mask=batch.action_mask[..., order],
+    )
+    return batch, Outputs(reorder(outputs.online), outputs.target and reorder(outputs.target))
+
+
+@every_rule
+def test_a_fillers_action_reward_and_logits_change_nothing(rule):
+    (batch, outputs), (other, _) = case(rule), case(rule, seed=1)
+    changed = dataclasses.replace(
+        batch,
+        action=np.where(batch.valid, batch.action, (batch.action + 1) % 3),
+        reward=np.where(batch.valid, batch.reward, 1000 * other.reward),
+        behaviour_logits=np.where(
+            batch.valid[..., None], batch.behaviour_logits, other.behaviour_logits
+        ),
+    )
+    assert_close(update(rule, changed, outputs)[1], update(rule, batch, outputs)[1], 1e-6)
+
+
+@every_rule
+def test_the_next_episode_changes_no_return_before_a_boundary(rule):
+    def returns(batch, outputs):
+        targets, _ = update(rule, batch, outputs)
+        if hasattr(targets, "values"):
+            return np.stack([targets.values.returns, targets.values.advantage], axis=-1)
+        return targets.value
+
+    # The first trajectory's second episode opens at row 3, and the second's at row 4.
+    def splice(early, late):
+        after = np.arange(len(early))[:, None] >= np.array([3, 4, 99])
+        return np.where(after.reshape(after.shape + (1,) * (early.ndim - 2)), late, early)
+
+    original = returns(*case(rule))
+    changed = returns(*jax.tree.map(splice, case(rule), case(rule, seed=1)))
+    assert_close((changed[:2, 0], changed[:3, 1]), (original[:2, 0], original[:3, 1]), 1e-6)
+    assert np.abs(changed[3:, 0] - original[3:, 0]).min() > 0
+
+
+@every_rule
+def test_a_masked_action_is_as_if_it_did_not_exist(rule):
+    batch, outputs = case(rule, legal=(True, False, True))
+    _, masked = update(rule, batch, outputs)
+    two_actions, two_outputs = with_actions(rule, batch, outputs, [0, 2])
+    _, absent = update(rule, dataclasses.replace(two_actions, action_mask=None), two_outputs)
+    for part in ("loss", "state", "penalties"):
+        assert_close(masked[part], absent[part])
+    assert not masked["gradient"]["logits"][..., 1].any()
+    assert_close(masked["gradient"]["logits"][..., [0, 2]], absent["gradient"]["logits"])
+
+
+@every_rule
+def test_a_batch_of_nothing_but_fillers_is_harmless(rule):
+    batch, outputs = case(rule)
+    never = np.zeros_like(batch.valid)
+    batch = dataclasses.replace(batch, valid=never, terminated=never, truncated=never)
+    _, seen = update(rule, batch, outputs)
+    assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(seen))
+    assert not any(leaf.any() for leaf in seen["gradient"].values())
+
+
+@every_rule
+@pytest.mark.parametrize("reward", [0.0, 1e8], ids=["no variance", "beyond the bins"])
+def test_extreme_rewards_leave_everything_finite(rule, reward):
+    batch, outputs = case(rule)
+    batch = dataclasses.replace(batch, reward=np.full_like(batch.reward, reward))
+    result = update(rule, batch, jax.tree.map(np.zeros_like, outputs))
+    assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(result))
+
+
+@pytest.mark.parametrize("name", ["disco", "residual_disco"])
+def test_permuting_the_actions_permutes_the_policy_target_and_nothing_else(name):
+    rule = RULES[name]
+    order, (batch, outputs) = [2, 0, 1], case(rule)
+    before, seen_before = update(rule, batch, outputs)
+    after, seen_after = update(rule, *with_actions(rule, batch, outputs, order))
+    assert np.ptp(before.proposal.policy, axis=-1).mean() > 1e-3
+    assert_close(after.policy, before.policy[..., order])
+    assert_close((after.proposal.y, after.proposal.z), (before.proposal.y, before.proposal.z))
+    assert_close(seen_after["loss"], seen_before["loss"])
+
+
+def test_a_truncation_resets_the_backward_lstm_but_is_not_a_termination():
+    rule = make_rule("disco", RULES["disco"].settings.model_dump() | {"trace_decay": 0.0})
+    batch, outputs = case(rule)
+    early = update(rule, batch, outputs)[0].proposal.y[:2, 0]
+
+    # Swapping two later trajectories' tails keeps the batch's statistics as they are.
+    def swap_tails(x):
+        return np.concatenate([x[:3], x[3:, ::-1]])
+
+    swapped = update(rule, *jax.tree.map(swap_tails, (batch, outputs)))[0]
+    # The third trajectory's step 2 terminates, so no return there reads the swapped rows.
+    assert_close(swapped.proposal.y[:2, 0], early)
+
+    terminal = dataclasses.replace(batch, terminated=batch.terminated | batch.truncated)
+    assert np.abs(update(rule, terminal, outputs)[0].proposal.y[:2, 0] - early).max() > 1e-3
+
+
+def test_the_residual_policy_target_starts_from_the_agents_logits():
+    rule = RULES["residual_disco"]
+    batch, outputs = case(rule)
+    targets, _ = update(rule, batch, outputs)
+    assert_close(targets.policy, outputs.online["logits"][:-1] + targets.proposal.policy)
+
+
+def test_the_actor_critics_loss_on_one_step():
+    rule = make_rule("actor_critic", {"entropy_cost": 0.1, "value_cost": 2.0})
+    batch = spell("T", "T", reward=3.0)
+    batch = dataclasses.replace(batch, reward=np.array([[3.0, -3.0]], np.float32))
+    outputs = Outputs({"logits": np.zeros((2, 2, 2)), "value": np.zeros((2, 2))})
+    # The advantages are ±3 with a deviation of 3, and h(3) = 1.003.
+    expected = np.array([[1, -1]]) * np.log(2) - 0.1 * np.log(2) + 1.003**2
+    assert_close(update(rule, batch, outputs)[1]["loss"], expected)
+
+
+def test_the_target_penalty_is_the_kl_from_the_target_networks_policy():
+    settings = RULES["disco"].settings.model_dump()
+    rule = make_rule("disco", settings | {"target_kl_penalty": 2.0, "target_mean_penalty": 0.0})
+    batch, outputs = case(rule)
+    targets, seen = update(rule, batch, outputs)
+    p, q = softmax(outputs.target["logits"][:-1], -1), softmax(targets.policy, -1)
+    assert_close(seen["penalties"][0], 2 * np.sum(p * np.log(p / q), -1)[batch.valid].mean())
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings", "message"),
+    [
+        ("actor-critic", {}, "did you mean 'actor_critic'"),
+        ("disco", {"discont": 0.9}, "'rule.discont'; did you mean 'rule.discount'"),
+        ("disco", {"discount": 1.5}, "rule.discount = 1.5: should be less than or equal to 1"),
+        ("games:Counter", {}, "is not a subclass of disco.Rule"),
+        ("disco:Rule", {}, "cannot make the rule disco:Rule"),
+    ],
+)
+def test_a_wrong_rule_is_explained(kind, settings, message):
+    with pytest.raises(InputError, match=message):
+        make_rule(kind, settings)
