@@ -1,0 +1,38 @@
+"""The docs' examples run, and their links lead somewhere."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+PAGES = {
+    path: path.read_text(encoding="utf-8")
+    for path in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+}
+EXAMPLES = [
+    pytest.param(code, id=f"{path.name}-{number}")
+    for path, text in PAGES.items()
+    for number, code in enumerate(re.findall(r"```python\n(.*?)```", text, re.DOTALL))
+]
+
+
+@pytest.mark.parametrize("code", EXAMPLES)
+def test_an_example_runs_and_its_assertions_hold(code):
+    assert "assert " in code
+    exec(code, {"__name__": "example"})
+
+
+def test_links_lead_to_files_and_headings():
+    links = [
+        (page, *link)
+        for page, text in PAGES.items()
+        for link in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", text)
+    ]
+    assert links
+    for page, name, anchor in links:
+        target = (page.parent / name).resolve() if name else page
+        assert target.exists(), (page, name)
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", PAGES[target].lower(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", h).replace(" ", "-") for h in headings]
