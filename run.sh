@@ -38,6 +38,9 @@ install() {
     tail -n 20 "$venv/install.log" >&2
     fail "the installation failed; the whole log is $venv/install.log"
   fi
+  # Those that are get compiled here, or PYTHONDONTWRITEBYTECODE would cost seconds at each start.
+  (cd "$root" && PYTHONDONTWRITEBYTECODE='' "$python" -c '
+import disco.__main__, disco.report.page, gymnax, orbax.checkpoint, tensorboardX')
   echo "$wanted" >"$stamp"
 }
 

@@ -12,8 +12,7 @@ from pathlib import Path
 import jax
 
 from disco import compilation
-from disco.cli.config import load_config
-from disco.cli.meta_train import MetaTrainConfig, Run
+from disco.cli.discovery_run import DiscoveryRun, load_meta_train_config
 
 STEPS = 30
 
@@ -24,7 +23,7 @@ def measure(ours: bool) -> None:
             compilation.prepare_process(Path(empty_cache))
         else:
             compilation.CPU_OPTIONS.clear()
-        discovery = Run(MetaTrainConfig.from_dict(load_config("quickstart", {}))).discovery
+        discovery = DiscoveryRun(load_meta_train_config("quickstart", {})).discovery
         state, times = discovery.init(jax.random.key(0)), []
         for _ in range(1 + STEPS):
             started = time.perf_counter()

@@ -20,12 +20,13 @@ from disco.settings import parse_value
 from disco.storage.download import cache_dir
 
 CHOICES: dict[str, tuple[Any, ...]] = {
-    "agent.learning_rate": (6e-3, 1.5e-3, 3e-3, 1.2e-2, 2.4e-2),
+    "agent.learning_rate": (6e-3, 1.5e-3, 3e-3, 1.2e-2),
     "agent.updates_per_rollout": (2, 1, 4),
     "agent.network.torso": ((128,), (64, 64)),
     "agent.network.layer_norm": (True, False),
     "agent.final_rate_share": (0.0, 1.0),
-    "agent.rollout_length": (16, 32),
+    "agent.rollout_length": (32, 16),
+    "agent.num_envs": (8, 16),
 }
 # Training steps, and the scores that count as 0 and 1 where the environment knows none.
 ENVS = {

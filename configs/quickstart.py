@@ -24,6 +24,10 @@ def get_config() -> ConfigDict:
         "policy_deviation": 0.01,
         "gate_deviation": 0.1,
         "gate_bias": 1.0,
+        # At full weight these crowd the policy out of a small agent's torso.
+        "y_cost": 0.1,
+        "z_cost": 0.1,
+        "aux_policy_cost": 0.1,
         "target_kl_penalty": 1.0,
     }
     config.agent = {
@@ -35,6 +39,8 @@ def get_config() -> ConfigDict:
     # One wide layer keeps states apart, so a young policy does not fix on one action for all.
     config.evaluation_agent = {
         "network": {"torso": (128,)},
+        "num_envs": 8,
+        "rollout_length": 32,
         "updates_per_rollout": 2,
         "learning_rate": 6e-3,
         "final_rate_share": 0.0,

@@ -16,6 +16,7 @@ from disco.rules.loading import make_rule
 from disco.settings import Settings
 from disco.storage.rule_file import StoredRule, load_rule, save_rule
 from disco.types import Head, Outputs, Rollout
+from disco.version import __version__
 
 __all__ = [
     "Agent",
@@ -36,6 +37,7 @@ __all__ = [
     "Step",
     "Steps",
     "StoredRule",
+    "__version__",
     "from_convention",
     "load_rule",
     "make_env",

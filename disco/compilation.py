@@ -5,12 +5,11 @@ import os
 import threading
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 
-from disco import trees
+from disco import flops, trees
 from disco.limits import check_fits
 
 # Measured with `python -m benchmarks.compiler`: see docs/results.md.
@@ -39,6 +38,12 @@ def _options() -> dict[str, Any]:
     return known
 
 
+class Cost(NamedTuple):
+    output_bytes: int  # On each device.
+    temporary_bytes: int  # On each device.
+    flops: int  # In matrix products, over all devices.
+
+
 class Compiled:
     """Like `jax.jit`, with our compiler options, and refusing a program that cannot fit.
 
@@ -46,7 +51,7 @@ class Compiled:
     """
 
     def __init__(self, function: Callable[..., Any], what: str, donate: tuple[int, ...] = ()):
-        self._function, self._what, self._donate = function, what, donate
+        self._jitted, self._what = jax.jit(function, donate_argnums=donate), what
         self._programs: dict[Any, jax.stages.Compiled] = {}
         self._lock = threading.Lock()  # So that two threads do not compile the same program.
 
@@ -56,19 +61,29 @@ class Compiled:
     def program(self, *args: Any) -> jax.stages.Compiled:
         """The program for arguments of these shapes, compiled on first use."""
         leaves, structure = jax.tree.flatten(args)
-        signature = (structure, *((jnp.shape(x), getattr(x, "dtype", type(x))) for x in leaves))
+        signature = (structure, *((x.shape, x.dtype) for x in leaves))
         with self._lock:
             if signature not in self._programs:
                 self._programs[signature] = self._compile(args)
         return self._programs[signature]
 
+    def cost(self, *shapes: Any) -> Cost:
+        """What one call would take, whether or not it fits. Nothing is allocated."""
+        traced = self._jitted.trace(*shapes)
+        return Cost(*_memory(traced.lower().compile(_options())), flops.count(traced.jaxpr.jaxpr))
+
     def _compile(self, args: tuple[Any, ...]) -> jax.stages.Compiled:
-        traced = jax.jit(self._function, donate_argnums=self._donate).trace(*args)
-        check_fits(trees.num_bytes(traced.out_info), self._what)  # Known without compiling.
+        traced = self._jitted.trace(*args)
+        # A lower bound that is known without compiling.
+        check_fits(trees.num_bytes(traced.out_info) // jax.device_count(), self._what)
         program = traced.lower().compile(_options())
-        if memory := program.memory_analysis():
-            check_fits(memory.output_size_in_bytes + memory.temp_size_in_bytes, self._what)
+        check_fits(sum(_memory(program)), self._what)
         return program
+
+
+def _memory(program: jax.stages.Compiled) -> tuple[int, int]:
+    memory = program.memory_analysis()
+    return (memory.output_size_in_bytes, memory.temp_size_in_bytes) if memory else (0, 0)
 
 
 def prepare_process(cache: Path) -> None:

@@ -7,15 +7,16 @@ import jax
 from disco.errors import InputError
 
 
-def _device_memory() -> int:
+def device_memory() -> int:
+    """The bytes that one device has. CPU devices share the machine's."""
     if limit := (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit"):
         return limit
-    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") // jax.local_device_count()
 
 
 def check_fits(num_bytes: int, what: str) -> None:
-    """Other programs use memory too, so what passes may still prove too large."""
-    if num_bytes > (limit := _device_memory()):
+    """`num_bytes` is per device. Other programs use memory too, so passing is no guarantee."""
+    if num_bytes > (limit := device_memory()):
         raise InputError(
             f"{what} would take at least {num_bytes / 1e9:,.1f} GB, "
             f"and the device has {limit / 1e9:,.1f} GB"

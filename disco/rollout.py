@@ -79,7 +79,7 @@ def collect(
             jnp.reshape(step.truncated, ()).astype(bool),
         )
 
-    def advance(actor: ActorState, draws: Tree) -> tuple[ActorState, tuple[Rollout, Array]]:
+    def advance(actor: ActorState, draws: Tree) -> tuple[ActorState, Tree]:
         gumbel, step_keys, opening = draws
         mask = legal_actions(actor)
         logits, memory = policy(actor.observation, actor.first, actor.memory)

@@ -1,6 +1,8 @@
 """The base of every group of settings: frozen, typed, bounded and documented."""
 
 import ast
+import json
+import re
 from collections.abc import Mapping
 from typing import Annotated, Any, Self
 
@@ -81,6 +83,45 @@ def merge(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]
         both_nested = isinstance(value, Mapping) and isinstance(merged.get(key), Mapping)
         merged[key] = merge(merged[key], value) if both_nested else value
     return merged
+
+
+def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Nested settings by dotted key, with tuples as the lists that JSON makes of them."""
+    flat: dict[str, Any] = {}
+    for key, value in values.items():
+        if isinstance(value, Mapping):
+            flat |= flatten(value, f"{prefix}{key}.")
+        else:
+            flat[prefix + key] = json.loads(json.dumps(value))
+    return flat
+
+
+def differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
+    """A phrase for each key whose value differs."""
+    old, new = flatten(old), flatten(new)
+    return [
+        f"{key} ({old.get(key)} there, {new.get(key)} here)"
+        for key in old | new
+        if old.get(key) != new.get(key)
+    ]
+
+
+def split_values(text: str) -> list[str]:
+    """Splits at commas, but not inside brackets or before an environment's `option=value`."""
+    parts, depth = [""], 0
+    for position, character in enumerate(text):
+        depth += (character in "([{") - (character in ")]}")
+        if character == "," and depth == 0 and not re.match(r"\s*\w+\s*=", text[position + 1 :]):
+            parts.append("")
+        else:
+            parts[-1] += character
+    return [part.strip() for part in parts if part.strip()]
+
+
+def parse_options(text: str) -> dict[str, Any]:
+    """`a=1,b=(2, 3)` as a dictionary. Only a comma that opens another option splits."""
+    pairs = (option.partition("=") for option in re.split(r",\s*(?=[\w-]+\s*=)", text) if option)
+    return {key.strip(): parse_value(value) for key, _, value in pairs}
 
 
 def parse_value(text: str) -> Any:

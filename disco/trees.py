@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -19,14 +20,22 @@ def where(condition: Array, if_true: Tree, if_false: Tree) -> Tree:
     return jax.tree.map(choose, if_true, if_false)
 
 
-def index(tree: Tree, at: int | Array) -> Tree:
-    """One entry along the leading axis of every leaf."""
+def index(tree: Tree, at: int | slice | Array) -> Tree:
+    """Indexes the leading axis of every leaf."""
     return jax.tree.map(lambda leaf: jnp.asarray(leaf)[at], tree)
 
 
 def zeros(shapes: Tree, *leading: int) -> Tree:
     """Zeros like a tree of arrays or of shapes, with extra leading axes."""
     return jax.tree.map(lambda leaf: jnp.zeros((*leading, *leaf.shape), leaf.dtype), shapes)
+
+
+def named_leaves(tree: Tree, separator: str = "/") -> dict[str, Any]:
+    """The leaves in order, each by its path."""
+    return {
+        jax.tree_util.keystr(path, simple=True, separator=separator): leaf
+        for path, leaf in jax.tree.leaves_with_path(tree)
+    }
 
 
 def all_finite(tree: Tree) -> Array:

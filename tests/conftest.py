@@ -20,6 +20,9 @@ os.environ.setdefault("NVIDIA_TF32_OVERRIDE", "0")
 
 _CACHE = Path(tempfile.mkdtemp(prefix="disco-tests-"))
 compilation.prepare_process(_CACHE)
+# The processes that tests start share what has been compiled.
+os.environ["JAX_COMPILATION_CACHE_DIR"] = str(_CACHE)
+os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.2"
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")

@@ -5,8 +5,8 @@ import json
 import pytest
 
 from disco.cli.config import load_config
-from disco.cli.meta_train import MetaTrainConfig
-from experiments import evaluate, meta_train, quickstart
+from disco.cli.discovery_run import MetaTrainConfig
+from experiments import evaluate, meta_train, quickstart, sweep
 
 EVALUATE = ["--rule=actor_critic", "--env=catch"]
 
@@ -21,7 +21,7 @@ def error_of(tmp_path, monkeypatch, capsys):
         out, err = capsys.readouterr()
         [line] = [line for line in err.splitlines() if line.startswith("error: ")]
         assert err.endswith(line + "\n")
-        assert (out, list(tmp_path.glob("work/*"))) == ("", [])
+        assert (out, list(tmp_path.glob("work/[!.]*"))) == ("", [])
         return line
 
     return run
@@ -52,6 +52,9 @@ def error_of(tmp_path, monkeypatch, capsys):
         ("--config.envs=generated/trian", "did you mean 'generated/train'?"),
         ("--config.envs=gymnax/Pendulum-v1", "its actions are continuous"),
         ("--config.validation.envs=catsh", "did you mean 'catch'?"),
+        ("--coordinator=127.0.0.1:1", "--num_processes and --process_id go together"),
+        ("--checkpoint_seconds=soon", "--checkpoint_seconds=soon"),
+        ("--config.init_rule=actor_critic", "has no parameters to discover"),
         ("--flagfile=missing.txt", "missing.txt: No such file"),
     ],
 )
@@ -147,12 +150,12 @@ def test_overrides_as_people_type_them(key, text, expected):
     assert (value, type(value)) == (expected, type(expected))
 
 
-@pytest.mark.parametrize("command", [meta_train, evaluate, quickstart])
+@pytest.mark.parametrize("command", [meta_train, evaluate, quickstart, sweep])
 def test_help_gives_an_example_and_helpfull_every_key(command, capsys):
     assert command.main(["--help"]) == 0
     short = capsys.readouterr().out
     assert f"python -m {command.__name__}" in short
     assert "--workdir" in short
-    assert len(short.splitlines()) < 50
+    assert len(short.splitlines()) < 60
     assert command.main(["--helpfull"]) == 0
     assert "--config.agent.network.torso=(64, 64)\n      Widths" in capsys.readouterr().out

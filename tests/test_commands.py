@@ -4,14 +4,16 @@ import json
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import jax
 import matplotlib.image
 import numpy as np
 import pytest
+import tiny
 from builders import assert_identical
 
-from disco import Discovery, load_rule
+from disco import AgentSettings, Evaluator, StoredRule, load_rule, save_rule
 from disco.cli import quickstart as quickstart_module
 from experiments import evaluate, meta_train, quickstart
 
@@ -79,25 +81,12 @@ def test_the_rule_file_has_moved_and_carries_its_agent(discovered):
     assert rule.provenance["training_envs"] == ["generated/train"]
 
 
-def test_a_saved_config_repeats_its_run_bit_for_bit(discovered, tmp_path):
+def test_a_saved_config_repeats_its_run_bit_for_bit_across_a_stop(discovered, tmp_path):
     arguments = [f"--config={discovered / 'config.json'}", f"--workdir={tmp_path}", NO_VALIDATION]
+    assert meta_train.main([*arguments, "--config.meta_steps=3"]) == 0
     assert meta_train.main(arguments) == 0
     assert_identical(*(load_rule(path / "rule.npz").params for path in (tmp_path, discovered)))
-
-
-def test_ctrl_c_keeps_the_rule_so_far(tmp_path, monkeypatch, capsys):
-    real_step = Discovery.step
-
-    def step(self, state):
-        if state.step == 2:
-            raise KeyboardInterrupt
-        return real_step(self, state)
-
-    monkeypatch.setattr(Discovery, "step", step)
-    assert meta_train.main([SMOKE, f"--workdir={tmp_path}", NO_VALIDATION]) == 130
-    assert "error: interrupted" in capsys.readouterr().err
-    assert load_rule(tmp_path / "rule.npz").provenance["meta_steps"] == 2
-    assert read_metrics(tmp_path)[-1]["step"] == 2
+    assert [row["step"] for row in read_metrics(tmp_path)] == list(range(7))
 
 
 def test_evaluate_writes_a_record_for_each_run_and_prints_their_means(discovered, tmp_path, capsys):
@@ -132,21 +121,50 @@ def test_the_quickstart_discovers_compares_and_plots(tmp_path, monkeypatch, caps
     assert (directory / "curves.png").is_file()
 
 
-def test_results_are_replaced_only_on_request(discovered, tmp_path, capsys):
-    before = {path: path.read_bytes() for path in discovered.iterdir()}
+def test_results_are_replaced_only_on_request(tmp_path, capsys):
+    for name in ("rule.npz", "results.json"):
+        (tmp_path / name).write_text("precious")
     for command in (meta_train, quickstart):
-        assert command.main([SMOKE, f"--workdir={discovered}"]) == 2
+        assert command.main([SMOKE, f"--workdir={tmp_path}"]) == 2
         assert "already holds rule.npz" in capsys.readouterr().err
-    assert {path: path.read_bytes() for path in discovered.iterdir()} == before
 
-    (tmp_path / "results.json").write_text("precious")
     arguments = ["--rule=actor_critic", "--env=catch/3x3", "--steps=1", f"--workdir={tmp_path}"]
     assert evaluate.main(arguments) == 2
-    assert "already holds results.json" in capsys.readouterr().err
+    assert "cannot add to the results" in capsys.readouterr().err
     assert evaluate.main([*arguments, "--env=cach", "--overwrite"]) == 2
     assert (tmp_path / "results.json").read_text() == "precious"
     assert evaluate.main([*arguments, "--overwrite"]) == 0
     assert len(read_json(tmp_path / "results.json")) == 4
+    assert (tmp_path / "rule.npz").read_text() == "precious"
+
+
+def test_evaluate_does_only_the_runs_that_are_missing(tmp_path, capsys):
+    def save(weight):
+        params = {"weight": np.float32(weight), "offset": np.float32(0)}
+        agent = AgentSettings().updated(tiny.get_config()["agent"])
+        save_rule(tmp_path / "rule.npz", StoredRule(tiny.RULE, tiny.Reinforce(), params, agent))
+
+    def run(*flags):
+        common = [f"--rule={tmp_path / 'rule.npz'}", "--allow_import", "--env=catch/3x3"]
+        with mock.patch.object(Evaluator, "run", autospec=True, side_effect=Evaluator.run) as spy:
+            status = evaluate.main([*common, "--steps=64", f"--workdir={tmp_path}", *flags])
+        return status, [call.args[2] for call in spy.call_args_list]
+
+    save(1.0)
+    assert run("--seeds=2") == (0, [[0, 1]])
+    path, first_two = tmp_path / "results.json", read_json(tmp_path / "results.json")
+    path.write_bytes(path.read_text().replace("\n", "\r\n\r\n").encode("utf-8-sig"))
+    assert run("--seeds=4") == (0, [[2, 3]])
+    assert run("--seeds=3") == (0, [])
+    assert read_json(path)[:2] == first_two
+    assert [record["seed"] for record in read_json(path)] == [0, 1, 2, 3]
+
+    capsys.readouterr()
+    assert run("--steps=128", "--config.agent.learning_rate=1") == (2, [])
+    assert "steps (64 there, 128 here), agent.learning_rate (0.1 there" in capsys.readouterr().err
+    save(2.0)
+    assert run() == (2, [])
+    assert "differs in rule_digest" in capsys.readouterr().err
 
 
 def test_a_mistake_in_a_real_process_is_one_line_and_a_failing_status(tmp_path):

@@ -8,14 +8,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from builders import KEY, RULES, assert_close, assert_identical, play
+from builders import KEY, RULES, assert_close, play
 from games import Counter, CuedBandit
+from tiny import Reinforce
 
 import disco
-from disco import AgentSettings, Discovery, DiscoverySettings, Head, InputError, Rule
+from disco import AgentSettings, Discovery, DiscoverySettings, InputError
 from disco.cli.config import bundled_configs, load_config
-from disco.cli.meta_train import MetaTrainConfig, Run
-from disco.maths import categorical, transforms
+from disco.cli.discovery_run import DiscoveryRun, MetaTrainConfig
+from disco.maths import transforms
 from disco.meta.critic import Critic
 from disco.meta.population import Group
 from disco.meta.settings import CriticSettings
@@ -30,24 +31,8 @@ SETTINGS = DiscoverySettings().updated(
 )
 
 
-class Reinforce(Rule):
-    """Weighs log π by a learned multiple of the reward. It starts with the wrong sign."""
-
-    def heads(self, num_actions):
-        return {"unused": Head()}
-
-    def init_params(self, key):
-        return {"weight": jnp.array(-0.3)}
-
-    def targets(self, params, state, rollout, outputs):
-        return params["weight"] * rollout.reward, state
-
-    def loss(self, params, targets, rollout, heads):
-        return -targets * categorical.log_prob(heads["logits"], rollout.action)
-
-
-def run(discovery, steps, state=None):
-    state, history = discovery.init(KEY) if state is None else state, []
+def run(discovery, steps):
+    state, history = discovery.init(KEY), []
     for _ in range(steps):
         state, metrics = discovery.step(state)
         history.append(metrics)
@@ -74,13 +59,6 @@ def test_lifetimes_are_staggered():
     _, history = run(bandit_discovery(), 13)
     # Four agents live four meta-steps each, so they take turns.
     assert [metrics["rebirths"] for metrics in history] == [0] + [1] * 12
-
-
-def test_a_run_depends_on_nothing_but_its_state():
-    straight, _ = run(bandit_discovery(), 6)
-    halfway, _ = run(bandit_discovery(), 3)
-    resumed, _ = run(reinforce({"bandit": CuedBandit()}), 3, halfway)
-    assert_identical(resumed.rule_params, straight.rule_params)
 
 
 def test_agents_under_vmap_give_the_same_rule_as_one_at_a_time():
@@ -117,7 +95,7 @@ def test_the_rule_stands_still_while_every_agent_is_non_finite():
 def test_each_length_of_life_fills_the_same_share_of_time():
     lifetimes = (2 * STEPS_PER_META_STEP, 8 * STEPS_PER_META_STEP)
     settings = SETTINGS.updated({"population": {"lifetimes": lifetimes}})
-    group = Group(disco.Agent(CuedBandit(), Reinforce(), AGENT), range(4), settings)
+    group = Group(disco.Agent(CuedBandit(), Reinforce(), AGENT), range(4), 4, settings)
     lengths = jax.vmap(lambda key: group._lifetime(0, 1, key))(jax.random.split(KEY, 4000))
     tally = Tally(lengths.tolist())
     assert set(tally) == {2, 8}
@@ -155,8 +133,8 @@ def test_an_impossible_discovery_is_refused(rule, envs, message):
 
 def configured(name, **overrides):
     config = MetaTrainConfig.from_dict(load_config(name, overrides))
-    discovery = Run(config).discovery
-    return config, discovery, jax.eval_shape(discovery._init, KEY)
+    discovery = DiscoveryRun(config).discovery
+    return config, discovery, discovery.state_shapes()
 
 
 @pytest.mark.parametrize("platform", ["tpu", "cuda"])

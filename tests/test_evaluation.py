@@ -74,8 +74,8 @@ def test_a_seed_gives_the_same_run_whatever_runs_beside_it():
 
 def test_progress_adds_up_to_the_announced_updates():
     bandit, reported = evaluator(CuedBandit(), AGENT.updated({"updates_per_rollout": 3})), []
-    bandit.run({}, [0], 101, reported.append)
-    assert sum(reported) == bandit.num_updates(101) == 26 * 3
+    bandit.run({}, [0, 1], 101, reported.append)
+    assert sum(reported) == bandit.num_updates(2, 101) == 2 * 26 * 3
 
 
 def test_agents_that_cannot_fit_in_memory_are_refused():

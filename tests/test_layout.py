@@ -1,16 +1,19 @@
 """Imports point down, and the wheel claims no top-level name but its own."""
 
 import ast
+import json
+import os
 import subprocess
 import sys
-import zipfile
 from pathlib import Path
+
+from disco.__main__ import main
 
 ROOT = Path(__file__).parents[1]
 # From the bottom up. A module may import from its own package and from earlier lines.
 LAYERS = [
-    {"types", "errors"},
-    {"trees", "settings", "imports", "limits"},
+    {"types", "errors", "version", "flops"},
+    {"trees", "settings", "imports", "limits", "devices"},
     {"maths", "compilation"},
     {"envs", "networks", "rules"},
     {"rollout", "replay", "conventions", "learner"},
@@ -18,8 +21,9 @@ LAYERS = [
     {"evaluation"},
     {"meta"},
     {"storage"},
-    {"report"},
+    {"report", "sweeps"},
     {"cli"},
+    {"__main__"},
 ]
 
 
@@ -43,19 +47,31 @@ def test_imports_point_down():
     assert not {(a, b) for a, b in edges if a != b and height[b] >= height[a]}
 
 
-def test_the_wheel_runs_its_bundled_configs_from_anywhere(tmp_path):
+def test_the_wheel_installs_and_runs_from_an_empty_directory(tmp_path):
+    site, empty = tmp_path / "site", tmp_path / "empty"
     build = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path]
-    subprocess.run(build, cwd=ROOT, check=True, capture_output=True)
-    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
-        wheel.extractall(tmp_path / "site")
-    assert [p.name for p in (tmp_path / "site").iterdir() if "dist-info" not in p.name] == ["disco"]
+    subprocess.run(build, cwd=ROOT, check=True)
+    install = [sys.executable, "-m", "pip", "install", "--no-deps", "--no-index", "--target", site]
+    subprocess.run([*install, *tmp_path.glob("*.whl")], check=True)
+    assert {p.name for p in site.iterdir() if p.suffix != ".dist-info"} == {"disco", "bin"}
 
-    # A key that is wrong only for the smoke config's rule shows that the config was found and read.
-    command = [sys.executable, "-m", "disco.cli.meta_train", "--config=smoke", "--workdir=w"]
-    done = subprocess.run(
-        [*command, "--config.rule.kind=actor_critic"],
-        cwd=tmp_path / "site",
-        capture_output=True,
-        text=True,
-    )
-    assert "error: unknown config key 'rule." in done.stderr
+    def disco(*arguments):
+        command, environment = [site / "bin" / "disco", *arguments], {"PYTHONPATH": str(site)}
+        return subprocess.check_output(command, cwd=empty, env=os.environ | environment, text=True)
+
+    empty.mkdir()
+    disco("meta_train", "--config=smoke", "--config.validation.envs=()", "--workdir=run")
+    table = disco("evaluate", "--rule=run/rule.npz", "--env=catch", "--steps=64", "--workdir=run")
+    assert "run/rule.npz" in table
+    disco("report", "run")
+    assert "meta-step 6 of 6; 4 evaluation runs" in (empty / "report.html").read_text()
+    assert json.loads((empty / "run" / "run.json").read_text())["starts"][0]["commit"] is None
+
+
+def test_the_disco_command_speaks_of_itself(capsys):
+    assert main([]) == 0
+    assert "\nsweep\n" in capsys.readouterr().out
+    assert main(["meta_train", "--help"]) == 0
+    assert "disco meta_train --config=quickstart --workdir" in capsys.readouterr().out
+    assert main(["meta-train"]) == 2
+    assert "did you mean 'meta_train'" in capsys.readouterr().err

@@ -12,6 +12,7 @@ from builders import KEY, RULES, assert_close
 from games import Counter
 
 from disco import Agent, AgentSettings, make_env, trees
+from disco.devices import COPIED, SPLIT, Devices
 from disco.meta import optimizer
 from disco.meta.gradient import Validation, meta_gradient, validation_loss
 from disco.meta.settings import MetaOptimizerSettings
@@ -112,9 +113,15 @@ def test_a_parameter_whose_gradient_is_zero_leaves_adams_meta_gradient_finite():
     assert 0 < optax.tree.norm(gradient) < np.inf
 
 
+def on_one_device(function):
+    return jax.jit(Devices(jax.devices()[:1]).map(function, SPLIT, COPIED))
+
+
 def test_the_mean_leaves_out_agents_that_are_not_finite():
     gradients = jnp.array([[1.0, -1.0], [np.nan, np.inf], [3.0, -5.0]])
-    assert optimizer.mean_over_agents(gradients, jnp.array([True, False, True])).tolist() == [2, -3]
+    assert on_one_device(optimizer.mean_over_agents)(
+        gradients, jnp.array([True, False, True])
+    ).tolist() == [2, -3]
 
 
 @pytest.mark.parametrize(
@@ -131,5 +138,7 @@ def test_each_agents_gradient_is_normalised(per_agent, expected):
 def test_agreement_is_the_mean_cosine_between_pairs_of_agents():
     gradients = jnp.array([[2.0, 0.0], [3.0, 4.0], [0.0, -1.0], [np.nan, 1.0], [0.0, 0.0]])
     finite = jnp.array([True, True, True, False, True])
-    assert optimizer.agreement(gradients, finite) == pytest.approx((0.6 + 0 - 0.8) / 3, abs=1e-6)
-    assert np.isnan(optimizer.agreement(gradients[:1], finite[:1]))
+    assert on_one_device(optimizer.agreement)(gradients, finite) == pytest.approx(
+        (0.6 + 0 - 0.8) / 3, abs=1e-6
+    )
+    assert np.isnan(on_one_device(optimizer.agreement)(gradients[:1], finite[:1]))

@@ -1,26 +1,46 @@
 """The one way that every command parses its flags and fails."""
 
 import dataclasses
+import os
+import signal
 import sys
 import textwrap
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import jax
 from absl import flags
 
 from disco import compilation
-from disco.cli.config import read_text
-from disco.cli.progress import say
+from disco.cli.processes import stopping_at_once
 from disco.errors import InputError, describe, unknown_name
 from disco.settings import Settings
 from disco.storage.download import cache_dir
+from disco.storage.files import read_text
 
-Overrides: TypeAlias = dict[str, str]  # The text of each `--config.KEY=VALUE`, by KEY.
-
-_OVERRIDE = "--config."
+OVERRIDE = "--config."
+_HELP = ("-h", "-help", "--help", "--helpshort", "--helpfull")
 _MAX_FLAGFILE_DEPTH = 10
+
+
+@dataclasses.dataclass(frozen=True)
+class Invocation:
+    """A parsed command line."""
+
+    arguments: list[str]  # As typed, with flag files written out.
+    flags: flags.FlagValues
+    overrides: dict[str, str]  # The text of each `--config.KEY=VALUE`, by KEY.
+    operands: list[str]  # The arguments that are not flags.
+
+    def required(self, name: str) -> Any:
+        if not self.flags[name].value:
+            raise InputError(f"--{name} is required; see --help")
+        return self.flags[name].value
+
+    @property
+    def workdir(self) -> Path:
+        return Path(self.required("workdir")).expanduser()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,43 +50,52 @@ class Command:
     description: str
     define_flags: Callable[[flags.FlagValues], None]
     config_types: Mapping[str, type[Settings]]  # By the prefix of their keys, for `--helpfull`.
-    run: Callable[[flags.FlagValues, Overrides], None]
+    run: Callable[[Invocation], int | None]
+    takes_operands: bool = False
 
     def __call__(self, arguments: Sequence[str] | None = None) -> int:
         try:
-            self._parse_and_run(sys.argv[1:] if arguments is None else arguments)
-        except (InputError, flags.Error) as error:
-            return _fail(str(error), 2)
+            arguments = _expand_flagfiles(sys.argv[1:] if arguments is None else arguments)
+            if set(_HELP) & set(arguments):
+                print(self._help(with_keys="--helpfull" in arguments))
+                return 0
+            call = self.parse(arguments)
+            compilation.prepare_process(cache_dir() / "jax")
+            with stopping_at_once():
+                return self.run(call) or 0
+        except InputError as error:
+            return fail(str(error), 2)
         except OSError as error:
-            return _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error), 1)
+            return fail(f"{error.filename}: {error.strerror}" if error.filename else str(error), 1)
         except (MemoryError, jax.errors.JaxRuntimeError) as error:
-            if not isinstance(error, MemoryError) and "RESOURCE_EXHAUSTED" not in str(error):
-                raise
-            return _fail(f"out of memory; try smaller sizes ({describe(error)})", 1)
-        except KeyboardInterrupt:
-            return _fail("interrupted; what was finished is in the work directory", 130)
-        return 0
+            if isinstance(error, MemoryError) or "RESOURCE_EXHAUSTED" in str(error):
+                return fail(f"out of memory; try smaller sizes ({describe(error)})", 1)
+            if jax.distributed.is_initialized():
+                return fail(f"another process may have failed ({describe(error)})", 1)
+            raise
+        except KeyboardInterrupt as stop:
+            print("Stopped. The same command, on the same --workdir, goes on.", file=sys.stderr)
+            return 128 + getattr(stop, "signal_number", signal.SIGINT)
 
-    def _parse_and_run(self, arguments: Sequence[str]) -> None:
-        values = flags.FlagValues()
-        self.define_flags(values)
-        flags.DEFINE_string("workdir", None, "The directory to write to.", values)
-        flags.DEFINE_bool("overwrite", False, "Replace results that are already there.", values)
-
-        arguments = _expand_flagfiles(arguments)
-        if {"-h", "-help", "--help", "--helpshort", "--helpfull"} & set(arguments):
-            print(self._help(values, with_keys="--helpfull" in arguments))
-            return
-        arguments, overrides = _take_overrides(arguments)
+    def parse(self, arguments: Sequence[str]) -> Invocation:
+        values = self._flags()
+        rest, overrides = _take_overrides(arguments) if self.config_types else (arguments, {})
         try:
-            _, *stray = values(["disco", *arguments])
+            _, *operands = values(["disco", *rest])
         except flags.UnrecognizedFlagError as error:
-            known = [f"--{name}" for name in values] + [_OVERRIDE + key for key in self._keys()]
+            known = [f"--{name}" for name in values] + [OVERRIDE + key for key in self._keys()]
             raise unknown_name("flag", f"--{error.flagname}", known) from error
-        if stray:
-            raise InputError(f"unexpected argument {stray[0]!r}; flags look like --name=value")
-        compilation.prepare_process(cache_dir() / "jax")
-        self.run(values, overrides)
+        except flags.Error as error:
+            raise InputError(str(error)) from error
+        if operands and not self.takes_operands:
+            raise InputError(f"unexpected argument {operands[0]!r}; flags look like --name=value")
+        return Invocation(list(arguments), values, overrides, operands)
+
+    def _flags(self) -> flags.FlagValues:
+        values = flags.FlagValues()
+        values.set_gnu_getopt()  # Flags may follow operands.
+        self.define_flags(values)
+        return values
 
     def _keys(self) -> dict[str, Any]:
         return {
@@ -75,14 +104,15 @@ class Command:
             for key, field in settings_type.fields_by_key(prefix).items()
         }
 
-    def _help(self, values: flags.FlagValues, with_keys: bool) -> str:
+    def _help(self, with_keys: bool) -> str:
+        values = self._flags()
         entries = [(f"--{name}", values[name].default, values[name].help) for name in values]
-        entries += [
-            ("--config.KEY=VALUE", None, "Changes one setting. --helpfull lists every key."),
-            ("--flagfile", None, "A file of further flags, one on each line."),
-        ]
+        entries.append(("--flagfile", None, "A file of further flags, one on each line."))
+        if self.config_types:
+            text = "Changes one setting. --helpfull lists every key."
+            entries.append(("--config.KEY=VALUE", None, text))
         if with_keys:
-            entries += [(_OVERRIDE + k, f.default, f.description) for k, f in self._keys().items()]
+            entries += [(OVERRIDE + k, f.default, f.description) for k, f in self._keys().items()]
         lines = [self.description.strip(), "", "Flags:"]
         for name, default, text in entries:
             lines.append(f"  {name}" if default in (None, []) else f"  {name}={default}")
@@ -93,14 +123,18 @@ class Command:
         return "\n".join(lines)
 
 
-def required(values: flags.FlagValues, name: str) -> Any:
-    if not values[name].value:
-        raise InputError(f"--{name} is required; see --help")
-    return values[name].value
+def define_run_flags(values: flags.FlagValues) -> None:
+    """The flags of every command that trains."""
+    flags.DEFINE_string("workdir", None, "The directory to write to.", values)
+    flags.DEFINE_bool("overwrite", False, "Start afresh, replacing the results there.", values)
+    text = "Open rule files that name code to import. Only for files that you trust."
+    flags.DEFINE_bool("allow_import", False, text, values)
 
 
-def _fail(message: str, status: int) -> int:
-    say("error: " + " ".join(message.split()))
+def fail(message: str, status: int) -> int:
+    print("error: " + " ".join(message.split()), file=sys.stderr, flush=True)
+    if jax.distributed.is_initialized():
+        os._exit(status)  # An orderly exit would wait for processes that are waiting for this one.
     return status
 
 
@@ -121,9 +155,9 @@ def _take_valued(
     return pairs
 
 
-def _take_overrides(arguments: Sequence[str]) -> tuple[list[str], Overrides]:
-    pairs = _take_valued(arguments, lambda name: name.startswith(_OVERRIDE))
-    overrides = {name.removeprefix(_OVERRIDE): value for name, value in pairs if value is not None}
+def _take_overrides(arguments: Sequence[str]) -> tuple[list[str], dict[str, str]]:
+    pairs = _take_valued(arguments, lambda name: name.startswith(OVERRIDE))
+    overrides = {name.removeprefix(OVERRIDE): value for name, value in pairs if value is not None}
     return [name for name, value in pairs if value is None], overrides
 
 

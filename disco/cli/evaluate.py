@@ -3,11 +3,11 @@
   python -m experiments.evaluate --rule=runs/first/rule.npz --rule=actor_critic \\
       --env=catch/8x8 --env=gymnax/CartPole-v1 --steps=300000 --seeds=4 --workdir=runs/test
 
-Prints a table, and writes results.json and curves.png. Each rule brings its own agent settings,
-which flags such as --config.agent.learning_rate=1e-3 change.
+Prints a table, and writes results.json and curves.png. Runs that results.json already holds are
+skipped. Each rule brings its own agent settings, which flags such as
+--config.agent.learning_rate=1e-3 change.
 """
 
-import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -15,9 +15,11 @@ from typing import Any
 from absl import flags
 
 from disco.agent import AgentSettings
-from disco.cli.command import Command, Overrides, required
+from disco.cli import processes
+from disco.cli.command import Command, Invocation, define_run_flags
 from disco.cli.config import load_config
 from disco.cli.progress import progress_bar, say
+from disco.devices import is_leader, wait_for_all_processes
 from disco.envs.loading import make_env
 from disco.errors import InputError
 from disco.evaluation.comparison import Comparison, Contender, Record
@@ -25,7 +27,9 @@ from disco.evaluation.evaluator import ScoringSettings
 from disco.report.table import results_table
 from disco.settings import Count, Settings, Size, parse_value
 from disco.storage import workdir
+from disco.storage.results import read_results, write_results
 from disco.storage.rule_file import StoredRule, load_rule
+from disco.storage.run_record import record_start
 
 
 class EvaluateConfig(ScoringSettings):
@@ -46,22 +50,56 @@ def contender(stored: StoredRule) -> Contender:
     return Contender(stored.rule, stored.params, stored.agent)
 
 
-def compare(
-    comparison: Comparison, directory: Path, metrics: Sequence[Mapping[str, Any]] = ()
-) -> None:
-    """Runs it, saving results as they come. With a discovery's `metrics`, plots those too."""
-    from disco.report.plots import save_curves  # Importing matplotlib takes a second.
+class EvaluationRun:
+    """A comparison that keeps its results in a work directory."""
 
-    records: list[Record] = []
-    with progress_bar(comparison.total_updates, "Evaluating") as bar:
-        for records in comparison.run(bar.update):
-            workdir.write_results(directory, records)
-    print(results_table(records))
-    save_curves(directory / workdir.PLOT, records, metrics)
-    say(f"Saved {directory / workdir.RESULTS} and {directory / workdir.PLOT}")
+    def __init__(self, comparison: Comparison):
+        self._comparison = comparison
+
+    def is_finished(self, directory: Path) -> bool:
+        """Whether `directory` holds every run. Refuses one that holds them with other settings."""
+        return self._comparison.updates_left(self._earlier(directory)) is None
+
+    def complete(
+        self,
+        directory: Path,
+        arguments: Sequence[str],
+        overwrite: bool,
+        metrics: Sequence[Mapping[str, Any]] = (),
+    ) -> None:
+        """Does what is missing, saving as it goes. A discovery's `metrics` are plotted too."""
+        from disco.report.plots import save_curves  # Importing matplotlib takes a second.
+
+        with workdir.claim(directory):
+            records = earlier = [] if overwrite else self._earlier(directory)
+            if skipped := len(self._comparison.select(earlier)):
+                say(f"{directory / workdir.RESULTS} already holds {skipped} of these runs.")
+            wait_for_all_processes()
+            if (updates := self._comparison.updates_left(earlier)) is not None:
+                if is_leader():
+                    record_start(directory, arguments)
+                with progress_bar(updates, "Evaluating") as bar:
+                    for records in self._comparison.run(bar.update, earlier):
+                        if is_leader():
+                            write_results(directory, records)
+            if is_leader():
+                print(results_table(self._comparison.select(records)))
+                save_curves(directory / workdir.PLOT, records, metrics)
+                say(f"Saved {directory / workdir.RESULTS} and {directory / workdir.PLOT}")
+
+    def _earlier(self, directory: Path) -> list[Record]:
+        try:
+            records = read_results(directory)
+            self._comparison.check_agrees_with(records)
+        except InputError as error:
+            raise InputError(
+                f"cannot add to the results in {directory}: {error}; "
+                f"choose another --workdir, or move {workdir.RESULTS} away"
+            ) from error
+        return records
 
 
-def _define_flags(values: flags.FlagValues) -> None:
+def define_evaluation_flags(values: flags.FlagValues) -> None:
     rule = (
         "A rule file; disco103, or the path of its published weights; actor_critic; "
         "or the import path of your own Rule, as in my_rules.py:MyRule."
@@ -78,18 +116,21 @@ def _define_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_string("steps", "300000", steps, values)
     flags.DEFINE_string("seeds", "4", "Agents for each rule and environment.", values)
     flags.DEFINE_string("config", None, "A Python file with get_config(), or a JSON file.", values)
-    allow = "Open rule files that name code to import. Only for files that you trust."
-    flags.DEFINE_bool("allow_import", False, allow, values)
+    define_run_flags(values)
 
 
-def _run(values: flags.FlagValues, overrides: Overrides) -> None:
-    rule_names, env_names, directory = (
-        required(values, name) for name in ("rule", "env", "workdir")
-    )
+def _define_flags(values: flags.FlagValues) -> None:
+    define_evaluation_flags(values)
+    processes.define_flags(values)
+
+
+def prepare(call: Invocation) -> EvaluationRun:
+    values = call.flags
+    rule_names, env_names = call.required("rule"), call.required("env")
     budget = Budget.from_dict(
         {k: parse_value(getattr(values, k)) for k in Budget.model_fields}, "--"
     )
-    if "meta_steps" in (given := load_config(values.config, overrides)):
+    if "meta_steps" in (given := load_config(values.config, call.overrides)):
         raise InputError(
             "that is a config for meta_train; evaluate needs none, as a rule has its own"
         )
@@ -100,13 +141,14 @@ def _run(values: flags.FlagValues, overrides: Overrides) -> None:
         for name in rule_names
     }
     envs = {name: (make_env(name), budget.steps) for name in env_names}
-    comparison = Comparison(
-        contenders, envs, range(config.seed, config.seed + budget.seeds), config
-    )
-    compare(comparison, workdir.prepare(directory, workdir.EVALUATION_FILES, values.overwrite))
+    seeds = range(config.seed, config.seed + budget.seeds)
+    return EvaluationRun(Comparison(contenders, envs, seeds, config))
+
+
+def _run(call: Invocation) -> None:
+    processes.join(call.flags)
+    directory = call.workdir
+    prepare(call).complete(directory, call.arguments, call.flags.overwrite)
 
 
 main = Command(__doc__, _define_flags, {"": EvaluateConfig, "agent.": AgentSettings}, _run)
-
-if __name__ == "__main__":
-    sys.exit(main())

@@ -4,6 +4,8 @@ import sys
 
 import tqdm
 
+from disco.devices import is_leader
+
 _FORMAT = "{desc} {percentage:3.0f}%|{bar}| {elapsed} gone, {remaining} left{postfix}"
 _SECONDS_BETWEEN_LINES = 20
 
@@ -16,11 +18,13 @@ class _Lines(tqdm.tqdm):
             say(str(self))
 
 
-def progress_bar(total: int, description: str) -> tqdm.tqdm:
+def progress_bar(total: int, description: str, done: int = 0) -> tqdm.tqdm:
     terminal = sys.stderr.isatty()
     return (tqdm.tqdm if terminal else _Lines)(
         total=total,
+        initial=done,
         desc=description,
+        disable=not is_leader(),
         smoothing=0,  # The time left comes from the mean rate, pauses for validation included.
         miniters=1,
         mininterval=0.2 if terminal else _SECONDS_BETWEEN_LINES,
@@ -30,7 +34,9 @@ def progress_bar(total: int, description: str) -> tqdm.tqdm:
 
 
 def say(message: str) -> None:
-    """A line that does not break a progress bar."""
+    """A line that does not break a progress bar. Of several processes, only the first speaks."""
+    if not is_leader():
+        return
     if sys.stderr.isatty():
         tqdm.tqdm.write(message, file=sys.stderr)
     else:

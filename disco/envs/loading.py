@@ -16,7 +16,7 @@ from disco.envs.generated import TASKS_PER_FAMILY, generated
 from disco.envs.wrappers import TerminalTimeLimit
 from disco.errors import InputError, describe, unknown_name
 from disco.imports import import_object, is_import_path
-from disco.settings import parse_value
+from disco.settings import parse_options
 from disco.types import Key, Tree
 
 _GENERATED = {
@@ -45,22 +45,9 @@ def make_env(name: str) -> Environment:
     return TerminalTimeLimit(env) if terminal else env
 
 
-def split_names(text: str) -> list[str]:
-    """The names in `a,b` or `(a, b)`. The commas of an environment's options do not count."""
-    text = text.strip()
-    if text.startswith(("(", "[")):
-        text = text[1:-1]
-    names = re.split(r",(?!\s*\w+\s*=)(?![^(\[]*[)\]])", text)
-    return [name.strip() for name in names if name.strip()]
-
-
 def _split_options(name: str) -> tuple[str, dict[str, Any]]:
     match = re.fullmatch(r"(.+?):\s*(\w+\s*=.*)", name)
-    if match is None:
-        return name, {}
-    # Split only at commas that open another option, so that a value may be a tuple.
-    pairs = (option.partition("=") for option in re.split(r",\s*(?=\w+\s*=)", match[2]))
-    return match[1], {key.strip(): parse_value(value) for key, _, value in pairs}
+    return (name, {}) if match is None else (match[1], parse_options(match[2]))
 
 
 def _find(name: str) -> Callable[..., Any]:

@@ -1,10 +1,10 @@
-"""Whole lifetimes of fresh agents, with the seeds under `vmap`."""
+"""Whole lifetimes of fresh agents, under `vmap` and spread over the devices."""
 
 import dataclasses
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,12 +13,13 @@ import numpy as np
 from disco import trees
 from disco.agent import Agent, AgentSettings, AgentState
 from disco.compilation import Compiled
+from disco.devices import COPIED, SPLIT, Devices, gather
 from disco.envs.base import Environment
 from disco.evaluation.scoring import Score, score_policy
 from disco.rollout import Episodes
 from disco.rules.base import Rule
 from disco.settings import PositiveCount, Settings, Size
-from disco.types import Array, Key, Tree
+from disco.types import Array, Tree
 
 _CURVE_POINTS = 20
 
@@ -45,6 +46,15 @@ class Result:
     curve_returns: list[float]  # Of training episodes since the last point. NaN if none ended.
 
 
+class _Life(NamedTuple):
+    """One agent to be trained. Keys are held as plain numbers, which the host can rearrange."""
+
+    task: Tree
+    birth_key: Array
+    training_key: Array
+    scoring_key: Array
+
+
 class _Span(NamedTuple):
     """The part of a life between two points of its curve, counted in rollouts."""
 
@@ -53,8 +63,17 @@ class _Span(NamedTuple):
     lifetime: int
 
 
+class _Outcome(NamedTuple):
+    score: Score
+    normalized: Array | None  # []
+    family: Array  # [] int
+
+
 class Evaluator:
-    """Compiles once for an environment, a rule and an agent, then takes any rule parameters."""
+    """Compiles once for an environment, a rule and an agent, then takes any rule parameters.
+
+    Agents are spread over `devices`, by default all.
+    """
 
     def __init__(
         self,
@@ -62,20 +81,27 @@ class Evaluator:
         rule: Rule,
         agent: AgentSettings,
         scoring: ScoringSettings | None = None,
+        devices: Sequence[Any] | None = None,
     ):
         self._env, self._rule, self._agent = env, rule, Agent(env, rule, agent)
         self._scoring = scoring or ScoringSettings()
+        self._devices = mesh = Devices(devices)
         self._draw_all = Compiled(jax.vmap(self._draw), "the tasks of all seeds")
-        self._init_all = Compiled(jax.vmap(self._agent.init), "the agents of all seeds")
-        self._train_all = Compiled(
-            jax.vmap(self._train, in_axes=(None, 0, 0, 0, None)), "training", donate=(2,)
-        )
-        self._score_all = Compiled(jax.vmap(self._score), "scoring")
+        self._bear_all = Compiled(mesh.map(jax.vmap(self._bear), SPLIT, SPLIT), "the agents")
+        train = jax.vmap(self._train, in_axes=(None, 0, 0, None))
+        train = mesh.map(train, (COPIED, SPLIT, SPLIT, COPIED), SPLIT)
+        self._train_all = Compiled(train, "training", donate=(2,))
+        self._score_all = Compiled(mesh.map(jax.vmap(self._score), SPLIT, SPLIT), "scoring")
 
-    def num_updates(self, steps: int) -> int:
-        """The updates of one seed, over all its tasks: what `on_progress` will add up to."""
+    def real_steps(self, steps: int) -> int:
+        """`steps`, rounded up to whole rollouts."""
+        return self._num_rollouts(steps) * self._agent.settings.steps_per_rollout
+
+    def num_updates(self, num_seeds: int, steps: int) -> int:
+        """The updates of all agents together: what `on_progress` will add up to."""
         tasks = len(jax.eval_shape(self._env.evaluation_tasks, jax.random.key(0)))
-        return tasks * self._num_rollouts(steps) * self._agent.settings.updates_per_rollout
+        per_agent = self._num_rollouts(steps) * self._agent.settings.updates_per_rollout
+        return num_seeds * tasks * per_agent
 
     def run(
         self,
@@ -85,48 +111,60 @@ class Evaluator:
         on_progress: Callable[[int], object] = lambda updates: None,
     ) -> list[Result]:
         """Trains for `steps`, rounded up to whole rollouts, and scores. One result per seed."""
-        rollouts = self._num_rollouts(steps)
+        settings, put = self._agent.settings, self._devices.put
+        rollouts, rule_params = self._num_rollouts(steps), put(rule_params, COPIED)
         edges = sorted({rollouts * i // _CURVE_POINTS for i in range(_CURVE_POINTS + 1)})
-        lives = []
-        for task, (init_keys, train_keys, score_keys) in self._draw_all(
-            np.asarray(seeds, np.uint32)
-        ):
-            state, spans = self._init_all(task, init_keys), []
-            for start, stop in itertools.pairwise(edges):
-                span = _Span(start, stop, rollouts)
-                state, episodes = self._train_all(rule_params, task, state, train_keys, span)
-                spans.append(jax.device_get(episodes))
-                on_progress((stop - start) * self._agent.settings.updates_per_rollout)
-            lives.append((*jax.device_get(self._score_all(task, state, score_keys)), spans))
+        lives = _concatenate(self._draw_all(np.asarray(seeds, np.uint32)))  # [tasks * seeds]
+        total, at_once = len(lives.birth_key), self._devices.padded(len(seeds))
 
-        curve_steps = [edge * self._agent.settings.steps_per_rollout for edge in edges[1:]]
-        return [self._result(seed, i, lives, curve_steps) for i, seed in enumerate(seeds)]
+        batches = []
+        for first in range(0, total, at_once):
+            # The last batch is filled up with repeats of its last agent.
+            batch = put(_take(lives, np.minimum(first + np.arange(at_once), total - 1)), SPLIT)
+            state, spans = self._bear_all(batch), []
+            for start, stop in itertools.pairwise(edges):
+                span = put(_Span(start, stop, rollouts), COPIED)
+                state, episodes = self._train_all(rule_params, batch, state, span)
+                spans.append(gather(episodes))
+                real = min(at_once, total - first)
+                on_progress(real * (stop - start) * settings.updates_per_rollout)
+            batches.append((gather(self._score_all(batch, state)), spans))
+
+        everyone = _concatenate(batches)
+        curve_steps = [edge * settings.steps_per_rollout for edge in edges[1:]]
+        return [
+            self._result(seed, curve_steps, *_take(everyone, np.arange(i, total, len(seeds))))
+            for i, seed in enumerate(seeds)
+        ]
 
     def _num_rollouts(self, steps: int) -> int:
         return math.ceil(steps / self._agent.settings.steps_per_rollout)
 
-    def _draw(self, seed: Array) -> list[tuple[Tree, tuple[Key, ...]]]:
-        """Each task of one seed, with the keys for its agent's birth, training and scoring."""
+    def _draw(self, seed: Array) -> list[_Life]:
+        """One life for each of the seed's tasks."""
         task_key, life_key = jax.random.split(jax.random.key(seed))
         tasks = self._env.evaluation_tasks(task_key)
-        keys = jax.random.split(life_key, (len(tasks), 3))
-        return [(task, tuple(keys[number])) for number, task in enumerate(tasks)]
+        keys = jax.random.key_data(jax.random.split(life_key, (len(tasks), 3)))
+        return [_Life(task, *keys[number]) for number, task in enumerate(tasks)]
+
+    def _bear(self, life: _Life) -> AgentState:
+        return self._agent.init(life.task, jax.random.wrap_key_data(life.birth_key))
 
     def _train(
-        self, rule_params: Tree, task: Tree, state: AgentState, key: Key, span: _Span
+        self, rule_params: Tree, life: _Life, state: AgentState, span: _Span
     ) -> tuple[AgentState, Episodes]:
         def step(count: Array, carry: tuple[AgentState, Episodes]) -> tuple[AgentState, Episodes]:
-            step_key, age = jax.random.fold_in(key, count), count / span.lifetime
-            state, experience = self._agent.step(rule_params, task, carry[0], step_key, age)
+            key = jax.random.fold_in(jax.random.wrap_key_data(life.training_key), count)
+            age = count / span.lifetime
+            state, experience = self._agent.step(rule_params, life.task, carry[0], key, age)
             return state, jax.tree.map(jnp.add, carry[1], experience.episodes)
 
         none = Episodes(jnp.zeros(()), jnp.zeros((), int))
         return jax.lax.fori_loop(span.start, span.stop, step, (state, none))
 
-    def _score(self, task: Tree, state: AgentState, key: Key) -> tuple[Score, Array | None, Array]:
-        """The score, the normalised score [] and the task's family []."""
-        start_key, play_key = jax.random.split(key)
-        params = state.learner.params
+    def _score(self, life: _Life, state: AgentState) -> _Outcome:
+        start_key, play_key = jax.random.split(jax.random.wrap_key_data(life.scoring_key))
+        task, params = life.task, state.learner.params
         actor = self._agent.start_actor(task, self._scoring.episodes, start_key)
         mean_return, unfinished = score_policy(
             self._env,
@@ -143,13 +181,13 @@ class Evaluator:
         if (reference := self._env.reference_scores(task)) is not None:
             random, optimal = map(jnp.asarray, reference)
             normalized = (mean_return - random) / (optimal - random)
-        return Score(mean_return, unfinished), normalized, self._env.family(task)
+        return _Outcome(Score(mean_return, unfinished), normalized, self._env.family(task))
 
-    def _result(self, seed: int, i: int, lives: list[Tree], curve_steps: list[int]) -> Result:
-        """Gathers entry `i` of every task's arrays."""
-        score, normalized, family, spans = jax.tree.map(
-            lambda *tasks: np.stack(tasks)[:, i], *lives
-        )  # Every leaf is [tasks].
+    def _result(
+        self, seed: int, curve_steps: list[int], outcome: _Outcome, spans: list[Episodes]
+    ) -> Result:
+        """One seed's result, from arrays [tasks]."""
+        score, normalized, family = outcome
         with np.errstate(invalid="ignore"):
             curve = [float(np.mean(span.total_return / span.number)) for span in spans]
         return Result(
@@ -167,3 +205,11 @@ class Evaluator:
             curve_steps=curve_steps,
             curve_returns=curve,
         )
+
+
+def _concatenate(batches: Sequence[Tree]) -> Tree:
+    return jax.tree.map(lambda *leaves: np.concatenate(leaves), *batches)
+
+
+def _take(tree: Tree, rows: np.ndarray) -> Tree:
+    return jax.tree.map(lambda leaf: leaf[rows], tree)

@@ -1,8 +1,8 @@
 """The meta-step: one jitted function from a rule and its population to a better rule."""
 
 import itertools
-from collections.abc import Mapping
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,12 +10,13 @@ import optax
 
 from disco import trees
 from disco.agent import Agent, AgentSettings
-from disco.compilation import Compiled
+from disco.compilation import Compiled, Cost
+from disco.devices import AXIS, COPIED, SPLIT, Devices
 from disco.envs.base import Environment
 from disco.errors import InputError
 from disco.meta.metrics import Metrics, summarize
 from disco.meta.optimizer import agreement, mean_over_agents, rule_optimizer
-from disco.meta.population import Group, Member, Report
+from disco.meta.population import Group, Report
 from disco.meta.settings import DiscoverySettings
 from disco.rules.base import Rule
 from disco.types import Array, Key, Tree
@@ -23,19 +24,26 @@ from disco.types import Array, Key, Tree
 
 class DiscoveryState(NamedTuple):
     step: Array  # [] int: meta-steps taken.
-    key: Key  # Never changes: each draw folds in the step and the agent's index.
+    key_data: Array  # Never changes: each draw folds in the step and the agent's index.
     rule_params: Tree
     optimizer_state: Tree
-    members: tuple[Member, ...]  # [N, ...] for each environment.
+    members: Tree  # A Member [N, ...] for each environment, padded to divide among the devices.
+
+
+_LAYOUT: Tree = DiscoveryState(COPIED, COPIED, COPIED, COPIED, SPLIT)  # type: ignore[arg-type]
 
 
 class StepReport(NamedTuple):
-    agents: tuple[Report, ...]  # [N] for each environment.
+    agents: tuple[Report, ...]  # [N] for each environment, without the padding.
+    gradient: Tree  # The mean of the agents' normalised meta-gradients.
     agreement: Array  # []
 
 
 class Discovery:
-    """Improves a rule by meta-gradients, over a population of agents in the named `envs`."""
+    """Improves a rule by meta-gradients, over a population of agents in the named `envs`.
+
+    The population is spread over `devices`, by default all. Their number changes only rounding.
+    """
 
     def __init__(
         self,
@@ -43,6 +51,7 @@ class Discovery:
         envs: Mapping[str, Environment],
         agent: AgentSettings,
         settings: DiscoverySettings,
+        devices: Sequence[Any] | None = None,
     ):
         size = settings.population.size
         if not 1 <= len(envs) <= size:
@@ -52,55 +61,77 @@ class Discovery:
         if not jax.tree.leaves(jax.eval_shape(rule.init_params, jax.random.key(0))):
             raise InputError(f"the rule {type(rule).__name__} has no parameters to discover")
         self._rule, self._envs = rule, dict(envs)
+        self._devices = mesh = Devices(devices)
         edges = [size * i // len(envs) for i in range(len(envs) + 1)]
         self._groups = [
-            Group(Agent(env, rule, agent), range(*span), settings)
-            for env, span in zip(envs.values(), itertools.pairwise(edges), strict=True)
+            Group(Agent(env, rule, agent), range(a, b), mesh.padded(b - a) // mesh.count, settings)
+            for env, (a, b) in zip(envs.values(), itertools.pairwise(edges), strict=True)
         ]
         self._optimizer = rule_optimizer(settings.meta_optimizer, settings.meta_steps)
+        self._init = mesh.map(self._init_on_device, COPIED, _LAYOUT)
         self._compiled_init = Compiled(self._init, "the rule and its population")
         self._compiled_step = Compiled(self.meta_step, "one meta-step", donate=(0,))
 
-    def init(self, key: Key) -> DiscoveryState:
-        """A rule with random weights, and a population that its first step will bear."""
-        return self._compiled_init(key)
+    def init(self, key: Key, rule_params: Tree = None) -> DiscoveryState:
+        """The rule, by default with random weights, and a population that its first step bears."""
+        inputs = self._devices.put((jax.random.key_data(key), rule_params), COPIED)
+        return self._compiled_init(*inputs)
 
-    def compile(self, state: DiscoveryState) -> jax.stages.Compiled:
+    def state_shapes(self) -> DiscoveryState:
+        """The shape and the devices of each array of a state, without allocating any."""
+        key_data = jax.random.key_data(jax.random.key(0))
+        return self._devices.shapes(jax.eval_shape(self._init, key_data, None), _LAYOUT)
+
+    def step_cost(self) -> Cost:
+        """The memory and the arithmetic of one meta-step. It compiles, but does not run."""
+        return self._compiled_step.cost(self.state_shapes())
+
+    def compile(self) -> None:
         """Compiles the meta-step now, which the first `step` would otherwise do."""
-        return self._compiled_step.program(state)
+        self._compiled_step.program(self.state_shapes())
 
     def step(self, state: DiscoveryState) -> tuple[DiscoveryState, Metrics]:
         """Runs the compiled meta-step. It reuses the memory of `state`, so drop that."""
         state, report = self._compiled_step(state)
-        report = jax.device_get(report)
-        return state, summarize(self._envs, report.agents, float(report.agreement))
+        return state, summarize(self._envs, jax.device_get(report.agents), float(report.agreement))
 
     def meta_step(self, state: DiscoveryState) -> tuple[DiscoveryState, StepReport]:
         """The pure function behind `step`."""
-        key = jax.random.fold_in(state.key, state.step)
-        members, gradients, reports = zip(
-            *(
-                group.step(state.rule_params, members, key)
-                for group, members in zip(self._groups, state.members, strict=True)
-            ),
-            strict=True,
-        )
-        raw, normalized = jax.tree.map(lambda *groups: jnp.concatenate(groups), *gradients)
-        finite = jnp.concatenate([report.finite for report in reports])
+        return self._devices.map(self._step_on_device, (_LAYOUT,), (_LAYOUT, COPIED))(state)
 
-        change, optimizer_state = self._optimizer.update(
-            mean_over_agents(normalized, finite), state.optimizer_state
-        )
+    def _step_on_device(self, state: DiscoveryState) -> tuple[DiscoveryState, StepReport]:
+        key = jax.random.fold_in(jax.random.wrap_key_data(state.key_data), state.step)
+        members, gradients, counts, reports = [], [], [], []
+        for group, before in zip(self._groups, state.members, strict=True):
+            after, gradient, report = group.step(state.rule_params, before, key)
+            members.append(after)
+            gradients.append(gradient)
+            counts.append(report.finite & (group.local_indices() < group.indices.stop))
+            everyone = jax.lax.all_gather(report, AXIS, tiled=True)
+            reports.append(trees.index(everyone, slice(len(group.indices))))
+        raw, normalized = jax.tree.map(lambda *groups: jnp.concatenate(groups), *gradients)
+        counted = jnp.concatenate(counts)
+
+        mean = mean_over_agents(normalized, counted)
+        change, optimizer_state = self._optimizer.update(mean, state.optimizer_state)
         rule_params, optimizer_state = trees.where(
-            finite.any(),  # Otherwise momentum alone would move the rule.
+            jax.lax.psum(counted.sum(), AXIS) > 0,  # Otherwise momentum alone would move the rule.
             (optax.apply_updates(state.rule_params, change), optimizer_state),
             (state.rule_params, state.optimizer_state),
         )
-        state = DiscoveryState(state.step + 1, state.key, rule_params, optimizer_state, members)
-        return state, StepReport(reports, agreement(raw, finite))
+        state = DiscoveryState(
+            state.step + 1, state.key_data, rule_params, optimizer_state, tuple(members)
+        )
+        return state, StepReport(tuple(reports), mean, agreement(raw, counted))
 
-    def _init(self, key: Key) -> DiscoveryState:
-        rule_key, run_key = jax.random.split(key)
-        params = self._rule.init_params(rule_key)
+    def _init_on_device(self, key_data: Array, params: Tree) -> DiscoveryState:
+        rule_key, run_key = jax.random.split(jax.random.wrap_key_data(key_data))
+        params = self._rule.init_params(rule_key) if params is None else params
         members = tuple(group.unborn(params) for group in self._groups)
-        return DiscoveryState(jnp.int32(0), run_key, params, self._optimizer.init(params), members)
+        return DiscoveryState(
+            jnp.int32(0),
+            jax.random.key_data(run_key),
+            params,
+            self._optimizer.init(params),
+            members,
+        )

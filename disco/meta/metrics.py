@@ -10,6 +10,17 @@ from disco.meta.population import Report
 
 Metrics: TypeAlias = dict[str, Any]
 
+VALIDATION_SCORE = "validation_score/"  # The name of an environment follows.
+
+
+def validation_scores(metrics: Mapping[str, Any]) -> dict[str, float | None]:
+    """By environment. Empty for a step without a validation."""
+    return {
+        key.removeprefix(VALIDATION_SCORE): score
+        for key, score in metrics.items()
+        if key.startswith(VALIDATION_SCORE)
+    }
+
 
 def summarize(
     envs: Mapping[str, Environment], reports: Sequence[Report], agreement: float

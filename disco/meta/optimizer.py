@@ -4,6 +4,8 @@ import jax
 import jax.numpy as jnp
 import optax
 
+from disco import trees
+from disco.devices import AXIS
 from disco.meta.settings import MetaOptimizerSettings
 from disco.types import Array, Tree
 
@@ -31,20 +33,18 @@ def rule_optimizer(
     return optax.adam(rate) if settings.kind == "adam" else optax.sgd(rate)
 
 
-def mean_over_agents(gradients: Tree, finite: Array) -> Tree:
-    """The mean of `gradients` [N, ...] over the agents where `finite` [N] holds."""
-
-    def mean(x: Array) -> Array:
-        kept = jnp.where(finite.reshape((-1,) + (1,) * (x.ndim - 1)), x, 0)
-        return kept.sum(axis=0) / jnp.maximum(finite.sum(), 1)
-
-    return jax.tree.map(mean, gradients)
+def mean_over_agents(gradients: Tree, counts: Array) -> Tree:
+    """The mean of every device's `gradients` [N, ...], over the agents where `counts` [N] holds."""
+    number = jnp.maximum(jax.lax.psum(counts.sum(), AXIS), 1)
+    kept = trees.where(counts, gradients, trees.zeros(gradients))
+    total = jax.lax.psum(jax.tree.map(lambda x: x.sum(axis=0), kept), AXIS)
+    return jax.tree.map(lambda x: x / number, total)
 
 
-def agreement(gradients: Tree, finite: Array) -> Array:
+def agreement(gradients: Tree, counts: Array) -> Array:
     """[]: the mean cosine between two agents' `gradients` [N, ...]. NaN without two to compare."""
-    usable = finite & (jax.vmap(optax.tree.norm)(gradients) > 0)
-    count = usable.sum()
+    usable = counts & (jax.vmap(optax.tree.norm)(gradients) > 0)
+    count = jax.lax.psum(usable.sum(), AXIS)
     mean_direction = mean_over_agents(jax.vmap(unit_norm)(gradients), usable)
     # |Σu|² is n plus the sum of the cosines over ordered pairs.
     cosine = (count * optax.tree.norm(mean_direction, squared=True) - 1) / (count - 1)

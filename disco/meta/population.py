@@ -9,6 +9,7 @@ import optax
 
 from disco import rollout, trees
 from disco.agent import Agent, AgentState, Experience
+from disco.devices import AXIS
 from disco.meta.critic import Critic, CriticState
 from disco.meta.gradient import MetaLoss, Validation, meta_gradient
 from disco.meta.optimizer import per_agent_normalizer
@@ -42,24 +43,32 @@ class Report(NamedTuple):
 
 
 class Group:
-    """Agents that share an environment, hence a shape, and are mapped as one."""
+    """Agents that share an environment, hence a shape, and are mapped as one.
 
-    def __init__(self, agent: Agent, indices: range, settings: DiscoverySettings):
+    Each device holds N of them. Where they do not divide evenly, the last ones are padding.
+    """
+
+    def __init__(self, agent: Agent, indices: range, per_device: int, settings: DiscoverySettings):
         self.agent = agent
         self.indices = indices  # Each agent's place in the whole population.
-        self._settings = settings
+        self._per_device, self._settings = per_device, settings
         self._critic = Critic(settings.meta_gradient.critic)
         self._normalizer = per_agent_normalizer(settings.meta_optimizer)
 
     def unborn(self, rule_params: Tree) -> Member:
         """[N, ...] blanks with no life left. The first step bears them, so birth compiles once."""
         shapes = jax.eval_shape(self._birth, rule_params, 0, jnp.int32(0), jax.random.key(0))
-        return trees.zeros(shapes, len(self.indices))
+        return trees.zeros(shapes, self._per_device)
+
+    def local_indices(self) -> Array:
+        """[N] int: this device's agents' places in the population. Padding lies past the group."""
+        first = self.indices.start + jax.lax.axis_index(AXIS) * self._per_device
+        return first + jnp.arange(self._per_device)
 
     def step(
         self, rule_params: Tree, members: Member, key: Key
     ) -> tuple[Member, tuple[Tree, Tree], Report]:
-        """One meta-step of every agent: the members, raw and normalised gradients, and reports."""
+        """A meta-step of this device's agents: them, raw and normalised gradients, and reports."""
 
         def step_one(member_and_index: tuple[Member, Array]) -> Tree:
             member, index = member_and_index
@@ -67,10 +76,9 @@ class Group:
 
         # XLA's batched matrix products are slow on a CPU, and an accelerator needs them.
         on_cpu = jax.default_backend() == "cpu"
-        at_once = self._settings.population.agents_at_once or (1 if on_cpu else len(self.indices))
-        batch_size = None if at_once == 1 else min(at_once, len(self.indices))
-        indices = jnp.arange(self.indices.start, self.indices.stop)
-        return jax.lax.map(step_one, (members, indices), batch_size=batch_size)
+        at_once = self._settings.population.agents_at_once or (1 if on_cpu else self._per_device)
+        batch_size = None if at_once == 1 else min(at_once, self._per_device)
+        return jax.lax.map(step_one, (members, self.local_indices()), batch_size=batch_size)
 
     def _step(
         self, rule_params: Tree, member: Member, index: Array, key: Key

@@ -28,7 +28,7 @@ class PopulationSettings(Settings):
     )
     """Lengths of life in environment steps, drawn in inverse proportion to length."""
     agents_at_once: Size | None = None
-    """Agents computed together under vmap. None means one on a CPU, and all on an accelerator."""
+    """Agents that a device computes together. None means one on a CPU, and all elsewhere."""
 
 
 class CriticSettings(Settings):

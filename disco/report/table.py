@@ -1,10 +1,12 @@
-"""The table that `evaluate` prints."""
+"""The tables that `evaluate` and `sweep` print."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 import tabulate
+
+from disco.storage.sweep_file import PointStatus
 
 Records: TypeAlias = Sequence[Mapping[str, Any]]
 
@@ -13,8 +15,15 @@ _MAX_SEEDS_SHOWN = 8
 
 def group_by(records: Records, field: str) -> dict[str, Records]:
     """The records for each value of `field`, in order of first appearance."""
-    names = dict.fromkeys(record[field] for record in records)
-    return {name: [record for record in records if record[field] == name] for name in names}
+    groups: dict[str, list[Mapping[str, Any]]] = {}
+    for record in records:
+        groups.setdefault(record[field], []).append(record)
+    return dict(groups)
+
+
+def columns_of(rows: Records) -> list[str]:
+    """Every key of any row, in order of first appearance."""
+    return list(dict.fromkeys(key for row in rows for key in row))
 
 
 def results_table(records: Records) -> str:
@@ -51,3 +60,33 @@ def results_table(records: Records) -> str:
     key = "score: the final policy's return, as mean ± deviation over seeds.\n"
     key += "normalised: 0 is the random policy and 1 the optimal one."
     return "\n".join([table, "", key, *notes])
+
+
+def sweep_table(points: Sequence[PointStatus]) -> str:
+    """Best first. Scales differ between environments, so the order is by mean rank over them."""
+    envs = columns_of([point.scores for point in points])
+
+    def score(point: PointStatus, env: str) -> float:
+        value = point.scores[env]
+        return -np.inf if value is None or np.isnan(value) else value
+
+    def mean_rank(point: PointStatus) -> float:
+        beaten_by = [
+            sum(score(other, env) > score(point, env) for other in points if env in other.scores)
+            for env in point.scores
+        ]
+        return float(np.mean(beaten_by)) if beaten_by else np.inf
+
+    rows = [
+        [
+            str(place) if point.scores else "",
+            *point.values.values(),
+            *(f"{score(point, env):.3f}" if env in point.scores else "" for env in envs),
+            point.status,
+        ]
+        for place, point in enumerate(sorted(points, key=mean_rank), start=1)
+    ]
+    headers = ["rank", *points[0].values, *envs, "status"]
+    table = tabulate.tabulate(rows, headers, disable_numparse=True).replace("-inf", " nan")
+    notes = [f"{point.name} failed: {point.error}" for point in points if point.error]
+    return "\n".join([table, "", "Scores are normalised where that is possible.", *notes])

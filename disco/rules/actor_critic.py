@@ -19,7 +19,7 @@ class ActorCriticSettings(Settings):
     """V-trace's λ."""
     value_cost: NonNegative = 0.5
     """Weight of the value loss."""
-    entropy_cost: NonNegative = 0.03
+    entropy_cost: NonNegative = 0.01
     """Weight of the entropy bonus."""
     moment_decay: Decay = 0.99
     """Decay of the running deviation that advantages are divided by."""

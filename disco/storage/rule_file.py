@@ -14,11 +14,13 @@ import numpy as np
 from disco.agent import AgentSettings
 from disco.errors import InputError, unknown_name
 from disco.imports import is_import_path
+from disco.networks.network import NetworkSettings
 from disco.rules.base import Rule
-from disco.rules.loading import BASELINES, KINDS, make_rule
+from disco.rules.loading import BASELINES, make_rule
 from disco.settings import Settings, merge
 from disco.storage import published
 from disco.storage.files import check_version, read_arrays, replacing, to_json
+from disco.trees import named_leaves
 from disco.types import Tree
 
 FORMAT = "disco.rule"
@@ -26,7 +28,14 @@ FORMAT_VERSION = 1
 _PARAMS = "params/"
 
 # The best of the search that docs/results.md describes.
-_BASELINE_AGENT = AgentSettings()
+_BASELINE_AGENT = AgentSettings(
+    network=NetworkSettings(torso=(128,), layer_norm=True),
+    learning_rate=6e-3,
+    final_rate_share=0.0,
+    num_envs=8,
+    rollout_length=32,
+    updates_per_rollout=2,
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,7 +51,7 @@ class StoredRule:
     def updated(self, rule: Mapping[str, Any], agent: Mapping[str, Any]) -> "StoredRule":
         """A copy with some settings changed. The parameters must still fit the rule."""
         changed = make_rule(self.kind, merge(self.rule.settings.model_dump(), rule))
-        params = _fit_params(changed, _named_leaves(self.params))
+        params = _fit_params(changed, named_leaves(self.params))
         return StoredRule(
             self.kind, changed, params, self.agent.updated(agent, "agent."), self.provenance
         )
@@ -66,16 +75,17 @@ def save_rule(path: str | os.PathLike[str], stored: StoredRule) -> None:
         agent=stored.agent,
         provenance=dict(stored.provenance),
     )
-    arrays = {_PARAMS + name: leaf for name, leaf in _named_leaves(stored.params).items()}
+    arrays = {_PARAMS + name: leaf for name, leaf in named_leaves(stored.params).items()}
     with replacing(Path(path)) as file:
         np.savez(file, metadata=to_json(metadata.model_dump()), allow_pickle=False, **arrays)
 
 
-def load_rule(source: str | os.PathLike[str], allow_import: bool = False) -> StoredRule:
+def load_rule(source: str | os.PathLike[str], allow_import: bool | str = False) -> StoredRule:
     """Loads a rule file, the published weights (`disco103`, or their path), or a baseline.
 
     A baseline is a built-in name, or the import path of a Rule without parameters. A file of a
-    user's own kind of rule names code to import, and opens only with `allow_import`.
+    user's own kind of rule names code to import, and opens only if `allow_import` is true, or is
+    that very import path.
     """
     name, path = os.fspath(source), Path(source).expanduser()
     if name == published.NAME:
@@ -96,7 +106,7 @@ def load_rule(source: str | os.PathLike[str], allow_import: bool = False) -> Sto
     raise unknown_name("rule", name, [published.NAME, *BASELINES])
 
 
-def _read(path: Path, allow_import: bool) -> StoredRule:
+def _read(path: Path, allow_import: bool | str) -> StoredRule:
     arrays = read_arrays(path)
     if "metadata" not in arrays and published.is_published_layout(arrays):
         metadata = {"kind": "disco", "settings": {}, "agent": published.AGENT, "provenance": {}}
@@ -107,7 +117,7 @@ def _read(path: Path, allow_import: bool) -> StoredRule:
         arrays = {name.removeprefix(_PARAMS): array for name, array in arrays.items()}
     try:
         checked = _Metadata.from_dict(metadata)
-        if checked.kind not in KINDS and is_import_path(checked.kind) and not allow_import:
+        if is_import_path(checked.kind) and allow_import not in (True, checked.kind):
             raise InputError(
                 f"it needs the code {checked.kind!r}; if you trust that, pass --allow_import"
             )
@@ -129,17 +139,10 @@ def _parse_metadata(path: Path, text: np.ndarray | None) -> dict[str, Any]:
     return metadata
 
 
-def _named_leaves(tree: Tree) -> dict[str, Any]:
-    return {
-        jax.tree_util.keystr(path, simple=True, separator="/"): leaf
-        for path, leaf in jax.tree.leaves_with_path(tree)
-    }
-
-
 def _fit_params(rule: Rule, arrays: Mapping[str, Any]) -> Tree:
     """`arrays` as the rule's tree of parameters, if they are exactly what it needs."""
     shapes = jax.eval_shape(rule.init_params, jax.random.key(0))
-    needed = _named_leaves(shapes)
+    needed = named_leaves(shapes)
     for name in sorted(needed.keys() ^ arrays.keys()):
         raise InputError(f"the parameter {name!r} is {'missing' if name in needed else 'unknown'}")
     for name, like in needed.items():

@@ -1,0 +1,38 @@
+"""The `disco` command of an installed package: `disco meta_train --config=smoke ...`."""
+
+import dataclasses
+import re
+import sys
+from collections.abc import Sequence
+
+from disco.cli import evaluate, meta_train, quickstart, report, sweep
+from disco.cli.command import fail
+from disco.errors import unknown_name
+from disco.version import __version__
+
+_COMMANDS = {
+    module.__name__.rpartition(".")[2]: module.main
+    for module in (quickstart, meta_train, evaluate, sweep, report)
+}
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    name, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    if name == "--version":
+        print(__version__)
+        return 0
+    if name in ("-h", "--help", "help"):
+        print("usage: disco COMMAND [FLAGS]. Each command has a --help of its own.\n")
+        for name, command in _COMMANDS.items():
+            print(f"{name}\n    {command.description.splitlines()[0]}")
+        return 0
+    if name not in _COMMANDS:
+        return fail(str(unknown_name("command", name, _COMMANDS)), 2)
+    command = _COMMANDS[name]
+    description = re.sub(r"(python -m )?experiments\.", "disco ", command.description)
+    description = re.sub(r"configs/(\w+)\.py", r"\1", description)
+    return dataclasses.replace(command, description=description)(rest)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

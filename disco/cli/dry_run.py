@@ -1,0 +1,55 @@
+"""What a discovery would cost, found by compiling its meta-step without running it."""
+
+import json
+
+import jax
+import tabulate
+
+from disco import trees
+from disco.cli.discovery_run import DiscoveryRun
+from disco.limits import device_memory
+from disco.types import Tree
+
+
+def describe_run(run: DiscoveryRun) -> str:
+    config, state = run.config, run.discovery.state_shapes()
+    cost, gradient = run.discovery.step_cost(), config.meta_gradient
+    size, meta_steps = config.population.size, config.meta_steps
+    training = size * gradient.rollouts * config.agent.steps_per_rollout
+    steps = training + size * gradient.validation_envs * gradient.validation_length
+    slots = sum(len(members.births) for members in state.members)
+    needed = cost.output_bytes + cost.temporary_bytes
+    rows = [
+        ("devices", f"{jax.device_count()} × {jax.devices()[0].device_kind}"),
+        ("agents", f"{size:,}" + (f", padded to {slots:,}" if slots > size else "")),
+        ("parameters of the rule", f"{_count(state.rule_params):,}"),
+        *(
+            (
+                f"parameters of an agent on {name}",
+                f"{_count(members.agent.learner.params) // len(members.births):,}",
+            )
+            for name, members in zip(dict.fromkeys(config.envs), state.members, strict=True)
+        ),
+        ("environment steps of a meta-step", f"{steps:,}, of which {training:,} are learned from"),
+        (f"environment steps of all {meta_steps:,}", f"{steps * meta_steps:,}"),
+        ("FLOPs of a meta-step", f"{cost.flops:.3g}"),
+        (f"FLOPs of all {meta_steps:,}", f"{cost.flops * meta_steps:.3g}"),
+        ("memory of the state, per device", _megabytes(cost.output_bytes)),
+        ("temporary memory, per device", _megabytes(cost.temporary_bytes)),
+        (
+            "fits",
+            f"{'yes' if needed <= device_memory() else 'no'}, in {_megabytes(device_memory())}",
+        ),
+        ("a checkpoint, before compression", _megabytes(trees.num_bytes(state))),
+    ]
+    table = tabulate.tabulate(rows, tablefmt="plain", disable_numparse=True)
+    note = "FLOPs are those of matrix products. Validation on fresh agents is not counted."
+    return "\n\n".join([json.dumps(config.model_dump(), indent=2), table, note])
+
+
+def _count(shapes: Tree) -> int:
+    return sum(leaf.size for leaf in jax.tree.leaves(shapes))
+
+
+def _megabytes(count: int) -> str:
+    return f"{count / 1e6:,.2f} MB"

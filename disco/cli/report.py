@@ -1,0 +1,50 @@
+"""Makes one self-contained page from any runs or sweeps, finished or not.
+
+  python -m experiments.report runs/first runs/sweep --output=report.html --export=figures
+
+It shows discovery curves, learning curves with intervals, the interquartile mean, performance
+profiles and the settings that differ. Directories are searched for runs at any depth.
+"""
+
+from pathlib import Path
+
+from absl import flags
+
+from disco.cli.command import Command, Invocation
+from disco.cli.progress import say
+from disco.errors import InputError
+from disco.report.runs import find_runs, pooled_records
+from disco.storage.files import replacing
+
+
+def _define_flags(values: flags.FlagValues) -> None:
+    flags.DEFINE_string("output", "report.html", "The page. It replaces an earlier report.", values)
+    text = "A directory to write the numbers to as CSV, and each figure as PDF."
+    flags.DEFINE_string("export", None, text, values)
+
+
+def _run(call: Invocation) -> None:
+    # Importing matplotlib takes a second.
+    from disco.report import contents, export, page, plots
+
+    if not call.operands:
+        raise InputError("give the directories of one or more runs; see --help")
+    output = Path(call.required("output")).expanduser()
+    if output.exists():
+        with output.open("rb") as file:
+            if (start := file.read(1024)) and page.GENERATOR.encode() not in start:
+                raise InputError(f"{output} exists and is not a report; choose another --output")
+    runs = find_runs([Path(directory).expanduser() for directory in call.operands])
+    records = pooled_records(runs)
+    with plots.styled():
+        sections = contents.make_sections(runs, records)
+        output.parent.mkdir(parents=True, exist_ok=True)
+        with replacing(output) as file:
+            file.write(page.render_page(sections).encode(errors="replace"))
+        say(f"Saved {output}")
+        if call.flags.export:
+            export.export(Path(call.flags.export).expanduser(), runs, records, sections)
+            say(f"Saved CSV and PDF files in {call.flags.export}")
+
+
+main = Command(__doc__, _define_flags, {}, _run, takes_operands=True)

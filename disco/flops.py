@@ -1,0 +1,28 @@
+"""Counts the arithmetic of a program's matrix products.
+
+XLA's own cost analysis counts a loop's body once, and nearly all our work is in loops.
+"""
+
+import math
+
+from jax.extend import core
+
+
+def count(jaxpr: core.Jaxpr) -> int:
+    """Over all devices. A branch counts as its dearest arm, and a `while` as one round."""
+    return sum(_count_equation(equation) for equation in jaxpr.eqns)
+
+
+def _count_equation(equation: core.JaxprEqn) -> int:
+    name, params = equation.primitive.name, equation.params
+    if name == "dot_general":
+        (contracted, _), _ = params["dimension_numbers"]
+        left, result = equation.invars[0].aval, equation.outvars[0].aval
+        depth = math.prod(left.shape[axis] for axis in contracted)  # type: ignore[attr-defined]
+        return 2 * depth * result.size  # type: ignore[attr-defined]
+    inner = [count(jaxpr) for jaxpr in core.jaxprs_in_params(params)]
+    if name == "scan":
+        return params["length"] * sum(inner)
+    if name == "shard_map":
+        return params["mesh"].size * sum(inner)
+    return max(inner) if name == "cond" else sum(inner)

@@ -1,0 +1,138 @@
+"""Finds the runs under some directories, and tells their methods apart."""
+
+import collections
+import dataclasses
+import json
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from disco.errors import InputError
+from disco.evaluation.comparison import Record
+from disco.meta.metrics import Metrics
+from disco.report.table import Records, group_by
+from disco.settings import flatten
+from disco.storage import workdir
+from disco.storage.metrics_log import read_metrics
+from disco.storage.results import read_results
+from disco.storage.run_record import Start, read_starts
+from disco.storage.sweep_file import read_sweep
+
+MAX_RUNS = 1000
+_SIGNS = {workdir.METRICS, workdir.RESULTS, workdir.RUN_RECORD}
+
+
+@dataclasses.dataclass(frozen=True)
+class Run:
+    name: str
+    config: dict[str, Any]  # Empty unless it is a discovery.
+    metrics: list[Metrics]
+    records: list[Record]
+    starts: list[Start]
+    error: str | None  # Why its sweep counts it as failed.
+
+    @property
+    def progress(self) -> str:
+        parts = [f"failed: {self.error}"] if self.error else []
+        if self.metrics:
+            total = self.config.get("meta_steps", "?")
+            parts.append(f"meta-step {self.metrics[-1]['step']} of {total}")
+        if self.records:
+            parts.append(f"{len(self.records)} evaluation runs")
+        return "; ".join(parts) or "no results yet"
+
+
+def find_runs(directories: Sequence[Path]) -> list[Run]:
+    """Every run in or under `directories`, finished or not, with the points that never began."""
+    errors: dict[Path, str | None] = {}
+    for top in directories:
+        if not top.is_dir():
+            hint = "is a file; give its directory" if top.exists() else "does not exist"
+            raise InputError(f"{top} {hint}")
+        found: dict[Path, str | None] = {}
+        for parent, folders, names in os.walk(top.resolve()):
+            folders[:] = sorted(f for f in folders if f != workdir.CHECKPOINTS and f[0] != ".")
+            found |= {Path(parent, p.name): p.error for p in read_sweep(Path(parent))}
+            if _SIGNS & set(names):
+                found.setdefault(Path(parent), None)
+        if not found:
+            raise InputError(f"{top} holds no {workdir.METRICS} or {workdir.RESULTS}")
+        errors |= found
+    if len(errors) > MAX_RUNS:
+        raise InputError(f"there are {len(errors):,} runs, and a report's limit is {MAX_RUNS:,}")
+
+    common = os.path.commonpath([path.parent for path in errors])
+    return [
+        Run(
+            name=os.fsencode(path.relative_to(common)).decode(errors="replace"),
+            config=workdir.read_config(config)
+            if (config := path / workdir.CONFIG).exists()
+            else {},
+            metrics=read_metrics(path),
+            records=read_results(path),
+            starts=read_starts(path),
+            error=error,
+        )
+        for path, error in errors.items()
+    ]
+
+
+def pooled_records(runs: Sequence[Run]) -> list[Record]:
+    """Every evaluation record once, with its `run` and its `method`.
+
+    A method is a rule with its weights and settings, so runs that differ only in seed or
+    environment pool. Where one rule's name stands for several, the run's name is added.
+    """
+    records = [{**record, "run": run.name} for run in runs for record in run.records]
+    budgets = {env: {r["steps"] for r in rows} for env, rows in group_by(records, "env").items()}
+    one_budget = all(len(steps) == 1 for steps in budgets.values())
+
+    def identity(record: Record) -> tuple[Any, ...]:
+        settings = json.dumps(method_settings(record), sort_keys=True)
+        same_run = tuple(
+            (r["env"], r["steps"])
+            for r in ([] if one_budget else by_run[record["run"]])
+            if r["rule"] == record["rule"] and len(budgets[r["env"]]) > 1
+        )
+        return record["rule"], record["rule_digest"], settings, frozenset(same_run)
+
+    by_run = group_by(records, "run")
+    identities = [identity(record) for record in records]
+    first_runs: dict[tuple[Any, ...], str] = {}
+    for key, record in zip(identities, records, strict=True):
+        first_runs.setdefault(key, record["run"])
+    namesakes = collections.Counter(rule for rule, *_ in first_runs)
+    pooled: dict[tuple[Any, ...], Record] = {}
+    for key, record in zip(identities, records, strict=True):
+        rule = record["rule"]
+        method = rule if namesakes[rule] == 1 else f"{rule} ({first_runs[key]})"
+        # Two discoveries that gave the very same rule would count its seeds twice.
+        pooled.setdefault((key, record["env"], record["seed"]), {**record, "method": method})
+    return list(pooled.values())
+
+
+def method_settings(record: Record) -> dict[str, Any]:
+    return flatten({"agent": record["agent"], "rule": record["rule_settings"]})
+
+
+def normalized_scores(records: Records) -> dict[str, list[np.ndarray]]:
+    """For each method, an array [seeds] for each environment that every method has run on.
+
+    Where an environment has no reference scores, its worst run here is 0 and its best 1. An agent
+    that turned non-finite counts as 0.
+    """
+    scores: dict[str, list[np.ndarray]] = {method: [] for method in group_by(records, "method")}
+    for on_env in group_by(records, "env").values():
+        if group_by(on_env, "method").keys() != scores.keys():
+            continue
+        values = np.array([record["normalized_score"] for record in on_env], float)
+        raw = np.array([record["score"] for record in on_env], float)
+        if (finite := np.isfinite(raw)).any() and np.isnan(values[finite]).any():
+            values = (raw - raw[finite].min()) / (np.ptp(raw[finite]) or 1)
+        methods = np.array([record["method"] for record in on_env], object)
+        for method, arrays in scores.items():
+            arrays.append(np.where(finite, values, 0)[methods == method])
+    return scores if all(scores.values()) else {}

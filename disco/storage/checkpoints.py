@@ -1,0 +1,123 @@
+"""Orbax checkpoints of a whole discovery, which load on any number of devices."""
+
+import contextlib
+import errno
+import logging
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+
+from disco import trees
+from disco.devices import SPLIT
+from disco.errors import InputError, describe
+from disco.storage import workdir
+from disco.storage.files import check_version
+from disco.types import Tree
+
+FORMAT_VERSION = 1
+_KEPT = 2
+_DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+def latest_step(directory: Path) -> int | None:
+    """The newest whole checkpoint. Orbax gives one its number for a name only when it is whole."""
+    names = (path.name for path in (directory / workdir.CHECKPOINTS).glob("*"))
+    return max((int(name) for name in names if name.isdecimal()), default=None)
+
+
+class Checkpoints:
+    """Checkpoints of states that have the `shapes` given, each marked with its devices.
+
+    Every process must make the same calls. Leaving the `with` waits for the last write.
+    """
+
+    def __init__(self, directory: Path, shapes: Tree):
+        import orbax.checkpoint as ocp  # It takes seconds, and most commands never need it.
+
+        # Orbax logs a failure with tracebacks from several threads, and then raises it too.
+        logging.getLogger("absl").setLevel(logging.CRITICAL)
+        self._ocp, self._folder = ocp, (directory / workdir.CHECKPOINTS).resolve()
+        self._shapes = shapes
+        self._layout = {name: _fixed_shape(x) for name, x in _stored_arrays(shapes).items()}
+        options = ocp.CheckpointManagerOptions(max_to_keep=_KEPT, cleanup_tmp_directories=True)
+        with self._writing():
+            self._manager = ocp.CheckpointManager(self._folder, options=options)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        with self._writing():
+            self._manager.close()
+
+    def save(self, step: int, state: Tree) -> None:
+        """Waits for the previous write, copies `state` off the devices, and writes it behind."""
+        args, arrays = self._ocp.args, _stored_arrays(state)
+        about = {"format_version": FORMAT_VERSION, "arrays": self._layout}
+        content = args.Composite(state=args.PyTreeSave(arrays), about=args.JsonSave(about))
+        with self._writing():
+            self._manager.save(step, args=content)
+
+    def restore(self, step: int) -> Tree:
+        """The saved state, on this run's devices.
+
+        A split axis is cut or filled with zeros to its new length, which changes only padding.
+        """
+        args, wanted = self._ocp.args, _stored_arrays(self._shapes)
+        path = self._folder / str(step)
+        about = self._read(step, about=args.JsonRestore())["about"]
+        check_version(about.get("format_version"), FORMAT_VERSION, path)
+        for name in self._layout | about["arrays"]:
+            if (saved := about["arrays"].get(name)) != self._layout.get(name):
+                raise InputError(
+                    f"{path} does not fit this run: {name} is {saved} there and "
+                    f"{self._layout.get(name)} here. Has an environment's or rule's code changed?"
+                )
+        how = {
+            name: self._ocp.ArrayRestoreArgs(
+                sharding=x.sharding, global_shape=x.shape, strict=False
+            )
+            for name, x in wanted.items()
+        }
+        arrays = self._read(step, state=args.PyTreeRestore(wanted, restore_args=how))["state"]
+        leaves = [
+            arrays[name] if x.size else jnp.zeros(x.shape, x.dtype, device=x.sharding)
+            for name, x in trees.named_leaves(self._shapes, ".").items()
+        ]
+        return jax.tree.unflatten(jax.tree.structure(self._shapes), leaves)
+
+    def _read(self, step: int, **items: Any) -> Any:
+        try:
+            return self._manager.restore(step, args=self._ocp.args.Composite(**items))
+        except Exception as error:
+            raise InputError(
+                f"the checkpoint {self._folder / str(step)} is damaged; delete it to resume from "
+                f"the one before ({describe(error):.200})"
+            ) from error
+
+    @contextlib.contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            # TensorStore reports the system's error only as text.
+            known = (os.strerror(code) for code in _DISK_ERRORS if os.strerror(code) in str(error))
+            raise OSError(
+                f"cannot write a checkpoint in {self._folder}: {next(known, describe(error))}; "
+                "the earlier ones are whole, and the same command resumes from them"
+            ) from error
+
+
+def _stored_arrays(state: Tree) -> dict[str, Any]:
+    """Orbax refuses empty arrays."""
+    return {name: x for name, x in trees.named_leaves(state, ".").items() if x.size}
+
+
+def _fixed_shape(array: Any) -> str:
+    """The type and the shape, without the length that depends on the number of devices."""
+    split = tuple(array.sharding.spec)[:1] == tuple(SPLIT)
+    return f"{array.dtype}{list(array.shape[1:] if split else array.shape)}"

@@ -1,0 +1,86 @@
+"""Run by test_devices.py in a process with four devices. It prints what it finds as JSON."""
+
+import json
+import sys
+from pathlib import Path
+
+import jax
+import numpy as np
+import tiny
+
+import disco
+from disco.cli.discovery_run import MetaTrainConfig
+from disco.compilation import Compiled
+from disco.devices import SPLIT, Devices
+from disco.meta.optimizer import mean_over_agents
+from disco.storage.checkpoints import Checkpoints
+
+CONFIG = MetaTrainConfig.from_dict(tiny.get_config())
+
+
+def discovery_on(count, config=CONFIG):
+    envs = {"catch": disco.make_env("catch/3x3")}
+    return disco.Discovery(tiny.Reinforce(), envs, config.agent, config, jax.devices()[:count])
+
+
+def without_padding(state):
+    state = jax.device_get(state)
+    members = jax.tree.map(lambda x: x[: CONFIG.population.size], state.members)
+    return [(x.dtype, x.tobytes()) for x in jax.tree.leaves(state._replace(members=members))]
+
+
+def resuming(directory):
+    runs = {count: discovery_on(count) for count in (4, 1, 2)}
+    steps = {count: Compiled(run.meta_step, "a step") for count, run in runs.items()}
+
+    def save(name, count, state):
+        with Checkpoints(directory / name, runs[count].state_shapes()) as checkpoints:
+            checkpoints.save(3, state)
+
+    def load(name, count):
+        with Checkpoints(directory / name, runs[count].state_shapes()) as checkpoints:
+            return checkpoints.restore(3)
+
+    def next_gradient(count, state):
+        return [float(x) for x in jax.tree.leaves(steps[count](state)[1].gradient)]
+
+    state = runs[4].init(jax.random.key(0))
+    for _ in range(3):
+        state, _ = steps[4](state)
+    save("four", 4, state)
+    states = {4: state, 1: load("four", 1), 2: load("four", 2)}
+    save("one", 1, states[1])
+    return {
+        "loads exactly": {n: without_padding(states[n]) == without_padding(state) for n in (1, 2)},
+        "next gradient": {count: next_gradient(count, states[count]) for count in states},
+        "back on four": next_gradient(4, load("one", 4)),
+    }
+
+
+def bytes_per_device(count):
+    config = CONFIG.updated({"population": {"size": 64}, "agent": {"replay_capacity": 1024}})
+    cost = discovery_on(count, config).step_cost()
+    return cost.output_bytes + cost.temporary_bytes
+
+
+def task_scores(count):
+    env, rule = disco.make_env("generated/validation/bandit"), disco.make_rule("actor_critic")
+    evaluator = disco.Evaluator(env, rule, CONFIG.agent, devices=jax.devices()[:count])
+    return [result.task_scores for result in evaluator.run({}, [3, 4, 5], 64)]
+
+
+def mean_on_each_device():
+    def mean(gradients):
+        return mean_over_agents(gradients, np.array([True]))[None]
+
+    on_two = Devices(jax.devices()[:2]).map(mean, SPLIT, SPLIT)
+    return jax.jit(on_two)(np.array([[1.0, -1.0], [3.0, -5.0]])).tolist()
+
+
+if __name__ == "__main__":
+    found = {
+        "mean on each device": mean_on_each_device(),
+        "bytes per device": [bytes_per_device(count) for count in (1, 2, 4)],
+        "task scores": [task_scores(count) for count in (1, 4)],
+    }
+    print(json.dumps(found | resuming(Path(sys.argv[1]))))

@@ -1,0 +1,198 @@
+"""The report: what it pools, what it exports, and how it looks to a real browser."""
+
+import base64
+import csv
+import json
+import os
+import re
+import shutil
+
+import pytest
+from selenium import webdriver
+
+from disco.report.runs import find_runs, normalized_scores, pooled_records
+from experiments import report
+
+SCRIPT, FORMULA = "<script>document.title=1", "=1+1"
+
+
+def record(rule, env, seed, score, **more):
+    curve = {"curve_steps": [50, 100], "curve_returns": [None, score]}
+    return {"rule": rule, "env": env, "seed": seed, "steps": 100, "score": score} | curve | more
+
+
+def write_run(directory, records=None, metrics=None, config=None):
+    directory.mkdir(parents=True)
+    if records is not None:
+        (directory / "results.json").write_text(json.dumps(records, indent=1))
+    if metrics is not None:
+        (directory / "metrics.jsonl").write_text("".join(json.dumps(x) + "\n" for x in metrics))
+        (directory / "config.json").write_text(json.dumps(config or {}))
+
+
+@pytest.fixture
+def runs(tmp_path):
+    for name, rate in ((SCRIPT, 0.1), (FORMULA, 0.2)):
+        write_run(
+            tmp_path / "runs" / name,
+            [
+                record("$\\oops$", "-env", s, rate * 10 + s - 9, agent={"rate": rate})
+                for s in range(4)
+            ],
+            [
+                {"step": s, "validation_score/_v": s * rate, "policy_entropy": None}
+                for s in range(3)
+            ],
+            {"meta_steps": 10, "seed": 0, "agent": {"rate": rate}},
+        )
+    with (tmp_path / "runs" / FORMULA / "metrics.jsonl").open("a") as file:
+        file.write('{"step": 3, "validation_sc')  # It is still being written.
+    return tmp_path / "runs"
+
+
+def make_page(runs, *flags):
+    assert report.main([str(runs), f"--output={runs.parent / 'report.html'}", *flags]) == 0
+    return runs.parent / "report.html"
+
+
+def test_the_page_opens_in_a_browser_alone_and_names_stay_text(runs):
+    browser, driver = shutil.which("chromium"), shutil.which("chromedriver")
+    if not (browser and driver):
+        pytest.skip("needs chromium and chromedriver on the PATH")
+    page, options = make_page(runs), webdriver.ChromeOptions()
+    options.binary_location = browser
+    for flag in ("headless", "disable-gpu", "disable-quic", "disable-component-update"):
+        options.add_argument(f"--{flag}")
+    if os.geteuid() == 0:
+        options.add_argument("--no-sandbox")
+    options.set_capability("goog:loggingPrefs", {"browser": "ALL", "performance": "ALL"})
+    with webdriver.Chrome(options, webdriver.ChromeService(driver)) as chrome:
+        chrome.get_log("performance")  # The browser's own start page.
+        chrome.get(page.as_uri())
+        assert chrome.get_log("browser") == []
+        events = [
+            json.loads(entry["message"])["message"] for entry in chrome.get_log("performance")
+        ]
+        sent = [e["params"] for e in events if e["method"] == "Network.requestWillBeSent"]
+        urls = {x["request"]["url"] for x in sent if x["documentURL"] == page.as_uri()}
+        assert {url for url in urls if not url.startswith("data:")} == {page.as_uri()}
+
+        assert (chrome.title, chrome.find_elements("tag name", "script")) == ("disco report", [])
+        cells = {cell.text for cell in chrome.find_elements("tag name", "td")}
+        assert {SCRIPT, FORMULA, "meta-step 2 of 10; 4 evaluation runs"} <= cells
+        widths = [x.get_property("naturalWidth") for x in chrome.find_elements("tag name", "img")]
+        assert len(widths) == 4
+        assert min(widths) > 300
+
+
+def test_the_page_has_every_section_and_only_the_settings_that_differ(runs):
+    page = make_page(runs).read_text()
+    assert re.findall("<h2>(.*)</h2>", page) == [
+        "Discovery curves",
+        "Learning curves",
+        "IQM",
+        "Performance profiles",
+        "Settings that differ between runs",
+        "Settings that differ between methods",
+        "Runs",
+    ]
+    assert ">agent.rate</th>" in page
+    assert ">seed</th>" not in page
+    assert "<script" not in page
+    # The scores -8 to -5 have the mean -6.5, and a margin of 3.182 * 1.291 / 2.
+    assert "-6.500 [-8.554, -4.446]" in page
+    for image in re.findall('base64,([^"]*)', page):
+        assert b"<script" not in base64.b64decode(image)
+
+
+def test_exports_keep_text_as_text_and_numbers_as_numbers(runs, tmp_path):
+    make_page(runs, f"--export={tmp_path / 'out'}")
+    with (tmp_path / "out" / "results.csv").open(newline="") as file:
+        rows = list(csv.DictReader(file))
+    assert {row["run"] for row in rows} == {SCRIPT, "'" + FORMULA}
+    assert (rows[0]["env"], rows[0]["score"], len(rows)) == ("'-env", "-8.0", 8)
+    for path in (tmp_path / "out").glob("*.csv"):
+        cells = [cell for row in csv.reader(path.read_text().splitlines()) for cell in row]
+        assert not [cell for cell in cells if cell.startswith("=")]
+    figures = sorted((tmp_path / "out").glob("*.pdf"))
+    assert [path.stem for path in figures] == [
+        "discovery_curves",
+        "iqm",
+        "learning_curves",
+        "performance_profiles",
+    ]
+    assert all(path.read_bytes().startswith(b"%PDF") for path in figures)
+
+
+def test_runs_pool_by_rule_weights_and_settings(tmp_path):
+    write_run(tmp_path / "a", [record("r", "e", 0, 1), record("other", "e", 0, 5)])
+    write_run(tmp_path / "b", [record("r", "e", 0, 1), record("r", "e", 1, 2)])
+    write_run(tmp_path / "c", [record("r", "e", 0, 3, rule_digest="new")])
+    methods = [(r["method"], r["seed"]) for r in pooled_records(find_runs([tmp_path]))]
+    assert methods == [("r (a)", 0), ("other", 0), ("r (a)", 1), ("r (c)", 0)]
+
+
+def test_runs_of_different_lengths_never_pool(tmp_path):
+    write_run(tmp_path / "a", [record("r", "e", 0, 1), record("r", "f", 0, 1)])
+    write_run(tmp_path / "b", [record("r", "e", 1, 2, steps=200), record("r", "f", 1, 1)])
+    methods = [r["method"] for r in pooled_records(find_runs([tmp_path]))]
+    assert methods == ["r (a)", "r (a)", "r (b)", "r (b)"]
+
+
+def test_scores_are_normalised_on_the_environments_that_every_method_has(tmp_path):
+    records = [
+        record("a", "known", 0, 9, normalized_score=0.25),
+        record("b", "known", 0, None),
+        record("a", "unknown", 0, 10),
+        record("a", "unknown", 1, 20),
+        record("b", "unknown", 0, 50),
+        record("a", "only a", 0, 1),
+    ]
+    write_run(tmp_path / "run", records)
+    scores = normalized_scores(pooled_records(find_runs([tmp_path])))
+    assert {method: [x.tolist() for x in arrays] for method, arrays in scores.items()} == {
+        "a": [[0.25], [0, 0.25]],
+        "b": [[0], [1]],
+    }
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_files_saved_on_windows_give_the_same_runs(runs, encoding):
+    clean = repr(find_runs([runs]))
+    for path in (runs / SCRIPT).iterdir():
+        path.write_bytes(("\r\n" + path.read_text().replace("\n", "\r\n\r\n")).encode(encoding))
+    assert repr(find_runs([runs])) == clean
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("results.json", "[{", "results.json is not valid JSON"),
+        ("results.json", "{}", "should hold a list of records"),
+        ("results.json", '[{"rule": "r"}]', "record 1 of .*results.json is damaged: env: Field"),
+        ("results.json", '[{"format_version": 9}]', "from a newer version"),
+        ("metrics.jsonl", '{"step": 0}\noops\n{"step": 2}\n', "line 2 of .*metrics.jsonl is not"),
+        ("metrics.jsonl", '{"step": 0, "validation_score/x": "high"}\n', "is damaged: validation"),
+        ("run.json", '{"starts": 3}', "run.json is damaged: starts"),
+    ],
+)
+def test_a_damaged_file_is_named(runs, capsys, name, content, message):
+    (runs / FORMULA / name).write_text(content)
+    assert report.main([str(runs), f"--output={runs / 'report.html'}"]) == 2
+    assert re.search(message, capsys.readouterr().err)
+
+
+def test_mistakes_on_the_command_line(runs, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "empty").mkdir()
+    (tmp_path / "thesis.html").write_text("precious")
+    for arguments, message in [
+        ([], "give the directories"),
+        (["gone"], "gone does not exist"),
+        (["empty"], "holds no metrics.jsonl or results.json"),
+        (["runs", "--output=thesis.html"], "thesis.html exists and is not a report"),
+    ]:
+        assert report.main(arguments) == 2
+        assert message in capsys.readouterr().err
+    assert (tmp_path / "thesis.html").read_text() == "precious"
+    assert report.main(["runs"]) == report.main(["runs"]) == 0

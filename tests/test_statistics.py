@@ -1,0 +1,46 @@
+"""Intervals, the interquartile mean and performance profiles."""
+
+import numpy as np
+import pytest
+import scipy.stats
+
+from disco.evaluation.statistics import interquartile_mean, mean_over_seeds, performance_profile
+
+
+def test_the_interquartile_mean_ignores_the_outer_quarters():
+    assert interquartile_mean([np.array([0, 1, 2, 3]), np.array([4, 5, 6, 100])]).value == 3.5
+
+
+def test_its_interval_is_scipys_stratified_bootstrap():
+    scores = list(np.random.default_rng(1).normal(np.arange(6)[:, None] / 4, 0.3, (6, 8)))
+    theirs = scipy.stats.bootstrap(
+        scores,
+        lambda *x, axis: scipy.stats.trim_mean(np.concatenate(x, axis=axis), 0.25, axis=axis),
+        method="percentile",
+        rng=0,
+    )
+    assert interquartile_mean(scores)[1:] == pytest.approx(
+        tuple(theirs.confidence_interval), abs=0.02
+    )
+
+
+def test_differences_between_environments_do_not_widen_it():
+    assert interquartile_mean([np.zeros(4), np.ones(4)]) == (0.5, 0.5, 0.5)
+
+
+def test_one_seed_gives_no_interval():
+    for value, *interval in (interquartile_mean([np.ones(1)] * 2), mean_over_seeds(np.ones(1))):
+        assert value == 1
+        assert np.isnan(interval).all()
+
+
+def test_the_mean_has_students_interval_over_the_seeds_that_have_a_value():
+    # The deviation is 1, and Student's quantile with two degrees of freedom is 4.303.
+    margin = 4.303 / np.sqrt(3)
+    estimate = mean_over_seeds(np.array([1, 2, np.nan, 3]))
+    assert estimate == pytest.approx((2, 2 - margin, 2 + margin), abs=1e-3)
+
+
+def test_a_profile_weighs_environments_alike_whatever_their_seeds():
+    scores = [np.array([0.2, 0.4, 0.6, 0.8]), np.array([1.0])]
+    assert performance_profile(scores, np.array([0, 0.5, 0.9, 1])).tolist() == [1, 0.75, 0.5, 0]
