@@ -19,9 +19,10 @@ def get_config() -> ConfigDict:
         "lifetime_size": 16,
         "lifetime_input_size": 8,
         "lifetime_encoder": False,
-        # The rule starts as one that leaves the policy alone, which is easy to improve on.
+        # The rule starts as one that leaves the policy alone, which is easy to improve on. Any
+        # random output, however small, Adam would scale up into a policy gradient of either sign.
         "residual_policy": True,
-        "policy_deviation": 0.01,
+        "policy_deviation": 0.0,
         "gate_deviation": 0.1,
         "gate_bias": 1.0,
         # At full weight these crowd the policy out of a small agent's torso.

@@ -1,6 +1,6 @@
 """The meta-gradient equals finite differences, and survives what Adam would make infinite."""
 
-import contextlib
+import inspect
 from unittest import mock
 
 import jax
@@ -52,11 +52,15 @@ def plain_meta_loss(agent, rule_params, updates, validation):
     return validation_loss(agent, learner.params, validation, ENTROPY_COST).total + penalty
 
 
-@contextlib.contextmanager
 def project_stops(replacement):
-    """Swaps the `stop_gradient` that this project calls. JAX's own functions keep theirs."""
-    with mock.patch.object(jax.lax, "stop_gradient", replacement):
-        yield
+    """Swaps the `stop_gradient` that this project calls. Other libraries keep theirs."""
+    real = jax.lax.stop_gradient
+
+    def stop(x):
+        ours = inspect.currentframe().f_back.f_globals["__name__"].startswith("disco.")
+        return replacement(x) if ours else real(x)
+
+    return mock.patch.object(jax.lax, "stop_gradient", stop)
 
 
 @pytest.mark.parametrize("name", ["disco", "residual_disco"])

@@ -2,8 +2,10 @@
 
 import contextlib
 import errno
+import functools
 import logging
 import os
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Self
@@ -38,8 +40,7 @@ class Checkpoints:
     def __init__(self, directory: Path, shapes: Tree):
         import orbax.checkpoint as ocp  # It takes seconds, and most commands never need it.
 
-        # Orbax logs a failure with tracebacks from several threads, and then raises it too.
-        logging.getLogger("absl").setLevel(logging.CRITICAL)
+        _quieten_orbax()
         self._ocp, self._folder = ocp, (directory / workdir.CHECKPOINTS).resolve()
         self._shapes = shapes
         self._layout = {name: _fixed_shape(x) for name, x in _stored_arrays(shapes).items()}
@@ -110,6 +111,23 @@ class Checkpoints:
                 f"cannot write a checkpoint in {self._folder}: {next(known, describe(error))}; "
                 "the earlier ones are whole, and the same command resumes from them"
             ) from error
+
+
+@functools.cache
+def _quieten_orbax() -> None:
+    """Orbax raises a failed write's error, but first its threads print hundreds of tracebacks.
+
+    Some are logged. The rest come from writes that end after their event loop has closed.
+    """
+    for name in ("absl", "asyncio"):
+        logging.getLogger(name).setLevel(logging.CRITICAL)
+    print_error = sys.excepthook
+
+    def print_other_errors(kind: type[BaseException], error: BaseException, traceback: Any) -> None:
+        if error.args != ("Event loop is closed",):
+            print_error(kind, error, traceback)
+
+    sys.excepthook = print_other_errors
 
 
 def _stored_arrays(state: Tree) -> dict[str, Any]:

@@ -62,6 +62,14 @@ def run_locally(jobs: Sequence[Job], parallel: int) -> Generator[Job]:
             process.wait()
 
 
+def _submitit() -> Any:
+    # Its import would otherwise reconfigure logging, which closes every other handler's stream.
+    os.environ.setdefault("SUBMITIT_LOG_LEVEL", "NOCONFIG")
+    import submitit
+
+    return submitit
+
+
 @dataclasses.dataclass
 class _SlurmTask:
     job: Job
@@ -73,18 +81,15 @@ class _SlurmTask:
 
     def checkpoint(self) -> Any:
         """submitit calls this before a pre-emption or a time limit, and queues what it returns."""
-        import submitit
-
         if self.process is not None:
             # This runs as a signal handler inside `Popen.wait`, which holds that object's lock.
             os.kill(self.process.pid, signal.SIGTERM)
             os.waitpid(self.process.pid, 0)
-        return submitit.helpers.DelayedSubmission(_SlurmTask(self.job))
+        return _submitit().helpers.DelayedSubmission(_SlurmTask(self.job))
 
 
 def check_slurm(options: Mapping[str, Any]) -> None:
-    import submitit
-
+    submitit = _submitit()
     known = sorted(submitit.SlurmExecutor._valid_parameters())
     for name in options.keys() - known:
         raise unknown_name("Slurm option", name, known)
@@ -96,8 +101,7 @@ def check_slurm(options: Mapping[str, Any]) -> None:
 
 def run_on_slurm(jobs: Sequence[Job], options: Mapping[str, Any], folder: Path) -> Generator[Job]:
     """Submits one array, and yields each job as it ends. Closed early, it cancels the rest."""
-    import submitit
-
+    submitit = _submitit()
     # Slurm's time limit is no reason to give up: each start goes on from the last checkpoint.
     executor = submitit.SlurmExecutor(folder, max_num_timeout=1000)
     executor.update_parameters(**{"job_name": "disco", "time": 60, **options})
