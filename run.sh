@@ -54,7 +54,9 @@ with open(sys.argv[1], "rb") as file:
   install extras "${extras[@]}"
 }
 
-"$python" -c 'import pip' 2>/dev/null || make_venv
+"$python" -c '' 2>/dev/null || make_venv
+# Some tools make environments without pip.
+"$python" -c 'import pip' 2>/dev/null || "$python" -m ensurepip >/dev/null || fail "$venv has no pip"
 
 case "${1:-}" in
   install)

@@ -62,6 +62,10 @@ def test_discovery_goes_on_from_a_rule_file(tmp_path, capsys):
     assert 0 < abs(end.params["weight"] - 2) < 0.5
     assert end.provenance["init_rule"]["training_envs"] == ["elsewhere"]
 
+    own_rule = f"--config.init_rule={tmp_path / 'rule.npz'}"
+    assert meta_train.main([*flags, own_rule, "--allow_import", "--overwrite"]) == 2
+    assert "would replace its own init_rule" in capsys.readouterr().err
+
 
 @pytest.fixture
 def disco103_like(tmp_path):

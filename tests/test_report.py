@@ -17,7 +17,7 @@ SCRIPT, FORMULA = "<script>document.title=1", "=1+1"
 
 
 def record(rule, env, seed, score, **more):
-    curve = {"curve_steps": [50, 100], "curve_returns": [None, score]}
+    curve = {"curve_steps": [50, 100], "curve_returns": [None, score], "rule_digest": "d"}
     return {"rule": rule, "env": env, "seed": seed, "steps": 100, "score": score} | curve | more
 
 
@@ -139,6 +139,21 @@ def test_runs_of_different_lengths_never_pool(tmp_path):
     assert methods == ["r (a)", "r (a)", "r (b)", "r (b)"]
 
 
+def test_rules_whose_steps_round_differently_still_pool_over_environments(tmp_path):
+    for env in "ef":
+        write_run(tmp_path / env, [record("r", env, 0, 1), record("s", env, 0, 1, steps=112)])
+    assert [r["method"] for r in pooled_records(find_runs([tmp_path]))] == ["r", "s", "r", "s"]
+
+
+@pytest.mark.parametrize(
+    "changes", [({"episodes": 1}, {"episodes": 2}), ({"rule_digest": ""},) * 2]
+)
+def test_no_record_that_may_be_another_run_is_dropped(tmp_path, changes):
+    for name, change in zip("ab", changes, strict=True):
+        write_run(tmp_path / name, [record("r", "e", 0, 1, **change)])
+    assert [r["method"] for r in pooled_records(find_runs([tmp_path]))] == ["r (a)", "r (b)"]
+
+
 def test_scores_are_normalised_on_the_environments_that_every_method_has(tmp_path):
     records = [
         record("a", "known", 0, 9, normalized_score=0.25),
@@ -185,14 +200,18 @@ def test_a_damaged_file_is_named(runs, capsys, name, content, message):
 def test_mistakes_on_the_command_line(runs, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "empty").mkdir()
-    (tmp_path / "thesis.html").write_text("precious")
+    for name in ("thesis.html", "metrics.csv"):
+        (tmp_path / name).write_text("precious")
     for arguments, message in [
         ([], "give the directories"),
         (["gone"], "gone does not exist"),
         (["empty"], "holds no metrics.jsonl or results.json"),
-        (["runs", "--output=thesis.html"], "thesis.html exists and is not a report"),
+        (["runs", "--output=thesis.html"], "thesis.html exists and is not from a report"),
+        (["runs", "--export=."], "metrics.csv exists and is not from a report"),
     ]:
         assert report.main(arguments) == 2
         assert message in capsys.readouterr().err
-    assert (tmp_path / "thesis.html").read_text() == "precious"
-    assert report.main(["runs"]) == report.main(["runs"]) == 0
+    assert {(tmp_path / name).read_text() for name in ("thesis.html", "metrics.csv")} == {
+        "precious"
+    }
+    assert report.main(["runs", "--export=out"]) == report.main(["runs", "--export=out"]) == 0

@@ -171,9 +171,11 @@ def test_a_finished_run_is_left_as_it_is_even_without_its_checkpoints(halfway, c
 
 
 def test_overwrite_starts_afresh(halfway):
+    (halfway / "results.json").write_text("[]")  # Those of the rule that is being replaced.
     assert train(halfway, "--overwrite", "--config.meta_steps=1", "--config.seed=5") == 0
     assert [row["step"] for row in outcome(halfway)[1]] == [0, 1]
     assert latest_step(halfway) == 1
+    assert not (halfway / "results.json").exists()
 
 
 def test_a_second_run_is_kept_out(halfway, capsys):
@@ -196,4 +198,4 @@ def test_a_checkpoint_that_cannot_be_used_says_why(halfway, capsys):
     for path in halfway.glob("checkpoints/3/state/**/d/*"):
         path.write_bytes(b"")
     assert train(halfway) == 2
-    assert "is damaged; delete it to resume from the one before" in capsys.readouterr().err
+    assert "if it is damaged, move it away to resume from the one before" in capsys.readouterr().err

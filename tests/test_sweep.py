@@ -15,6 +15,7 @@ from disco import InputError
 from disco.report.table import sweep_table
 from disco.storage.checkpoints import latest_step
 from disco.storage.sweep_file import PointStatus, read_sweep
+from disco.sweeps import launchers
 from disco.sweeps.points import make_points
 from experiments import report, sweep
 
@@ -139,6 +140,21 @@ def test_bad_points_stop_nothing_and_a_second_sweep_does_only_what_is_missing(tm
     assert "1 of 3 points to run" in capsys.readouterr().err
     assert [p.status for p in read_sweep(directory)] == ["failed", "finished", "finished"]
     assert (directory / good.name / "log.txt").read_text() == log
+
+
+def test_overwrite_clears_once_and_each_swept_seed_runs_alone(tmp_path, monkeypatch):
+    (tmp_path / "seed=0").mkdir()
+    (tmp_path / "seed=0" / "results.json").write_text("stale")
+    started = []
+    monkeypatch.setattr(
+        launchers, "run_locally", lambda jobs, _: (started.append(j) or j for j in jobs)
+    )
+    flags = ["--rule=actor_critic", "--env=catch", "--sweep=seed=0,1", f"--workdir={tmp_path}"]
+    assert sweep.main([*flags, "--overwrite"]) == 1  # Nothing really ran.
+    assert not (tmp_path / "seed=0" / "results.json").exists()
+    assert [("--overwrite" in j.arguments, "--seeds=1" in j.arguments) for j in started] == [
+        (False, True)
+    ] * 2
 
 
 def test_sigterm_lets_the_running_points_save(tmp_path):

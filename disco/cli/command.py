@@ -13,7 +13,7 @@ import jax
 from absl import flags
 
 from disco import compilation
-from disco.cli.processes import stopping_at_once
+from disco.cli.processes import Stopped, stopping_at_once
 from disco.errors import InputError, describe, unknown_name
 from disco.settings import Settings
 from disco.storage.download import cache_dir
@@ -73,9 +73,11 @@ class Command:
             if jax.distributed.is_initialized():
                 return fail(f"another process may have failed ({describe(error)})", 1)
             raise
-        except KeyboardInterrupt as stop:
-            print("Stopped. The same command, on the same --workdir, goes on.", file=sys.stderr)
-            return 128 + getattr(stop, "signal_number", signal.SIGINT)
+        except KeyboardInterrupt as interrupt:
+            stop = interrupt if isinstance(interrupt, Stopped) else Stopped(signal.SIGINT)
+            but = " but without --overwrite" if "--overwrite" in (arguments or ()) else ""
+            message = f"Stopped. To go on, give the same command and --workdir{but}."
+            return _leave(message, 128 + stop.signal_number, alone=not stop.together)
 
     def parse(self, arguments: Sequence[str]) -> Invocation:
         values = self._flags()
@@ -132,8 +134,12 @@ def define_run_flags(values: flags.FlagValues) -> None:
 
 
 def fail(message: str, status: int) -> int:
-    print("error: " + " ".join(message.split()), file=sys.stderr, flush=True)
-    if jax.distributed.is_initialized():
+    return _leave("error: " + " ".join(message.split()), status, alone=True)
+
+
+def _leave(message: str, status: int, alone: bool) -> int:
+    print(message, file=sys.stderr, flush=True)
+    if alone and jax.distributed.is_initialized():
         os._exit(status)  # An orderly exit would wait for processes that are waiting for this one.
     return status
 

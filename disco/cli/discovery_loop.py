@@ -27,17 +27,25 @@ def discover(
     overwrite: bool,
     checkpoint_seconds: float,
 ) -> None:
+    run.check_spares_init_rule(directory)
     with workdir.claim(directory):
         if not overwrite and run.is_finished(directory):
             say(f"{directory} already holds all {run.config.meta_steps} meta-steps of this run.")
             return
         resume_at = None if overwrite else latest_step(directory)
+        if run.discovery.num_slots > 1.25 * (size := run.config.population.size):
+            say(
+                f"warning: {size} agents are padded to {run.discovery.num_slots}; give each "
+                f"environment a multiple of the {jax.device_count()} devices"
+            )
         say("Compiling. The first time can take a minute or two.")
         run.discovery.compile()  # It may yet refuse the sizes, so nothing is deleted before this.
         wait_for_all_processes()
         if is_leader():
             if resume_at is None:
-                workdir.remove(directory, workdir.DISCOVERY_FILES)
+                workdir.remove(
+                    directory, workdir.RUN_FILES if overwrite else workdir.DISCOVERY_FILES
+                )
             workdir.write_config(directory, run.config.model_dump())
             record_start(directory, arguments)
         wait_for_all_processes()
@@ -51,7 +59,7 @@ def discover(
                 loop.save_rule(workdir.RULE)
         if not finished:
             say(f"Saved at meta-step {loop.step}.")
-            raise Stopped(signals[0] if signals else signal.SIGTERM)
+            raise Stopped(signals[0] if signals else signal.SIGTERM, together=True)
         say(f"The rule is in {directory / workdir.RULE}")
 
 

@@ -14,12 +14,13 @@ from disco.envs.loading import make_env
 from disco.errors import InputError
 from disco.evaluation.evaluator import Evaluator, ScoringSettings
 from disco.meta.discovery import Discovery
-from disco.meta.metrics import VALIDATION_SCORE, Metrics
+from disco.meta.metrics import VALIDATION_SCORE, Metrics, validation_scores
 from disco.meta.settings import DiscoverySettings
 from disco.rules.loading import make_rule
 from disco.settings import Count, PositiveCount, Size, differences, split_values
 from disco.storage import workdir
 from disco.storage.checkpoints import latest_step
+from disco.storage.metrics_log import read_metrics
 from disco.storage.rule_file import StoredRule, load_rule
 from disco.types import Tree
 
@@ -120,6 +121,17 @@ class DiscoveryRun:
         if checkpoint is None and not finished:
             raise InputError(f"{directory} holds a rule, but no checkpoint to resume; {_WAYS_OUT}")
         return finished
+
+    def scores(self, directory: Path) -> dict[str, float | None]:
+        """The last meta-step's validation score on each environment."""
+        return validation_scores(next(reversed(read_metrics(directory)), {}))
+
+    def check_spares_init_rule(self, directory: Path) -> None:
+        written = [(directory / name).resolve() for name in workdir.RUN_FILES]
+        if self.config.init_rule and Path(self.config.init_rule).expanduser().resolve() in written:
+            raise InputError(
+                f"a run in {directory} would replace its own init_rule; choose another --workdir"
+            )
 
     def validation_is_due(self, step: int) -> bool:
         return step % self.config.validation.every == 0 or step == self.config.meta_steps

@@ -17,7 +17,7 @@ def describe_run(run: DiscoveryRun) -> str:
     size, meta_steps = config.population.size, config.meta_steps
     training = size * gradient.rollouts * config.agent.steps_per_rollout
     steps = training + size * gradient.validation_envs * gradient.validation_length
-    slots = sum(len(members.births) for members in state.members)
+    slots = run.discovery.num_slots
     needed = cost.output_bytes + cost.temporary_bytes
     rows = [
         ("devices", f"{jax.device_count()} × {jax.devices()[0].device_kind}"),

@@ -12,6 +12,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from absl import flags
 
 from disco.agent import AgentSettings
@@ -24,7 +25,7 @@ from disco.envs.loading import make_env
 from disco.errors import InputError
 from disco.evaluation.comparison import Comparison, Contender, Record
 from disco.evaluation.evaluator import ScoringSettings
-from disco.report.table import results_table
+from disco.report.table import group_by, results_table
 from disco.settings import Count, Settings, Size, parse_value
 from disco.storage import workdir
 from disco.storage.results import read_results, write_results
@@ -59,6 +60,18 @@ class EvaluationRun:
     def is_finished(self, directory: Path) -> bool:
         """Whether `directory` holds every run. Refuses one that holds them with other settings."""
         return self._comparison.updates_left(self._earlier(directory)) is None
+
+    def scores(self, directory: Path) -> dict[str, float | None]:
+        """The mean over seeds for each environment and rule, normalised where it can be."""
+        by_rule = group_by(self._comparison.select(read_results(directory)), "rule")
+        scores: dict[str, float | None] = {}
+        for rule, of_rule in by_rule.items():
+            for env, records in group_by(of_rule, "env").items():
+                normalized = [record["normalized_score"] for record in records]
+                raw = [record["score"] for record in records]
+                name = env if len(by_rule) == 1 else f"{rule} on {env}"
+                scores[name] = float(np.mean(raw if None in normalized else normalized))
+        return scores
 
     def complete(
         self,

@@ -13,11 +13,11 @@ from disco.errors import InputError, describe
 
 
 class Stopped(KeyboardInterrupt):
-    """A signal asked the command to stop."""
+    """A signal asked the command to stop. `together` if all its processes have agreed to."""
 
-    def __init__(self, signal_number: int):
+    def __init__(self, signal_number: int, together: bool = False):
         super().__init__()
-        self.signal_number = signal_number
+        self.signal_number, self.together = signal_number, together
 
 
 def define_flags(values: flags.FlagValues) -> None:
@@ -67,7 +67,9 @@ def _initialize(*args: Any, **options: Any) -> None:
 @contextlib.contextmanager
 def _on_stop_signals(handler: Callable[[int], None]) -> Iterator[None]:
     main_thread = threading.current_thread() is threading.main_thread()
-    numbers = (signal.SIGINT, signal.SIGTERM) if main_thread else ()
+    numbers = [signal.SIGINT, signal.SIGTERM] if main_thread else []
+    if main_thread and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # As under nohup.
+        numbers.append(signal.SIGHUP)
     previous = {n: signal.signal(n, lambda number, frame: handler(number)) for n in numbers}
     try:
         yield
@@ -77,7 +79,7 @@ def _on_stop_signals(handler: Callable[[int], None]) -> Iterator[None]:
 
 
 def stopping_at_once() -> contextlib.AbstractContextManager[None]:
-    """Ctrl-C and SIGTERM both raise `Stopped`."""
+    """Ctrl-C, SIGTERM and a closed terminal all raise `Stopped`."""
 
     def stop(number: int) -> None:
         raise Stopped(number)
@@ -87,7 +89,7 @@ def stopping_at_once() -> contextlib.AbstractContextManager[None]:
 
 @contextlib.contextmanager
 def stopping_later() -> Iterator[list[int]]:
-    """Ctrl-C and SIGTERM only add their number to the list. A second Ctrl-C raises `Stopped`."""
+    """Those signals only add their number to the list. A second Ctrl-C raises `Stopped`."""
     received: list[int] = []
 
     def note(number: int) -> None:

@@ -1,5 +1,6 @@
 """Progress on standard error: a bar in a terminal, and a line now and then in a log."""
 
+import contextlib
 import sys
 
 import tqdm
@@ -37,7 +38,8 @@ def say(message: str) -> None:
     """A line that does not break a progress bar. Of several processes, only the first speaks."""
     if not is_leader():
         return
-    if sys.stderr.isatty():
-        tqdm.tqdm.write(message, file=sys.stderr)
-    else:
-        print(message, file=sys.stderr)
+    with contextlib.suppress(OSError):  # A closed terminal must not keep a run from saving.
+        if sys.stderr.isatty():
+            tqdm.tqdm.write(message, file=sys.stderr)
+        else:
+            print(message, file=sys.stderr)

@@ -14,7 +14,6 @@ from disco.cli.command import Command, Invocation
 from disco.cli.progress import say
 from disco.errors import InputError
 from disco.report.runs import find_runs, pooled_records
-from disco.storage.files import replacing
 
 
 def _define_flags(values: flags.FlagValues) -> None:
@@ -30,21 +29,15 @@ def _run(call: Invocation) -> None:
     if not call.operands:
         raise InputError("give the directories of one or more runs; see --help")
     output = Path(call.required("output")).expanduser()
-    if output.exists():
-        with output.open("rb") as file:
-            if (start := file.read(1024)) and page.GENERATOR.encode() not in start:
-                raise InputError(f"{output} exists and is not a report; choose another --output")
     runs = find_runs([Path(directory).expanduser() for directory in call.operands])
     records = pooled_records(runs)
     with plots.styled():
         sections = contents.make_sections(runs, records)
-        output.parent.mkdir(parents=True, exist_ok=True)
-        with replacing(output) as file:
-            file.write(page.render_page(sections).encode(errors="replace"))
-        say(f"Saved {output}")
-        if call.flags.export:
-            export.export(Path(call.flags.export).expanduser(), runs, records, sections)
-            say(f"Saved CSV and PDF files in {call.flags.export}")
+        files = {output: page.render_page(sections).encode(errors="replace")}
+        if folder := call.flags.export:
+            files |= export.exports(Path(folder).expanduser(), runs, records, sections)
+    export.save(files)
+    say(f"Saved {output}" + (f", and CSV and PDF files in {folder}" if folder else ""))
 
 
 main = Command(__doc__, _define_flags, {}, _run, takes_operands=True)

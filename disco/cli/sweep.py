@@ -11,11 +11,9 @@ command again does only what is missing. It ends with a table, best first.
 
 import contextlib
 from collections.abc import Generator, Sequence
-from pathlib import Path
 from typing import Any
 
 import jax
-import numpy as np
 from absl import flags
 
 from disco.cli import evaluate, meta_train
@@ -23,12 +21,9 @@ from disco.cli.command import OVERRIDE, Command, Invocation
 from disco.cli.progress import progress_bar, say
 from disco.errors import InputError
 from disco.evaluation.comparison import num_cores
-from disco.meta.metrics import validation_scores
-from disco.report.table import group_by, sweep_table
+from disco.report.table import sweep_table
 from disco.settings import parse_options
 from disco.storage import workdir
-from disco.storage.metrics_log import read_metrics
-from disco.storage.results import read_results
 from disco.storage.sweep_file import PointStatus, read_sweep, write_sweep
 from disco.sweeps import launchers
 from disco.sweeps.points import Point, make_points
@@ -76,7 +71,9 @@ class _Sweep:
         for key, text in (call.overrides | point.values).items():
             is_flag = self._evaluates and key in _EVALUATE_FLAGS
             arguments.append(f"{'--' if is_flag else OVERRIDE}{key}={text}")
-        return launchers.Job(arguments + ["--overwrite"] * call.flags.overwrite, directory)
+        if self._evaluates and "seed" in point.values and not call.flags["seeds"].present:
+            arguments.insert(1, "--seeds=1")  # Or neighbouring points would share most seeds.
+        return launchers.Job(arguments, directory)
 
     def status(self, point: Point, starting_afresh: bool = False) -> PointStatus:
         """Checks the point's settings, and whether its directory holds the finished run."""
@@ -84,20 +81,10 @@ class _Sweep:
         try:
             run = self._command.prepare(self._command.main.parse(job.arguments[1:]))
             if not starting_afresh and run.is_finished(job.directory):
-                status.status, status.scores = "finished", self._scores(job.directory)
+                status.status, status.scores = "finished", run.scores(job.directory)
         except InputError as error:
             status.status, status.error = "failed", str(error)
         return status
-
-    def _scores(self, directory: Path) -> dict[str, float | None]:
-        if not self._evaluates:
-            return validation_scores(next(reversed(read_metrics(directory)), {}))
-        scores: dict[str, float | None] = {}
-        for env, records in group_by(read_results(directory), "env").items():
-            normalized = [record["normalized_score"] for record in records]
-            raw = [record["score"] for record in records]
-            scores[env] = float(np.mean(raw if None in normalized else normalized))
-        return scores
 
 
 def _slurm_options(call: Invocation) -> dict[str, Any] | None:
@@ -138,6 +125,10 @@ def _run(call: Invocation) -> int:
     say(f"{len(points)} of {len(statuses)} points to run.")
 
     with workdir.claim(sweep.directory):
+        # Once and here: a point that Slurm queues again must not start afresh each time.
+        for name in points if call.flags.overwrite else ():
+            with workdir.claim(sweep.directory / name):
+                workdir.remove(sweep.directory / name, (*workdir.RUN_FILES, workdir.LOG))
         others = [status for status in read_sweep(sweep.directory) if status.name not in statuses]
         write_sweep(sweep.directory, [*others, *statuses.values()])
         ending = _launch([sweep.job(point) for point in points.values()], call, slurm)

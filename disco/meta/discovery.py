@@ -72,6 +72,11 @@ class Discovery:
         self._compiled_init = Compiled(self._init, "the rule and its population")
         self._compiled_step = Compiled(self.meta_step, "one meta-step", donate=(0,))
 
+    @property
+    def num_slots(self) -> int:
+        """The agents that are computed: the population and its padding."""
+        return sum(self._devices.padded(len(group.indices)) for group in self._groups)
+
     def init(self, key: Key, rule_params: Tree = None) -> DiscoveryState:
         """The rule, by default with random weights, and a population that its first step bears."""
         inputs = self._devices.put((jax.random.key_data(key), rule_params), COPIED)

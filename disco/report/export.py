@@ -1,25 +1,27 @@
-"""A report's numbers as CSV, and its figures as PDF."""
+"""A report's numbers as CSV, its figures as PDF, and the saving of its files."""
 
 import csv
 import io
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from disco.errors import InputError
 from disco.report.contents import Section
 from disco.report.runs import Run
 from disco.report.table import Records, columns_of
 from disco.settings import flatten
 from disco.storage.files import replacing
 
+_CREATOR = "disco report"  # The page names it too.
 _RESULT_COLUMNS = ("run", "method", "rule", "env", "seed", "steps", "score", "normalized_score")
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 
 
-def export(
+def exports(
     folder: Path, runs: Sequence[Run], records: Records, sections: Sequence[Section]
-) -> None:
+) -> dict[Path, bytes]:
     tables: dict[str, Records] = {
         "results": [{column: record[column] for column in _RESULT_COLUMNS} for record in records],
         "learning_curves": [
@@ -30,23 +32,34 @@ def export(
         "metrics": [{"run": run.name, **row} for run in runs for row in run.metrics],
         "runs": [{"run": run.name, "state": run.progress, **flatten(run.config)} for run in runs],
     }
-    folder.mkdir(parents=True, exist_ok=True)
-    for name, rows in tables.items():
-        if rows:
-            _write_csv(folder / f"{name}.csv", rows)
+    contents = {folder / f"{name}.csv": _as_csv(rows) for name, rows in tables.items() if rows}
     for section in sections:
         if section.figure is not None:
-            with replacing(folder / f"{section.title.lower().replace(' ', '_')}.pdf") as file:
-                section.figure.savefig(file, format="pdf")
+            section.figure.savefig(
+                pdf := io.BytesIO(), format="pdf", metadata={"Creator": _CREATOR}
+            )
+            contents[folder / f"{section.title.lower().replace(' ', '_')}.pdf"] = pdf.getvalue()
+    return contents
 
 
-def _write_csv(path: Path, rows: Records) -> None:
+def save(contents: Mapping[Path, bytes]) -> None:
+    """Writes the files, unless one would replace something that no report wrote."""
+    for path in filter(Path.exists, contents):
+        old = path.read_bytes()
+        if old and not old.startswith(b'"run",') and _CREATOR.encode() not in old:
+            raise InputError(f"{path} exists and is not from a report; choose another place")
+    for path, content in contents.items():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with replacing(path) as file:
+            file.write(content)
+
+
+def _as_csv(rows: Records) -> bytes:
     columns, text = columns_of(rows), io.StringIO()
     lines: list[list[Any]] = [columns, *([row.get(column) for column in columns] for row in rows)]
     # Text is quoted, so that a spreadsheet that splits at semicolons finds no new cell in it.
     csv.writer(text, quoting=csv.QUOTE_NONNUMERIC).writerows(map(_cell, line) for line in lines)
-    with replacing(path) as file:
-        file.write(text.getvalue().encode(errors="replace"))
+    return text.getvalue().encode(errors="replace")
 
 
 def _cell(value: Any) -> Any:

@@ -11,8 +11,6 @@ from matplotlib.figure import Figure
 from disco.report.contents import Section
 from disco.report.table import columns_of
 
-GENERATOR = '<meta name="generator" content="disco report">'
-
 
 def render_page(sections: Sequence[Section]) -> str:
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)

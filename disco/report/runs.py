@@ -87,20 +87,19 @@ def pooled_records(runs: Sequence[Run]) -> list[Record]:
     environment pool. Where one rule's name stands for several, the run's name is added.
     """
     records = [{**record, "run": run.name} for run in runs for record in run.records]
-    budgets = {env: {r["steps"] for r in rows} for env, rows in group_by(records, "env").items()}
-    one_budget = all(len(steps) == 1 for steps in budgets.values())
+    designs = [_design(record) for record in records]
+    budgets, budgets_in_run = collections.defaultdict(set), collections.defaultdict(set)
+    for design, record in zip(designs, records, strict=True):
+        budgets[design, record["env"]].add(record["steps"])
+    for design, record in zip(designs, records, strict=True):
+        if len(budgets[design, record["env"]]) > 1:
+            budgets_in_run[design, record["run"]].add((record["env"], record["steps"]))
 
-    def identity(record: Record) -> tuple[Any, ...]:
-        settings = json.dumps(method_settings(record), sort_keys=True)
-        same_run = tuple(
-            (r["env"], r["steps"])
-            for r in ([] if one_budget else by_run[record["run"]])
-            if r["rule"] == record["rule"] and len(budgets[r["env"]]) > 1
-        )
-        return record["rule"], record["rule_digest"], settings, frozenset(same_run)
-
-    by_run = group_by(records, "run")
-    identities = [identity(record) for record in records]
+    # Steps tell two methods apart only where one design has had several on one environment.
+    identities = [
+        (*design, frozenset(budgets_in_run[design, record["run"]]))
+        for design, record in zip(designs, records, strict=True)
+    ]
     first_runs: dict[tuple[Any, ...], str] = {}
     for key, record in zip(identities, records, strict=True):
         first_runs.setdefault(key, record["run"])
@@ -109,13 +108,20 @@ def pooled_records(runs: Sequence[Run]) -> list[Record]:
     for key, record in zip(identities, records, strict=True):
         rule = record["rule"]
         method = rule if namesakes[rule] == 1 else f"{rule} ({first_runs[key]})"
-        # Two discoveries that gave the very same rule would count its seeds twice.
+        # A seed that was run in two directories counts once.
         pooled.setdefault((key, record["env"], record["seed"]), {**record, "method": method})
     return list(pooled.values())
 
 
+def _design(record: Record) -> tuple[str, str, str]:
+    """Another library's record has no digest, and then only its run says what it is."""
+    settings = json.dumps(method_settings(record), sort_keys=True)
+    return record["rule"], record["rule_digest"] or record["run"], settings
+
+
 def method_settings(record: Record) -> dict[str, Any]:
-    return flatten({"agent": record["agent"], "rule": record["rule_settings"]})
+    scoring = {key: record[key] for key in ("episodes", "max_episode_steps") if key in record}
+    return flatten({"agent": record["agent"], "rule": record["rule_settings"], **scoring})
 
 
 def normalized_scores(records: Records) -> dict[str, list[np.ndarray]]:

@@ -95,9 +95,12 @@ class Checkpoints:
         try:
             return self._manager.restore(step, args=self._ocp.args.Composite(**items))
         except Exception as error:
+            path, reason = self._folder / str(step), f"{describe(error):.200}"
+            if isinstance(error, MemoryError) or "RESOURCE_EXHAUSTED" in str(error):
+                raise MemoryError(reason) from error
             raise InputError(
-                f"the checkpoint {self._folder / str(step)} is damaged; delete it to resume from "
-                f"the one before ({describe(error):.200})"
+                f"cannot read the checkpoint {path} ({reason}); "
+                "if it is damaged, move it away to resume from the one before"
             ) from error
 
     @contextlib.contextmanager
