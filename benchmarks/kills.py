@@ -14,39 +14,31 @@ from pathlib import Path
 
 import numpy as np
 
-FLAGS = ("--config=smoke", "--config.meta_steps=300", "--config.validation.every=50")
+FLAGS = ("--config=smoke", "--config.meta_steps=100", "--config.validation.every=25")
 
 
-def start(directory: Path, flags: Sequence[str]) -> subprocess.Popen[str]:
-    # With a checkpoint at every step, most kills land while one is being written.
-    command = [sys.executable, "-m", "disco", "meta_train", "--checkpoint_seconds=0", *flags]
-    return subprocess.Popen([*command, f"--workdir={directory}"], stderr=subprocess.PIPE, text=True)
+def _command(directory: Path, flags: Sequence[str]) -> list[str]:
+    return [sys.executable, "-m", "disco", "meta_train", *flags, f"--workdir={directory}"]
 
 
-def run_with_kills(directory: Path, flags: Sequence[str], kills: int, window: float = 2) -> int:
-    """Kills each start within `window` seconds of its first write, then lets one finish.
+def run_with_kills(directory: Path, flags: Sequence[str], kills: int, window: float = 8) -> int:
+    """Kills `kills` starts, then lets one finish. Returns how many kills found the run alive.
 
-    Returns how many kills landed before the run was over.
+    Each comes within `window` seconds of the start's first meta-step, or for every fourth, of its
+    compiling. With a checkpoint at every step, most land while one is being written.
     """
-    rng, landed, record = random.Random(0), 0, directory / "run.json"
-    for _ in range(kills):
-        before = record.read_bytes() if record.exists() else b""
-        with start(directory, flags) as process:
-            while (
-                process.poll() is None
-                and (record.read_bytes() if record.exists() else b"") == before
-            ):
-                time.sleep(0.01)
+    rng, landed = random.Random(0), 0
+    for number in range(1, kills + 1):
+        command = _command(directory, [*flags, "--checkpoint_seconds=0"])
+        with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+            for line in process.stderr or ():
+                if line.startswith("Compiling" if number % 4 == 0 else "Discovering"):
+                    break
             time.sleep(rng.uniform(0, window))
             process.kill()
         landed += process.returncode < 0
-        print(
-            "killed with", sorted(path.name for path in directory.glob("checkpoints/*")), flush=True
-        )
-    with start(directory, flags) as process:
-        errors = process.communicate()[1]
-    if process.returncode:
-        raise RuntimeError(errors)
+        print("killed with", sorted(x.name for x in directory.glob("checkpoints/*")), flush=True)
+    subprocess.run(_command(directory, flags), check=True)
     return landed
 
 
@@ -61,7 +53,7 @@ def outcome(directory: Path) -> tuple[dict[str, bytes], list[dict[str, object]]]
 def main(kills: str = "20", *flags: str) -> int:
     with tempfile.TemporaryDirectory() as folder:
         alone, harried = Path(folder, "alone"), Path(folder, "harried")
-        run_with_kills(alone, [*(flags or FLAGS), "--checkpoint_seconds=300"], 0)
+        run_with_kills(alone, flags or FLAGS, 0)
         landed = run_with_kills(harried, flags or FLAGS, int(kills))
         same = outcome(alone) == outcome(harried)
     print(f"{landed} kills; the rule and the metrics are {'identical' if same else 'DIFFERENT'}")

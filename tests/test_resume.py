@@ -122,9 +122,9 @@ def test_a_kill_while_a_checkpoint_is_written_leaves_the_last_whole_one(straight
 
 
 def test_kills_at_random_moments_change_nothing(tmp_path):
-    flags = [f"--config={tiny.__file__}", "--config.meta_steps=12"]
+    flags = [f"--config={tiny.__file__}", "--config.meta_steps=100"]
     assert meta_train.main([*flags, f"--workdir={tmp_path / 'alone'}"]) == 0
-    assert run_with_kills(tmp_path / "harried", flags, kills=2, window=3) > 0
+    assert run_with_kills(tmp_path / "harried", flags, kills=2, window=3) == 2
     assert outcome(tmp_path / "harried") == outcome(tmp_path / "alone")
 
 
