@@ -120,7 +120,7 @@ def _design(record: Record) -> tuple[str, str, str]:
 
 
 def method_settings(record: Record) -> dict[str, Any]:
-    scoring = {key: record[key] for key in ("episodes", "max_episode_steps") if key in record}
+    scoring = {k: v for k, v in record.items() if k in ("episodes", "max_episode_steps")}
     return flatten({"agent": record["agent"], "rule": record["rule_settings"], **scoring})
 
 
