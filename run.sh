@@ -66,7 +66,7 @@ case "${1:-}" in
     shift
     install_extras
     cd "$root"
-    exec "$python" -m pytest -n 2 --dist loadfile "$@"
+    PYTHONDONTWRITEBYTECODE='' exec "$python" -m pytest -n 2 --dist loadfile "$@"
     ;;
   *)
     install core

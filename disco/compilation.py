@@ -25,11 +25,13 @@ _SMALL_LOOPS_FLAG = "--xla_backend_extra_options=xla_cpu_small_while_loop_byte_t
 
 @functools.cache
 def _options() -> dict[str, Any]:
-    """The options that this XLA knows: they come and go between versions."""
+    """The options that XLA_FLAGS leaves open and this XLA knows: they come and go."""
     if jax.default_backend() != "cpu":
         return {}
     known = {}
     for name, value in CPU_OPTIONS.items():
+        if name in os.environ.get("XLA_FLAGS", ""):
+            continue
         try:
             jax.jit(lambda: 0).lower().compile({name: value})
         except jax.errors.JaxRuntimeError:

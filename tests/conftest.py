@@ -11,7 +11,7 @@ import pytest
 from disco import compilation
 
 # Tests run tiny programs once each, so their time goes to compiling.
-_FAST_COMPILING = "--xla_backend_optimization_level=1 --xla_cpu_use_fusion_emitters=false"
+_FAST_COMPILING = "--xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false"
 os.environ["XLA_FLAGS"] = f"{os.environ.get('XLA_FLAGS', '')} {_FAST_COMPILING}"
 # A GPU would otherwise multiply in fewer bits than the tolerances assume, and give one of the
 # test processes most of its memory.

@@ -21,7 +21,7 @@ FLAGS = [
     "meta_train",
     f"--config={tiny.__file__}",
     "--config.meta_steps=3",
-    "--config.validation.envs=generated/validation/bandit",
+    "--config.validation.envs=catch/3x3",
 ]
 
 
@@ -81,7 +81,7 @@ def test_two_processes_discover_the_rule_that_one_device_does(tmp_path):
             "step",
             "gradient_norm",
             "rebirths",
-            "validation_score/generated/validation/bandit",
+            "validation_score/catch/3x3",
         ):
             assert ours.get(key, 0) == pytest.approx(theirs.get(key, 0), rel=1e-3)
     [start] = json.loads((many / "run.json").read_text())["starts"]

@@ -70,15 +70,14 @@ def test_agents_under_vmap_give_the_same_rule_as_one_at_a_time():
 
 def test_an_environment_that_returns_nan_is_named_and_harms_nothing():
     envs = {"healthy": Counter(terminate_at=9, bonus=1.0), "sick": Counter(reward=np.nan)}
-    discovery = Discovery(RULES["residual_disco"], envs, AGENT, SETTINGS)
-    start = jax.device_get(discovery.init(KEY).rule_params)
+    discovery = reinforce(envs)
     with mock.patch.object(Group, "step", autospec=True, side_effect=Group.step) as traced:
         state, history = run(discovery, 12)
 
     assert traced.call_count == len(envs)  # However many rebirths there were.
     assert sum(metrics["rebirths"] for metrics in history) > 24
     assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(state.rule_params))
-    assert (state.rule_params["policy_block"]["w"] != start["policy_block"]["w"]).any()
+    assert state.rule_params["weight"] > -0.2  # It began at -0.3.
     for metrics in history:
         assert (metrics["non_finite_agents"], metrics["non_finite_envs"]) == (2, ["sick"])
         assert metrics["gradient_norm/healthy"] > 0

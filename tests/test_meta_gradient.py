@@ -8,10 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from builders import KEY, RULES, assert_close
+from builders import KEY, RULES, SMALL_DISCO, assert_close
 from games import Counter
 
-from disco import Agent, AgentSettings, make_env, trees
+from disco import Agent, AgentSettings, make_env, make_rule, trees
 from disco.devices import COPIED, SPLIT, Devices
 from disco.meta import optimizer
 from disco.meta.gradient import Validation, meta_gradient, validation_loss
@@ -63,11 +63,11 @@ def project_stops(replacement):
     return mock.patch.object(jax.lax, "stop_gradient", stop)
 
 
-@pytest.mark.parametrize("name", ["disco", "residual_disco"])
-def test_the_meta_gradient_equals_finite_differences(name):
+def test_the_meta_gradient_equals_finite_differences():
+    rule = make_rule("disco", SMALL_DISCO | {"residual_policy": True})  # It has every path.
     changes = {"optimizer": "sgd", "learning_rate": 0.5, "max_update": 1e9}
     env = Counter(truncate_at=4, reward=-0.5, bonus=1.0, legal=[1, 0, 1])
-    agent = Agent(env, RULES[name], SMALL.updated(changes))
+    agent = Agent(env, rule, SMALL.updated(changes))
 
     @jax.jit
     def loss_with_stops_held(base, perturbed, updates, validation):

@@ -124,13 +124,13 @@ def _quieten_orbax() -> None:
     """
     for name in ("absl", "asyncio"):
         logging.getLogger(name).setLevel(logging.CRITICAL)
-    print_error = sys.excepthook
+    print_error = sys.unraisablehook
 
-    def print_other_errors(kind: type[BaseException], error: BaseException, traceback: Any) -> None:
-        if error.args != ("Event loop is closed",):
-            print_error(kind, error, traceback)
+    def print_other_errors(unraisable: Any) -> None:
+        if str(unraisable.exc_value) != "Event loop is closed":
+            print_error(unraisable)
 
-    sys.excepthook = print_other_errors
+    sys.unraisablehook = print_other_errors
 
 
 def _stored_arrays(state: Tree) -> dict[str, Any]:
