@@ -135,8 +135,9 @@ def test_a_disk_that_takes_no_more_is_one_line_and_loses_nothing(straight, halfw
     done = train_in_a_process(halfway, prelude)
     assert done.returncode == 1
     assert "Traceback" not in done.stderr
-    assert "error: cannot write a checkpoint" in done.stderr.splitlines()[-1]
-    assert "File too large" in done.stderr.splitlines()[-1]
+    [error] = [line for line in done.stderr.splitlines() if "error" in line.lower()]
+    assert error.startswith("error: cannot write a checkpoint")
+    assert "File too large" in error
     assert latest_step(halfway) == 3
     assert train(halfway) == 0
     assert outcome(halfway) == outcome(straight)

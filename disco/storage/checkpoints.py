@@ -6,6 +6,7 @@ import functools
 import logging
 import os
 import sys
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Self
@@ -120,10 +121,11 @@ class Checkpoints:
 def _quieten_orbax() -> None:
     """Orbax raises a failed write's error, but first its threads print hundreds of tracebacks.
 
-    Some are logged. The rest come from writes that end after their event loop has closed.
+    Some are logged. The rest come from writes that its closed event loop leaves behind.
     """
     for name in ("absl", "asyncio"):
         logging.getLogger(name).setLevel(logging.CRITICAL)
+    warnings.filterwarnings("ignore", "coroutine '.*' was never awaited", RuntimeWarning)
     print_error = sys.unraisablehook
 
     def print_other_errors(unraisable: Any) -> None:
