@@ -13,9 +13,10 @@ import numpy as np
 
 import disco
 from disco import compilation
-from disco.cli.config import load_config
-from disco.evaluation.comparison import Comparison, Contender
-from disco.report.table import group_by
+from disco.cli.config import apply_overrides
+from disco.cli.matches import EvaluateConfig, make_matches
+from disco.evaluation.comparison import Comparison, mean_score
+from disco.report.summary import group_by
 from disco.settings import parse_value
 from disco.storage.download import cache_dir
 
@@ -28,39 +29,26 @@ CHOICES: dict[str, tuple[Any, ...]] = {
     "agent.rollout_length": (32, 16),
     "agent.num_envs": (8, 16),
 }
-# Training steps, and the scores that count as 0 and 1 where the environment knows none.
 ENVS = {
-    "generated/validation": (30_000, None),
-    "gymnax/Catch-bsuite": (300_000, (-0.6, 1.0)),
-    "gymnax/CartPole-v1": (300_000, (22.0, 500.0)),
+    "generated/validation": 30_000,
+    "gymnax/Catch-bsuite": 300_000,
+    "gymnax/CartPole-v1": 300_000,
 }
 SEEDS = range(100, 104)  # Not the ones that results are reported on.
-
-
-def normalized(env: str, record: dict[str, Any]) -> float:
-    if (span := ENVS[env][1]) is None:
-        return record["normalized_score"]
-    return (record["score"] - span[0]) / (span[1] - span[0])
 
 
 def main(name: str, *extra: str) -> None:
     compilation.prepare_process(cache_dir() / "jax")
     stored = disco.load_rule(name)
-    envs = {env: (disco.make_env(env), steps) for env, (steps, _) in ENVS.items()}
     own = (argument.partition("=") for argument in extra)
     choices = {key: tuple(parse_value(values)) for key, _, values in own} | CHOICES
 
     @functools.cache
     def score(point: tuple[Any, ...]) -> float:
-        changes = load_config(None, dict(zip(choices, map(repr, point), strict=True)))
-        tried = stored.updated(changes.get("rule", {}), changes["agent"])
-        contender = Contender(tried.rule, tried.params, tried.agent)
-        comparison = Comparison({name: contender}, envs, SEEDS, disco.ScoringSettings())
-        *_, records = comparison.run(lambda updates: None)
-        means = [
-            np.mean([normalized(env, dict(record)) for record in runs])
-            for env, runs in group_by(records, "env").items()
-        ]
+        changes = apply_overrides({}, dict(zip(choices, map(repr, point), strict=True)))
+        matches = make_matches({name: stored}, ENVS, EvaluateConfig.from_dict(changes))
+        *_, records = Comparison(matches, SEEDS).run(lambda updates: None)
+        means = [mean_score(runs) for runs in group_by(records, "env").values()]
         print(point, np.round(means, 3), f"mean {np.mean(means):.3f}", flush=True)
         return float(np.nan_to_num(np.mean(means)))
 

@@ -17,7 +17,12 @@ def get_config(variant: str = "disco57") -> ConfigDict:
     config.envs = ("generated/train", "gymnax/Acrobot-v1", "gymnax/Breakout-MinAtar")  # Ours.
     config.rule = {"kind": "disco"}  # Its defaults are the published sizes and penalties.
     config.agent = {
-        "network": {"torso": (512, 512), "activate_torso": False, "action_heads": "lstm"},
+        "network": {
+            "image_encoder": "flat",
+            "torso": (512, 512),
+            "activate_torso": False,
+            "action_heads": "lstm",
+        },
         "learning_rate": 3e-4,
         "adam_epsilon_root": 0.0,
         "num_envs": 10,
@@ -36,6 +41,7 @@ def get_config(variant: str = "disco57") -> ConfigDict:
         "validation_length": 28,
         "entropy_cost": 1e-2,
         "critic": {
+            "image_encoder": "flat",
             "torso": (256, 256),  # Ours.
             "learning_rate": 3e-4,
             "discount": 0.997,

@@ -8,6 +8,7 @@ def get_config() -> ConfigDict:
     config.seed = 0
     config.meta_steps = 600
     config.envs = ("generated/train",)
+    config.tuned_on = ("gymnax/Catch-bsuite", "gymnax/CartPole-v1")
     config.rule = {
         "prediction_size": 8,
         "num_bins": 21,

@@ -3,7 +3,8 @@
 The names below are the public API. Every other module may change between releases.
 """
 
-from disco.agent import Agent, AgentSettings
+from disco.agent import Agent
+from disco.agent_settings import AgentSettings
 from disco.conventions import Convention, Steps, from_convention, to_convention
 from disco.envs.base import Environment, ReferenceScores, Step
 from disco.envs.loading import make_env
@@ -15,6 +16,7 @@ from disco.rules.base import Rule
 from disco.rules.loading import make_rule
 from disco.settings import Settings
 from disco.storage.rule_file import StoredRule, load_rule, save_rule
+from disco.trainer import Trainer
 from disco.types import Head, Outputs, Rollout
 from disco.version import __version__
 
@@ -37,6 +39,7 @@ __all__ = [
     "Step",
     "Steps",
     "StoredRule",
+    "Trainer",
     "__version__",
     "from_convention",
     "load_rule",

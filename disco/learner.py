@@ -6,6 +6,7 @@ import jax
 import optax
 from jax.typing import ArrayLike
 
+from disco import minibatches
 from disco.maths.categorical import at_action
 from disco.maths.statistics import masked_mean
 from disco.networks.network import Features, Network
@@ -26,18 +27,26 @@ class Learner:
 
     def init(self, key: Key, observation: Tree) -> LearnerState:
         """A newborn learner for observations like `observation` [B, ...]."""
-        params = self.network.init(key, observation)
+        return self.start(self.network.init(key, observation))
+
+    def start(self, params: Tree) -> LearnerState:
         target_params = None if self.rule.target_decay is None else params
         return LearnerState(
             params, target_params, self.optimizer.init(params), self.rule.init_state()
         )
 
     def update(
-        self, rule_params: Tree, state: LearnerState, batch: Rollout, rate_share: ArrayLike = 1.0
+        self,
+        rule_params: Tree,
+        state: LearnerState,
+        batch: Rollout,
+        rate_share: ArrayLike = 1.0,
+        order: Array | None = None,
     ) -> tuple[LearnerState, Array]:
         """The next state, and the rule's meta-loss penalty [] for this update.
 
-        `rate_share` [] scales the optimiser's step.
+        The targets are computed once. The optimiser then takes one step on the whole batch, or
+        one on each minibatch of `order` [M, N]. `rate_share` [] scales its steps.
         """
         network, rule = self.network, self.rule
         inputs = (batch.observation, batch.first, batch.memory)
@@ -52,28 +61,53 @@ class Learner:
         )
         targets, rule_state = rule.targets(rule_params, state.rule_state, batch, outputs)
 
-        def mean_loss(params: Tree, features: Features) -> Array:
-            heads = self.heads_at_actions(params, features, batch)
-            return masked_mean(rule.loss(rule_params, targets, batch, heads), batch.valid)
+        def batch_loss(params: Tree, features: Features) -> Array:
+            steps = jax.tree.map(lambda x: x[:-1], features)
+            return self._loss(rule_params, targets, batch, params, steps)
 
-        direct, through_features = jax.grad(mean_loss, argnums=(0, 1))(state.params, features)
-        gradient = optax.tree.add(direct, *pull_back(through_features))
-        step, optimizer_state = self.optimizer.update(gradient, state.optimizer_state, state.params)
+        def minibatch_loss(params: Tree, chosen: Array) -> Array:
+            part, its_targets = minibatches.take(batch, targets, chosen)
+            steps = self.step_features(params, part)
+            return self._loss(rule_params, its_targets, part, params, steps)
+
+        def descend(carry: Tree, gradient: Tree) -> Tree:
+            step, optimizer_state = self.optimizer.update(gradient, carry[1], carry[0])
+            return optax.tree.add_scale(carry[0], rate_share, step), optimizer_state
+
+        start = (state.params, state.optimizer_state)
+        if order is None:
+            direct, indirect = jax.grad(batch_loss, argnums=(0, 1))(state.params, features)
+            params, optimizer_state = descend(start, optax.tree.add(direct, *pull_back(indirect)))
+        else:
+            (params, optimizer_state), _ = jax.lax.scan(
+                lambda carry, row: (descend(carry, jax.grad(minibatch_loss)(carry[0], row)), None),
+                start,
+                order,
+            )
 
         target_params = None
         if rule.target_decay is not None:
             target_params = optax.incremental_update(
                 state.params, state.target_params, 1 - rule.target_decay
             )
-        params = optax.tree.add_scale(state.params, rate_share, step)
         state = LearnerState(params, target_params, optimizer_state, rule_state)
         return state, rule.update_penalty(targets, batch, outputs)
 
-    def heads_at_actions(self, params: Tree, features: Features, rollout: Rollout) -> Heads:
-        """The heads [T, B, ...] that a loss reads, from `features` [T+1, B, ...].
+    def step_features(self, params: Tree, rollout: Rollout) -> Features:
+        """[T, B, ...]: the features of the observations that were acted on."""
+        observation, first = jax.tree.map(lambda x: x[:-1], (rollout.observation, rollout.first))
+        return self.network.features(params, observation, first, rollout.memory)
+
+    def heads_at_actions(self, params: Tree, features: Features, action: Array) -> Heads:
+        """The heads [T, B, ...] that a loss reads, from `features` and `action`, both [T, B, ...].
 
         Only the taken action gets a gradient, so the other actions' heads are never finished.
         """
-        per_state, per_action = jax.tree.map(lambda x: x[:-1], features)
-        taken = jax.tree.map(lambda x: at_action(x, rollout.action), per_action)
-        return self.network.read(params, Features(per_state, taken))
+        taken = jax.tree.map(lambda x: at_action(x, action), features.per_action)
+        return self.network.read(params, features._replace(per_action=taken))
+
+    def _loss(
+        self, rule_params: Tree, targets: Tree, batch: Rollout, params: Tree, features: Features
+    ) -> Array:
+        heads = self.heads_at_actions(params, features, batch.action)
+        return masked_mean(self.rule.loss(rule_params, targets, batch, heads), batch.valid)

@@ -6,23 +6,28 @@ from typing import NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
+from jax.typing import ArrayLike
 
 from disco import trees
-from disco.envs.base import Environment, Step
+from disco.envs.base import AnyEnvironment, Environment
+from disco.envs.batch import Batch, JittedBatch
+from disco.envs.host import HostBatch, HostEnvironment
 from disco.maths import categorical
 from disco.types import Array, Key, Rollout, Tree
 
 # (observation [B, ...], first [B], memory [B, ...]) -> (logits [B, A], memory [B, ...])
 Policy: TypeAlias = Callable[[Tree, Array, Tree], tuple[Array, Tree]]
+# (masked logits [B, A], legal [B, A] or None) -> the logits [B, A] that actions are drawn from
+Behaviour: TypeAlias = Callable[[Array, Array | None], Array]
 
 
 class ActorState(NamedTuple):
     """Where B environments stand between two steps."""
 
-    env_state: Tree  # [B, ...]
+    env_state: Tree
     observation: Tree  # [B, ...]
     first: Array  # [B] bool
-    final: Array  # [B] bool: the observation ends a truncated episode, so a filler comes next.
+    final: Array  # [B] bool: the observation is an episode's last, so a filler comes next.
     memory: Tree  # [B, ...]: the recurrent state before it reads the observation.
     episode_return: Array  # [B]: the rewards of the running episode so far.
 
@@ -34,65 +39,47 @@ class Episodes(NamedTuple):
     number: Array  # [] int
 
 
-def start(env: Environment, task: Tree, num_envs: int, key: Key, memory: Tree = None) -> ActorState:
-    """Opens an episode in each of `num_envs` environments."""
-
-    def reset(key: Key) -> tuple[Tree, Tree]:
-        opening = env.reset(task, key)
-        # A reset often holds Python numbers, and a loop's carry must keep one type.
-        step = jax.eval_shape(env.step, task, opening[0], jnp.int32(0), key)
-        return jax.tree.map(
-            lambda x, like: jnp.asarray(x, jnp.result_type(x, like.dtype)),
-            opening,
-            (step.state, step.observation),
-        )
-
-    env_state, observation = jax.vmap(reset)(jax.random.split(key, num_envs))
+def start(
+    env: AnyEnvironment, task: Tree, num_envs: int, key: Key, memory: Tree = None
+) -> ActorState:
+    """Opens an episode in each of `num_envs` environments. Host ones open at the first step."""
+    env_state, observation = _batch(env, task).start(num_envs, key)
     first = jnp.ones(num_envs, bool)
     return ActorState(env_state, observation, first, ~first, memory, jnp.zeros(num_envs))
 
 
+def stop(env: AnyEnvironment, actor: ActorState, condition: ArrayLike = True) -> None:
+    """Closes the actor's host games, if it has any and `condition` [] holds."""
+    _batch(env, None).stop(actor.env_state, jnp.asarray(condition))
+
+
 def collect(
-    env: Environment,
+    env: AnyEnvironment,
     task: Tree,
     policy: Policy,
     actor: ActorState,
     length: int,
     key: Key,
     *,
+    behaviour: Behaviour = lambda logits, legal: logits,
     greedy: bool = False,
 ) -> tuple[ActorState, Rollout, Episodes]:
     """Takes `length` steps in every environment. The next call goes on from the returned state."""
-    num_envs = len(actor.first)
-
-    def legal_actions(actor: ActorState) -> Array | None:
-        mask = jax.vmap(lambda state: env.action_mask(task, state))(actor.env_state)
-        return None if mask is None else mask.astype(bool)
-
-    def step_one(state: Tree, action: Array, key: Key) -> Step:
-        step = env.step(task, state, action, key)
-        return Step(
-            step.state,
-            step.observation,
-            jnp.reshape(step.reward, ()).astype(float),
-            jnp.reshape(step.terminated, ()).astype(bool),
-            jnp.reshape(step.truncated, ()).astype(bool),
-        )
+    batch, num_envs = _batch(env, task), len(actor.first)
 
     def advance(actor: ActorState, draws: Tree) -> tuple[ActorState, Tree]:
-        gumbel, step_keys, opening = draws
-        mask = legal_actions(actor)
+        gumbel, env_draws = draws
+        mask = batch.action_mask(actor.env_state)
         logits, memory = policy(actor.observation, actor.first, actor.memory)
-        logits = categorical.mask_logits(logits, mask)
+        logits = behaviour(categorical.mask_logits(logits, mask), mask)
         action = jnp.argmax(logits if greedy else logits + gumbel, axis=-1).astype(jnp.int32)
-        step = jax.vmap(step_one)(actor.env_state, action, step_keys)
+        step = batch.step(actor.env_state, action, actor.final, env_draws)
 
         valid = ~actor.final
         reward = jnp.where(valid, step.reward, 0)
         terminated = valid & step.terminated
         truncated = valid & ~terminated & step.truncated
-        restart = terminated | actor.final
-        env_state, observation = trees.where(restart, opening, (step.state, step.observation))
+        first = actor.final | (terminated & ~step.final)
         episode_return = actor.episode_return + reward
         running_return = jnp.where(terminated | truncated, 0, episode_return)
 
@@ -107,26 +94,38 @@ def collect(
             logits,
             mask,
         )
-        actor = ActorState(env_state, observation, restart, truncated, memory, running_return)
+        actor = ActorState(step.state, step.observation, first, step.final, memory, running_return)
         return actor, (row, episode_return - running_return)
 
     # What does not depend on the actions is drawn for all steps at once, which is much faster.
     action_key, step_key, reset_key = jax.random.split(key, 3)
-    draws: Tree = (
-        jax.random.gumbel(action_key, (length, num_envs, env.num_actions)),
-        jax.random.split(step_key, (length, num_envs)),
-        jax.vmap(jax.vmap(lambda key: env.reset(task, key)))(
-            jax.random.split(reset_key, (length, num_envs))
-        ),
+    gumbel = jax.random.gumbel(action_key, (length, num_envs, env.num_actions))
+    actor = _resume(batch, actor, reset_key)
+    last, (rows, returns) = jax.lax.scan(
+        advance, actor, (gumbel, batch.draw(length, num_envs, step_key, reset_key))
     )
-    last, (rows, returns) = jax.lax.scan(advance, actor, draws)
 
     observation, first, action_mask = jax.tree.map(
         lambda steps, end: jnp.concatenate([steps, end[None]]),
         (rows.observation, rows.first, rows.action_mask),
-        (last.observation, last.first, legal_actions(last)),
+        (last.observation, last.first, batch.action_mask(last.env_state)),
     )
     rollout = dataclasses.replace(
         rows, observation=observation, first=first, action_mask=action_mask, memory=actor.memory
     )
     return last, rollout, Episodes(returns.sum(), jnp.sum(rows.terminated | rows.truncated))
+
+
+def _batch(env: AnyEnvironment, task: Tree) -> Batch:
+    if isinstance(env, HostEnvironment):
+        return HostBatch(env)
+    assert isinstance(env, Environment)
+    return JittedBatch(env, task)
+
+
+def _resume(batch: Batch, actor: ActorState, key: Key) -> ActorState:
+    """Episodes whose games are gone, as after a checkpoint, are dropped and never counted."""
+    env_state, observation, afresh = batch.resume(actor.env_state, actor.observation, key)
+    episode_return = trees.where(afresh, jnp.zeros_like(actor.episode_return), actor.episode_return)
+    first, final = actor.first | afresh, actor.final & ~afresh
+    return ActorState(env_state, observation, first, final, actor.memory, episode_return)

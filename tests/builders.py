@@ -1,14 +1,24 @@
 """Rollouts, network outputs and small rules for tests."""
 
+import os
+from pathlib import Path
+
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
 
 import disco
 from disco import rollout
 from disco.maths.categorical import at_action
 
 KEY = jax.random.key(0)
+
+REFERENCE = Path(
+    os.environ.get("DISCO_REFERENCE_DIR") or Path(__file__).parents[2] / "shared" / "disco103"
+)
+HAVE_REFERENCE = REFERENCE.is_dir() or bool(os.environ.get("DISCO_REFERENCE_DIR"))
+NO_REFERENCE = "set DISCO_REFERENCE_DIR to a folder with disco_103.npz and golden_*.npz"
 
 SMALL_DISCO = {
     "prediction_size": 4,
@@ -25,11 +35,19 @@ SMALL_DISCO = {
 }
 RULES = {
     "actor_critic": disco.make_rule("actor_critic"),
+    "ppo": disco.make_rule("ppo"),
+    "q_lambda": disco.make_rule("q_lambda"),
     "disco": disco.make_rule("disco", SMALL_DISCO),
     "residual_disco": disco.make_rule(
         "disco", SMALL_DISCO | {"residual_policy": True, "lifetime_encoder": False}
     ),
 }
+
+
+def disco103_path():
+    if not HAVE_REFERENCE:
+        pytest.skip(NO_REFERENCE)
+    return REFERENCE / "disco_103.npz"
 
 
 def spell(*trajectories, reward=0.0, num_actions=2):
@@ -69,14 +87,11 @@ def randomized(batch, rng, action_mask=None):
 
 def random_outputs(rule, batch, rng):
     length, size, num_actions = batch.behaviour_logits.shape
-    heads = {"logits": disco.Head((num_actions,)), **rule.heads(num_actions)}
 
     def draw():
         return {
-            name: rng.normal(
-                size=(length + 1, size, *[num_actions] * head.per_action, *head.shape)
-            ).astype(np.float32)
-            for name, head in heads.items()
+            name: rng.normal(size=(length + 1, size, *shape)).astype(np.float32)
+            for name, shape in rule.output_shapes(num_actions).items()
         }
 
     return disco.Outputs(draw(), None if rule.target_decay is None else draw())

@@ -1,7 +1,12 @@
 """Tiny environments whose right answers are known."""
 
+import dataclasses
+
+import gymnasium
 import jax
 import jax.numpy as jnp
+import numpy as np
+from gymnasium import spaces
 
 from disco import Environment, ReferenceScores, Step
 
@@ -28,10 +33,41 @@ class Counter(Environment):
         return None if self.legal is None else jnp.array(self.legal)
 
 
+class CostlyCounter(Counter):
+    costly_reset = True
+
+
+class HostCounter(gymnasium.Env):
+    """Counter, for the host. It counts the games that are open, and can be made to fail."""
+
+    action_space, observation_space = spaces.Discrete(3), spaces.Box(0, np.inf, (1,))
+    open_games = 0
+
+    def __init__(self, fail_at=-1, **options):
+        self.rules, self.fail_at = Counter(**options), fail_at
+        self.info = {"action_mask": self.rules.legal} if self.rules.legal else {}
+        HostCounter.open_games += 1
+
+    def reset(self, seed=None, options=None):
+        self.time = 0
+        return np.zeros(1), self.info
+
+    def step(self, action):
+        self.time, rules = self.time + 1, self.rules
+        if self.time == self.fail_at:
+            raise RuntimeError("the joystick fell off")
+        ends = self.time == rules.terminate_at, self.time == rules.truncate_at
+        return np.full(1, self.time), rules.reward + rules.bonus * action, *ends, self.info
+
+    def close(self):
+        HostCounter.open_games -= 1
+
+
 ENCODINGS = {
     "float": lambda cue: jax.nn.one_hot(cue, 2),
     "integer": lambda cue: cue,
     "uint8_image": lambda cue: jnp.full((3, 3, 2), 255 * jax.nn.one_hot(cue, 2), jnp.uint8),
+    "board": lambda cue: jnp.zeros((5, 5, 2), bool).at[2, 2, cue].set(True),
     "dictionary": lambda cue: {"cue": jax.nn.one_hot(cue, 2), "noise": {"flag": jnp.array(True)}},
     "tuple": lambda cue: (jnp.zeros((2, 2)), cue),
 }
@@ -56,19 +92,15 @@ class CuedBandit(Environment):
         return ReferenceScores(random=1 / 3, optimal=1.0)
 
 
-class Recall(Environment):
-    """A cue shows at the first of three steps. Repeating it at the last pays 1."""
-
-    num_actions = 2
+class KeyKeeper(CuedBandit):
+    """Keeps a random key in its state, as Craftax does."""
 
     def reset(self, task, key):
-        cue = jax.random.randint(key, (), 0, 2)
-        return (cue, 0), jnp.array([2.0 * cue - 1, 0.0])
+        cue, observation = super().reset(task, key)
+        return (cue, key), observation
 
     def step(self, task, state, action, key):
-        cue, time = state[0], state[1] + 1
-        reward = (time == 3) & (action == cue)
-        return Step((cue, time), jnp.array([0.0, time / 3]), reward, time == 3)
+        return dataclasses.replace(super().step(task, state[0], action, key), state=(state[0], key))
 
 
 class Scripted(Environment):

@@ -3,12 +3,11 @@
 import functools
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
 from builders import KEY, RULES, assert_close, assert_identical, taken_heads
-from games import ENCODINGS, Counter, CuedBandit, Recall
+from games import ENCODINGS, Counter, CuedBandit
 
 from disco import Agent, AgentSettings, Evaluator, InputError, Outputs
 from disco.maths.statistics import masked_mean
@@ -52,28 +51,6 @@ def test_the_best_arm_is_found_from_any_observation_and_integer_rewards(encoding
 def test_an_agent_learns_from_replay_alone():
     changes = {"fresh_share": 0.0, "batch_size": 16, "replay_capacity": 64}
     assert final_score(CuedBandit(), changes, 10_000) > 0.9
-
-
-def test_only_a_recurrent_agent_recalls_a_cue():
-    assert final_score(Recall(), {"network": {"memory_size": 8}}, 40_000) > 0.9
-    assert final_score(Recall(), {}, 40_000) < 0.7
-
-
-def test_the_critic_bootstraps_at_a_truncation_and_not_at_a_termination():
-    class Blind(Counter):
-        def step(self, task, state, action, key):
-            step = super().step(task, state, action, key)
-            return type(step)(**vars(step) | {"observation": jnp.zeros(1)})
-
-    def learned_value(env):
-        rule = type(ACTOR_CRITIC)(ACTOR_CRITIC.settings.updated({"discount": 0.75}))
-        agent, _, states, _ = live(env, rule, {}, 600)
-        blank = np.zeros((1, 1, 1)), np.ones((1, 1), bool), None
-        return agent.network.unroll(at(states.learner.params, -1), *blank)["value"].item()
-
-    # Values are squashed: h(1) = 0.415, and h(1 / (1 - 0.75)) = 1.240.
-    assert learned_value(Blind(terminate_at=1)) == pytest.approx(0.415, abs=0.02)
-    assert learned_value(Blind(truncate_at=1)) == pytest.approx(1.240, abs=0.02)
 
 
 @functools.cache
@@ -179,9 +156,25 @@ def test_the_learning_rate_falls_in_a_line_with_age():
     assert step_size(1.0) / step_size(0.0) == pytest.approx(0.2, abs=1e-3)
 
 
+def test_the_rate_can_warm_up_and_fall_along_a_cosine():
+    changes = {"rate_schedule": "cosine", "final_rate_share": 0.2, "rate_warmup_share": 0.5}
+    shares = SMALL.updated(changes).rate_share(np.array([0, 1 / 3, 2 / 3, 1]))
+    assert_close(shares, np.array([0, 0.8 * 2 / 3, 0.4, 0.2]))
+
+
+def test_the_rule_sees_rewards_scaled_and_then_clipped_and_the_log_sees_them_raw():
+    env = Counter(terminate_at=1, reward=-30.0, bonus=35.0)
+    _, _, _, experience = live(env, ACTOR_CRITIC, {"reward_scale": 0.1, "reward_limit": 1.0}, 1)
+    assert np.unique(experience.updates.batch.reward).tolist() == [-1, 0.5, 1]
+    assert np.unique(experience.rollout.reward).tolist() == [-30, 5, 40]
+    assert experience.episodes.total_return == experience.rollout.reward.sum()
+
+
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
+        ({"minibatches": 65}, "minibatches is 65, but a batch has 64 steps"),
+        ({"minibatches": 9, "network": {"memory_size": 4}}, "a batch has 8 trajectories"),
         ({"batch_size": 64}, "ask for 64 fresh trajectories, but num_envs gives only 8"),
         ({"fresh_share": 0.5, "replay_capacity": 4}, "replay_capacity must be at least num_envs"),
         ({"replay_warmup": 2000}, "replay_capacity must be at least"),

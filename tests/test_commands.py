@@ -117,7 +117,9 @@ def test_the_quickstart_discovers_compares_and_plots(tmp_path, monkeypatch, caps
     [directory] = (tmp_path / "runs").iterdir()
     rules = [record["rule"] for record in read_json(directory / "results.json")]
     assert rules == ["discovered"] * 4 + ["untrained"] * 4 + ["actor_critic"] * 4
-    assert "untrained" in capsys.readouterr().out
+    table = capsys.readouterr().out
+    assert "untrained" in table
+    assert "actor_critic †" in table
     assert (directory / "curves.png").is_file()
 
 
@@ -148,13 +150,13 @@ def test_evaluate_does_only_the_runs_that_are_missing(tmp_path, capsys):
         common = [f"--rule={tmp_path / 'rule.npz'}", "--allow_import", "--env=catch/3x3"]
         with mock.patch.object(Evaluator, "run", autospec=True, side_effect=Evaluator.run) as spy:
             status = evaluate.main([*common, "--steps=64", f"--workdir={tmp_path}", *flags])
-        return status, [call.args[2] for call in spy.call_args_list]
+        return status, sorted(seed for call in spy.call_args_list for seed in call.args[2])
 
     save(1.0)
-    assert run("--seeds=2") == (0, [[0, 1]])
+    assert run("--seeds=2") == (0, [0, 1])
     path, first_two = tmp_path / "results.json", read_json(tmp_path / "results.json")
     path.write_bytes(path.read_text().replace("\n", "\r\n\r\n").encode("utf-8-sig"))
-    assert run("--seeds=4") == (0, [[2, 3]])
+    assert run("--seeds=4") == (0, [2, 3])
     assert run("--seeds=3") == (0, [])
     assert read_json(path)[:2] == first_two
     assert [record["seed"] for record in read_json(path)] == [0, 1, 2, 3]

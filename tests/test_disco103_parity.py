@@ -1,27 +1,19 @@
 """The published weights give what the official release computes from the same inputs."""
 
-import os
-from pathlib import Path
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from builders import HAVE_REFERENCE, NO_REFERENCE, REFERENCE
 
 import disco
 from disco.maths.categorical import at_action
 from disco.storage import published
 
-REFERENCE = Path(
-    os.environ.get("DISCO_REFERENCE_DIR") or Path(__file__).parents[2] / "shared" / "disco103"
-)
 GOLDEN_FILES = sorted(REFERENCE.glob("golden_*.npz"))
 TOLERANCE = 3e-4
 
-pytestmark = pytest.mark.skipif(
-    not REFERENCE.is_dir() and not os.environ.get("DISCO_REFERENCE_DIR"),
-    reason="set DISCO_REFERENCE_DIR to a folder with disco_103.npz and golden_*.npz",
-)
+pytestmark = pytest.mark.skipif(not HAVE_REFERENCE, reason=NO_REFERENCE)
 
 
 @pytest.fixture(scope="module")

@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 import pytest
+from builders import disco103_path
 
 ROOT = Path(__file__).parents[1]
 PAGES = {
@@ -18,9 +19,16 @@ EXAMPLES = [
 
 
 @pytest.mark.parametrize("code", EXAMPLES)
-def test_an_example_runs_and_its_assertions_hold(code):
+def test_an_example_runs_and_its_assertions_hold(code, monkeypatch):
     assert "assert " in code
+    if '"disco103"' in code:
+        monkeypatch.setenv("DISCO103_URL", disco103_path().resolve().as_uri())
     exec(code, {"__name__": "example"})
+
+
+def test_the_example_of_ones_own_loop_is_short():
+    [code] = [example.values[0] for example in EXAMPLES if example.id.startswith("own_loop")]
+    assert len(code.splitlines()) < 30
 
 
 def test_links_lead_to_files_and_headings():

@@ -11,6 +11,7 @@ import pytest
 from builders import assert_identical
 
 from disco import InputError, load_rule, make_rule
+from disco.evaluation import defaults
 from disco.storage import download, published
 
 
@@ -59,7 +60,8 @@ def test_the_weights_are_downloaded_once(server, weights):
         stored = load_rule("disco103")
         assert_identical(stored.params, weights[0])
     assert server.requests == 1
-    assert stored.agent == published.AGENT
+    assert stored.agent == defaults.DISCO103.agent_settings
+    assert (stored.has_seen("atari/pong"), stored.has_seen("atari/zaxxon")) == ("training",) * 2
 
 
 def test_a_damaged_cache_is_fetched_again(server, weights):

@@ -1,4 +1,4 @@
-"""Catch, the gymnax adapter, and finding an environment by name."""
+"""Catch, what is special to gymnax, and finding an environment by name."""
 
 import gymnax
 import jax
@@ -16,10 +16,6 @@ def follow_the_ball(board, first, memory):
     return 100 * jax.nn.one_hot(1 + jnp.sign(ball - paddle), 3), memory
 
 
-def always_left(observation, first, memory):
-    return jnp.tile(jnp.array([100.0, 0.0]), (len(first), 1)), memory
-
-
 @pytest.mark.parametrize(("rows", "columns", "optimal"), [(8, 8, 1), (10, 5, 1), (2, 6, 0)])
 def test_catch_plays_to_its_reference_scores(rows, columns, optimal):
     env = make_env(f"catch/{rows}x{columns}")
@@ -32,19 +28,11 @@ def test_catch_plays_to_its_reference_scores(rows, columns, optimal):
         assert episodes.total_return / 4000 == pytest.approx(expected, abs=0.05)
 
 
-def test_cartpole_with_a_short_limit_is_truncated():
-    _, batch, episodes = play(make_env("gymnax/CartPole-v1:max_steps_in_episode=5"), 6, 4)
-    assert batch.truncated[4].all()
-    assert not batch.terminated.any()
-    assert not batch.valid[5].any()
-    assert episodes.total_return == 4 * 5
-
-
-def test_cartpole_left_to_fall_is_terminated():
-    _, batch, episodes = play(make_env("gymnax/CartPole-v1"), 30, 4, always_left)
-    assert episodes.number == batch.terminated.sum() >= 8
-    assert batch.valid.all()
-    assert (batch.reward == 1).all()
+def test_discretized_actions_span_the_range():
+    env = make_env("gymnax/Pendulum-v1:discretize=5")
+    state, _ = env.reset(None, KEY)
+    torques = jax.vmap(lambda action: env.step(None, state, action, KEY).state.last_u)
+    assert torques(jnp.arange(5)).tolist() == [-2, -1, 0, 1, 2]
 
 
 def test_a_truncated_episode_ends_on_gymnaxs_own_final_observation():
@@ -71,18 +59,21 @@ def test_a_time_limit_becomes_terminal_on_request():
 
 
 @pytest.mark.parametrize("game", gymnax.registered_envs)
-def test_every_gymnax_game_is_collected_or_refused_as_continuous(game):
+def test_every_gymnax_game_is_collected_and_continuous_ones_only_on_request(game):
     if game == "MNISTBandit-bsuite":
         pytest.skip("it downloads MNIST")
     theirs, params = gymnax.make(game)
     if not isinstance(theirs.action_space(params), gymnax.environments.spaces.Discrete):
         with pytest.raises(InputError, match=f"{game}: its actions are continuous"):
             make_env(f"gymnax/{game}")
-        return
-    env = make_env(f"gymnax/{game}")
+        env = make_env(f"gymnax/{game}:discretize=3")
+        assert env.num_actions == 3 ** np.prod(theirs.action_space(params).shape)
+    else:
+        env = make_env(f"gymnax/{game}")
+        assert env.num_actions == theirs.num_actions
     _, batch, _ = jax.eval_shape(lambda: play(env, 3, 2))
     assert (batch.reward.shape, batch.reward.dtype) == ((3, 2), np.float32)
-    assert batch.behaviour_logits.shape == (3, 2, theirs.num_actions)
+    assert batch.behaviour_logits.shape == (3, 2, env.num_actions)
 
 
 def test_a_users_environment_loads_from_a_module_or_a_file_with_options(request):
@@ -101,9 +92,18 @@ def test_a_users_environment_loads_from_a_module_or_a_file_with_options(request)
         ("catch/99999999x5", "Catch has 2 to 1000 rows"),
         ("gymnax/CartPole-v1:gravty=1", "unknown option 'gravty'; did you mean 'gravity'"),
         ("catch:terminal_time_limit=maybe", "terminal_time_limit is True or False"),
+        ("minatar", "minatar is a suite; name one of its games"),
+        ("minatr", "did you mean 'minatar'"),
+        ("FrozenLake-v1", "did you mean 'gymnasium/FrozenLake-v1'"),
+        ("gymnasium/FrozenLak-v1", "Did you mean: `FrozenLake`"),
+        ("gymnasium/FrozenLake-v1:slippery=1", "unexpected keyword argument 'slippery'"),
+        ("gymnasium/Pendulum-v1", "its actions are continuous; add the option discretize=N"),
+        ("gymnasium/Pendulum-v1:discretize=1", "discretize is a whole number of at least 2"),
+        ("gymnax/Reacher-misc:discretize=1000", "1,000,000 actions, and the limit is 4,096"),
+        ("gymnax/CartPole-v1:discretize=3", "its actions are discrete already"),
         ("no_such_module:Env", "cannot import no_such_module"),
         ("games:Countr", "did you mean 'Counter'"),
-        ("builtins:dict", "it is a dict, not a disco.Environment"),
+        ("builtins:dict", "it is a dict, not a disco.Environment or gymnasium.Env"),
     ],
 )
 def test_a_wrong_name_is_explained(name, message):

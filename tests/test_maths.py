@@ -8,7 +8,7 @@ import pytest
 from builders import assert_close
 
 from disco.maths import categorical, transforms
-from disco.maths.optimizers import agent_optimizer
+from disco.maths.optimizers import agent_optimizer, clip_by_norm
 from disco.maths.statistics import Moments, masked_mean
 
 WITH_IMPOSSIBLE_ACTION = np.array([0.0, 0.0, -np.inf], np.float32)
@@ -94,3 +94,23 @@ def test_updates_are_clipped_before_the_learning_rate():
     optimizer = agent_optimizer("sgd", 0.1, max_update=1.0)
     gradient = jnp.array([0.5, -30.0])
     assert_close(optimizer.update(gradient, optimizer.init(gradient))[0], np.array([-0.05, 0.1]))
+
+
+def test_weight_decay_and_clipping_step_as_optaxs_adamw_does():
+    ours = agent_optimizer("adam", 0.1, 100.0, weight_decay=0.3, max_gradient_norm=2.0)
+    theirs = optax.chain(optax.clip_by_global_norm(2.0), optax.adamw(0.1, weight_decay=0.3))
+
+    def descend(optimizer):
+        params = jnp.array([1.0, -2.0])
+        state = optimizer.init(params)
+        for gradient in jnp.array([[30.0, 40.0], [0.3, -0.1]]):
+            step, state = optimizer.update(gradient, state, params)
+            params += step
+        return params
+
+    assert_close(*(jax.jit(descend, static_argnums=0)(optimizer) for optimizer in (ours, theirs)))
+
+
+def test_clipping_has_a_finite_derivative_at_a_gradient_of_zero():
+    derivative = jax.jacobian(lambda g: clip_by_norm(1.0).update(g, ())[0])(jnp.zeros(2))
+    assert_close(derivative, np.eye(2))

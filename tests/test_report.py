@@ -10,7 +10,8 @@ import shutil
 import pytest
 from selenium import webdriver
 
-from disco.report.runs import find_runs, normalized_scores, pooled_records
+from disco.report.runs import find_runs, pooled_records
+from disco.report.summary import normalized_scores
 from experiments import report
 
 SCRIPT, FORMULA = "<script>document.title=1", "=1+1"
@@ -91,6 +92,7 @@ def test_the_page_has_every_section_and_only_the_settings_that_differ(runs):
         "Discovery curves",
         "Learning curves",
         "IQM",
+        "Probability of improvement",
         "Performance profiles",
         "Settings that differ between runs",
         "Settings that differ between methods",
@@ -143,6 +145,18 @@ def test_rules_whose_steps_round_differently_still_pool_over_environments(tmp_pa
     for env in "ef":
         write_run(tmp_path / env, [record("r", env, 0, 1), record("s", env, 0, 1, steps=112)])
     assert [r["method"] for r in pooled_records(find_runs([tmp_path]))] == ["r", "s", "r", "s"]
+
+
+def test_a_rule_with_other_defaults_on_each_suite_is_one_method(tmp_path):
+    for name, changes in (("plain", {}), ("changed", {"agent.rate": 9})):
+        for env, width in (("e", 64), ("f", 128)):
+            fields = {"agent": {"width": width}, "changes": changes, "seen": "tuning"}
+            write_run(tmp_path / "runs" / f"{name} {env}", [record("r", env, 0, 1, **fields)])
+    methods = [r["method"] for r in pooled_records(find_runs([tmp_path]))]
+    assert methods == ["r (changed e)"] * 2 + ["r (plain e)"] * 2
+    page = make_page(tmp_path / "runs").read_text()
+    assert ">r (plain e) †<" in page
+    assert ">r (plain e) on f<" in page
 
 
 @pytest.mark.parametrize(

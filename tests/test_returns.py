@@ -1,4 +1,4 @@
-"""Retrace and V-trace, against arithmetic and against the papers' sums written as loops."""
+"""Returns of every kind, against arithmetic and against the papers' sums written as loops."""
 
 import dataclasses
 
@@ -24,7 +24,11 @@ def vtrace_on_policy(batch, v, discount):
     return vtrace(batch, batch.behaviour_logits, v, discount, 1.0)[0]
 
 
-@pytest.fixture(params=[retrace_on_policy, vtrace_on_policy])
+def whole_lambda_returns(batch, v, discount):
+    return returns.lambda_returns(batch, v, discount, 1.0)
+
+
+@pytest.fixture(params=[retrace_on_policy, vtrace_on_policy, whole_lambda_returns])
 def targets(request):
     def compute(pattern, reward, values, discount):
         v = np.array(values, np.float32)[:, None]

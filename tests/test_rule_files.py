@@ -93,6 +93,8 @@ def test_files_of_other_kinds_say_so(path):
         ({"format": "disco.checkpoint"}, {}, "another kind of file"),
         ({"kind": "dsco"}, {}, "did you mean 'disco'"),
         ({"agent": {"num_envs": 0}}, {}, "agent.num_envs = 0"),
+        ({"suites": {"atari": {"agnet": {}}}}, {}, "should be 'agent' or 'rule'"),
+        ({"provenance": {"training_envs": 3}}, {}, "its provenance is damaged: training_envs"),
         ({}, {"params/gate/w": None}, "'gate/w' is missing"),
         ({}, {"params/extra": np.ones(1)}, "'extra' is unknown"),
         ({}, {"params/gate/b": np.ones(5)}, r"has shape \(5,\), and the rule needs \(6,\)"),

@@ -6,11 +6,12 @@ import functools
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 from builders import KEY, RULES, assert_close, random_outputs, randomized, spell, taken_heads
 from scipy.special import softmax
 
-from disco import InputError, Outputs, make_rule
+from disco import InputError, Outputs, Trainer, make_rule
 from disco.maths.statistics import masked_mean
 
 TRAJECTORIES = (".C_..T.", "..T_..C", "_.TT...")
@@ -90,7 +91,7 @@ def test_the_next_episode_changes_no_return_before_a_boundary(rule):
         targets, _ = update(rule, batch, outputs)
         if hasattr(targets, "values"):
             return np.stack([targets.values.returns, targets.values.advantage], axis=-1)
-        return targets.value
+        return getattr(targets, "value", targets)
 
     # The first trajectory's second episode opens at row 3, and the second's at row 4.
     def splice(early, late):
@@ -178,6 +179,52 @@ def test_the_actor_critics_loss_on_one_step():
     # The advantages are ±3 with a deviation of 3, and h(3) = 1.003.
     expected = np.array([[1, -1]]) * np.log(2) - 0.1 * np.log(2) + 1.003**2
     assert_close(update(rule, batch, outputs)[1]["loss"], expected)
+
+
+@pytest.mark.parametrize(
+    ("probability", "objective"),
+    # The ratios are 1.1, 1.8 and 0.2. Only a change that the advantage favours is clipped.
+    [(0.55, [1.1, -1.1]), (0.9, [1.2, -1.8]), (0.1, [0.2, -0.8])],
+)
+def test_ppos_loss_on_one_step(probability, objective):
+    rule = make_rule("ppo", {"entropy_cost": 0.1, "value_cost": 2.0})
+    batch = dataclasses.replace(spell("T", "T"), reward=np.array([[3.0, -3.0]], np.float32))
+    policy = np.array([probability, 1 - probability])
+    outputs = Outputs({"logits": np.tile(np.log(policy), (2, 2, 1)), "value": np.zeros((2, 2))})
+    expected = -np.array([objective]) + 0.1 * np.sum(policy * np.log(policy)) + 1.003**2
+    assert_close(update(rule, batch, outputs)[1]["loss"], expected)
+
+
+def test_q_lambda_mixes_the_best_legal_value_with_the_rest_of_the_return():
+    rule = make_rule("q_lambda", {"discount": 0.5, "trace_decay": 0.25})
+    legal = np.array([[1, 1], [1, 0], [1, 1], [0, 0]], bool)[:, None]
+    batch = dataclasses.replace(spell("..C", reward=[1, 2, 3]), action_mask=legal)
+    q = np.array([[0, 0], [4, 100], [6, 8], [9, 9]], np.float32)[:, None]
+    # A dead end is worth 0. Then 2 + (0.75 * 8 + 0.25 * 3) / 2, and 1 + (3 + 0.25 * 5.375) / 2.
+    assert_close(
+        update(rule, batch, Outputs({"logits": q}))[0][:, 0], np.array([3.171875, 5.375, 3])
+    )
+
+
+@pytest.mark.parametrize(("age", "epsilon"), [(0.0, 1.0), (0.1, 0.6), (0.2, 0.2), (0.9, 0.2)])
+def test_q_lambda_explores_among_the_legal_actions_less_and_less(age, epsilon):
+    rule = make_rule("q_lambda", {"final_epsilon": 0.2, "exploration_share": 0.2})
+    logits = rule.behaviour(np.array([[1.0, -1e9, 2.0]]), np.array([[True, False, True]]), age)
+    assert_close(softmax(logits, -1), np.array([[epsilon / 2, 0, 1 - epsilon / 2]]))
+
+
+@pytest.mark.parametrize("name", ["ppo", "residual_disco"])
+def test_a_trainer_descends_the_rules_loss_with_any_network(name):
+    rule = RULES[name]
+    batch, outputs = case(rule)
+    # This network's parameters are its outputs.
+    trainer = Trainer(rule, params_of(rule), lambda params, *_: params, optax.sgd(1.0))
+    before = trainer.init(outputs.online)._replace(target_params=outputs.target)
+    after, seen = jax.jit(trainer.update)(before, batch), update(rule, batch, outputs)[1]
+    assert_close(jax.tree.map(np.subtract, before.params, after.params), seen["gradient"])
+    assert_close(after.rule_state, seen["state"])
+    with pytest.raises(InputError, match=r"'logits' must be \(8, 3, 3\), and is \(7, 3, 3\)"):
+        trainer.update(jax.tree.map(lambda x: x[1:], before._replace(rule_state=None)), batch)
 
 
 def test_the_target_penalty_is_the_kl_from_the_target_networks_policy():

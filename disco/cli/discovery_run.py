@@ -7,11 +7,13 @@ from typing import Annotated, Any
 import numpy as np
 import pydantic
 
-from disco.agent import AgentSettings
+from disco.agent_settings import AgentSettings
 from disco.cli.config import apply_overrides, load_config
 from disco.cli.progress import say
+from disco.envs import suites
 from disco.envs.loading import make_env
 from disco.errors import InputError
+from disco.evaluation.comparison import mean_score
 from disco.evaluation.evaluator import Evaluator, ScoringSettings
 from disco.meta.discovery import Discovery
 from disco.meta.metrics import VALIDATION_SCORE, Metrics, validation_scores
@@ -34,7 +36,11 @@ def _split_names(names: Any) -> Any:
     return split_values(names[1:-1] if names.startswith(("(", "[")) else names)
 
 
-EnvNames = Annotated[tuple[str, ...], pydantic.BeforeValidator(_split_names)]
+EnvNames = Annotated[
+    tuple[str, ...],
+    pydantic.BeforeValidator(_split_names),
+    pydantic.AfterValidator(lambda names: tuple(suites.expand(names))),
+]
 
 
 class ValidationSettings(ScoringSettings):
@@ -52,7 +58,9 @@ class MetaTrainConfig(DiscoverySettings):
     seed: Count = 0
     """Decides the rule's first weights and every later draw."""
     envs: EnvNames = ("generated/train",)
-    """The environments to discover on."""
+    """The environments to discover on. A suite's name stands for its games."""
+    tuned_on: EnvNames = ()
+    """Other environments that you looked at to choose these settings. Results will mark them."""
     init_rule: str | None = None
     """A rule to go on from, with its own settings: disco103, or a rule file."""
     rule: dict[str, Any] = {}  # noqa: RUF012 (pydantic copies defaults)
@@ -141,13 +149,11 @@ class DiscoveryRun:
         settings, metrics = self.config.validation, {}
         for name, evaluator in self._validators.items():
             results = evaluator.run(params, range(settings.seeds), settings.steps, on_progress)
-            normalized = [r.normalized_score for r in results if r.normalized_score is not None]
-            score = float(np.mean(normalized or [result.score for result in results]))
-            metrics[VALIDATION_SCORE + name] = score
+            score = metrics[VALIDATION_SCORE + name] = mean_score([*map(vars, results)])
             for family in results[0].family_scores:
                 scores = [r.family_scores[family] for r in results if family in r.family_scores]
                 metrics[f"validation_family_score/{name}/{family}"] = float(np.mean(scores))
-            scale = " (0 is random, 1 is optimal)" if normalized else ""
+            scale = "" if results[0].normalized_score is None else " (0 is random, 1 is optimal)"
             say(f"meta-step {step:>5}: fresh agents score {score:5.2f} on {name}{scale}")
         return metrics
 
@@ -157,6 +163,7 @@ class DiscoveryRun:
             "seed": self.config.seed,
             "training_envs": self.config.envs,
             "validation_envs": self.config.validation.envs,
+            "tuning_envs": self.config.tuned_on,
         }
         if self._parent is not None:
             provenance["init_rule"] = {"name": self.config.init_rule, **self._parent.provenance}

@@ -1,10 +1,11 @@
 """Trains fresh agents with fixed rules, and scores their final policies.
 
-  python -m experiments.evaluate --rule=runs/first/rule.npz --rule=actor_critic \\
+  python -m experiments.evaluate --rule=runs/first/rule.npz --rule=ppo \\
       --env=catch/8x8 --env=gymnax/CartPole-v1 --steps=300000 --seeds=4 --workdir=runs/test
+  python -m experiments.evaluate --rule=disco103 --rule=ppo --env=minatar --workdir=runs/minatar
 
 Prints a table, and writes results.json and curves.png. Runs that results.json already holds are
-skipped. Each rule brings its own agent settings, which flags such as
+skipped. Each rule brings its own agent settings for each suite, which flags such as
 --config.agent.learning_rate=1e-3 change.
 """
 
@@ -12,43 +13,30 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from absl import flags
 
-from disco.agent import AgentSettings
+from disco.agent_settings import AgentSettings
 from disco.cli import processes
 from disco.cli.command import Command, Invocation, define_run_flags
 from disco.cli.config import load_config
+from disco.cli.matches import EvaluateConfig, make_matches
 from disco.cli.progress import progress_bar, say
 from disco.devices import is_leader, wait_for_all_processes
-from disco.envs.loading import make_env
+from disco.envs import suites
 from disco.errors import InputError
-from disco.evaluation.comparison import Comparison, Contender, Record
-from disco.evaluation.evaluator import ScoringSettings
-from disco.report.table import group_by, results_table
+from disco.evaluation.comparison import Comparison, Record, mean_score
+from disco.report.summary import group_by
+from disco.report.table import results_table
 from disco.settings import Count, Settings, Size, parse_value
 from disco.storage import workdir
 from disco.storage.results import read_results, write_results
-from disco.storage.rule_file import StoredRule, load_rule
+from disco.storage.rule_file import load_rule
 from disco.storage.run_record import record_start
 
 
-class EvaluateConfig(ScoringSettings):
-    seed: Count = 0
-    """The first seed. The others follow it."""
-    agent: dict[str, Any] = {}  # noqa: RUF012 (pydantic copies defaults)
-    """Changes to each rule's own agent settings, whose keys follow with the library's defaults."""
-    rule: dict[str, Any] = {}  # noqa: RUF012
-    """Changes to each rule's own settings, such as rule.discount."""
-
-
 class Budget(Settings):
-    steps: Count
+    steps: Count | None
     seeds: Size
-
-
-def contender(stored: StoredRule) -> Contender:
-    return Contender(stored.rule, stored.params, stored.agent)
 
 
 class EvaluationRun:
@@ -64,14 +52,11 @@ class EvaluationRun:
     def scores(self, directory: Path) -> dict[str, float | None]:
         """The mean over seeds for each environment and rule, normalised where it can be."""
         by_rule = group_by(self._comparison.select(read_results(directory)), "rule")
-        scores: dict[str, float | None] = {}
-        for rule, of_rule in by_rule.items():
-            for env, records in group_by(of_rule, "env").items():
-                normalized = [record["normalized_score"] for record in records]
-                raw = [record["score"] for record in records]
-                name = env if len(by_rule) == 1 else f"{rule} on {env}"
-                scores[name] = float(np.mean(raw if None in normalized else normalized))
-        return scores
+        return {
+            env if len(by_rule) == 1 else f"{rule} on {env}": mean_score(runs)
+            for rule, of_rule in by_rule.items()
+            for env, runs in group_by(of_rule, "env").items()
+        }
 
     def complete(
         self,
@@ -114,19 +99,22 @@ class EvaluationRun:
 
 def define_evaluation_flags(values: flags.FlagValues) -> None:
     rule = (
-        "A rule file; disco103, or the path of its published weights; actor_critic; "
-        "or the import path of your own Rule, as in my_rules.py:MyRule."
+        "A rule file; disco103, or the path of its published weights; ppo, actor_critic or "
+        "q_lambda; or the import path of your own Rule, as in my_rules.py:MyRule."
     )
     env = (
-        "catch or catch/8x8; generated/test or one family, as in generated/test/grid; "
-        "a gymnax game, as in gymnax/CartPole-v1; "
-        "or the import path of your own Environment, as in my_envs.py:MyEnv. "
-        "Options follow a colon: gymnax/CartPole-v1:max_steps_in_episode=200."
+        f"A suite: {', '.join(suites.SUITES)}. Or one environment: gymnax/CartPole-v1, "
+        "gymnasium/FrozenLake-v1, atari/pong, craftax/Craftax-Classic-Symbolic-v1, "
+        "jumanji/Snake-v1, catch/8x8, generated/test, or the import path of your own, as in "
+        "my_envs.py:MyEnv. Options follow a colon: gymnax/Pendulum-v1:discretize=5."
     )
     flags.DEFINE_multi_string("rule", [], rule, values)
     flags.DEFINE_multi_string("env", [], env, values)
-    steps = "Environment steps that each agent trains for, rounded up to whole rollouts."
-    flags.DEFINE_string("steps", "300000", steps, values)
+    steps = (
+        "Environment steps that each agent trains for, rounded up to whole rollouts. By default "
+        f"the budget of the game's suite, or {suites.NO_SUITE.steps:,} outside the suites."
+    )
+    flags.DEFINE_string("steps", None, steps, values)
     flags.DEFINE_string("seeds", "4", "Agents for each rule and environment.", values)
     flags.DEFINE_string("config", None, "A Python file with get_config(), or a JSON file.", values)
     define_run_flags(values)
@@ -141,7 +129,7 @@ def prepare(call: Invocation) -> EvaluationRun:
     values = call.flags
     rule_names, env_names = call.required("rule"), call.required("env")
     budget = Budget.from_dict(
-        {k: parse_value(getattr(values, k)) for k in Budget.model_fields}, "--"
+        {k: parse_value(str(values[k].value)) for k in Budget.model_fields}, "--"
     )
     if "meta_steps" in (given := load_config(values.config, call.overrides)):
         raise InputError(
@@ -149,13 +137,9 @@ def prepare(call: Invocation) -> EvaluationRun:
         )
     config = EvaluateConfig.from_dict(given)
 
-    contenders = {
-        name: contender(load_rule(name, values.allow_import).updated(config.rule, config.agent))
-        for name in rule_names
-    }
-    envs = {name: (make_env(name), budget.steps) for name in env_names}
-    seeds = range(config.seed, config.seed + budget.seeds)
-    return EvaluationRun(Comparison(contenders, envs, seeds, config))
+    rules = {name: load_rule(name, values.allow_import) for name in rule_names}
+    matches = make_matches(rules, dict.fromkeys(suites.expand(env_names), budget.steps), config)
+    return EvaluationRun(Comparison(matches, range(config.seed, config.seed + budget.seeds)))
 
 
 def _run(call: Invocation) -> None:

@@ -13,11 +13,10 @@ from pathlib import Path
 from disco.cli import meta_train
 from disco.cli.command import Command, Invocation
 from disco.cli.discovery_loop import discover
-from disco.cli.evaluate import EvaluationRun, contender
+from disco.cli.evaluate import EvaluationRun
+from disco.cli.matches import make_matches
 from disco.cli.progress import say
-from disco.envs.loading import make_env
 from disco.evaluation.comparison import Comparison
-from disco.evaluation.evaluator import ScoringSettings
 from disco.storage import workdir
 from disco.storage.metrics_log import read_metrics
 from disco.storage.rule_file import load_rule
@@ -40,12 +39,8 @@ def _run(call: Invocation) -> None:
         "untrained": directory / workdir.UNTRAINED_RULE,
         "actor_critic": "actor_critic",
     }
-    contenders = {
-        name: contender(load_rule(source, allow_import=run.kind))
-        for name, source in sources.items()
-    }
-    envs = {name: (make_env(name), steps) for name, steps in ENVS.items()}
-    evaluation = EvaluationRun(Comparison(contenders, envs, SEEDS, ScoringSettings()))
+    rules = {name: load_rule(source, allow_import=run.kind) for name, source in sources.items()}
+    evaluation = EvaluationRun(Comparison(make_matches(rules, ENVS), SEEDS))
     evaluation.complete(directory, call.arguments, overwrite, read_metrics(directory))
 
 

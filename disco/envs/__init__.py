@@ -1,1 +1,1 @@
-"""Jittable environments: the interface, the built-in ones, and finding one by name."""
+"""Environments: the interface, the built-in ones, other libraries', and finding one by name."""

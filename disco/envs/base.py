@@ -30,24 +30,15 @@ class ReferenceScores(NamedTuple):
     optimal: ArrayLike  # []: of the best policy.
 
 
-class Environment(abc.ABC):
-    """A distribution of tasks, as pure functions on one unbatched episode.
+class AnyEnvironment(abc.ABC):
+    """What jittable and host environments share: a distribution of tasks.
 
-    The library batches episodes and resets them. A task is a pytree of arrays that stays fixed
-    for an agent's life, so one compiled program runs the whole distribution. An environment
-    that is a single game ignores `task`.
+    A task is a pytree of arrays that stays fixed for an agent's life, so one compiled program
+    runs the whole distribution. An environment that is a single game has the task None.
     """
 
     num_actions: int
     families: tuple[str, ...] = ()  # Kinds of task, which the logs report apart.
-
-    @abc.abstractmethod
-    def reset(self, task: Tree, key: Key) -> tuple[Tree, Tree]:
-        """The state and the observation that open an episode."""
-
-    @abc.abstractmethod
-    def step(self, task: Tree, state: Tree, action: Array, key: Key) -> Step:
-        """Takes `action` [] int. It never resets."""
 
     def sample_task(self, key: Key) -> Tree:
         """Draws the task for a newborn agent."""
@@ -57,14 +48,33 @@ class Environment(abc.ABC):
         """The tasks that one evaluation run averages over, with a fresh agent for each."""
         return [self.sample_task(key)]
 
-    def action_mask(self, task: Tree, state: Tree) -> Array | None:
-        """[A] bool: the legal actions, or None if all of them always are."""
-        return None
-
     def family(self, task: Tree) -> Array:
         """[] int: the task's place in `families`."""
         return jnp.zeros((), jnp.int32)
 
     def reference_scores(self, task: Tree) -> ReferenceScores | None:
         """The scores that normalise to 0 and 1, where they are known."""
+        return None
+
+    def raise_if_failed(self) -> None:
+        """Raises what a host game raised inside a compiled program, which saw NaN rewards."""
+        return None
+
+
+class Environment(AnyEnvironment):
+    """Pure functions on one unbatched episode. The library batches episodes and resets them."""
+
+    # If true, a reset is computed only when an episode ends, and not ahead for every step.
+    costly_reset: bool = False
+
+    @abc.abstractmethod
+    def reset(self, task: Tree, key: Key) -> tuple[Tree, Tree]:
+        """The state and the observation that open an episode."""
+
+    @abc.abstractmethod
+    def step(self, task: Tree, state: Tree, action: Array, key: Key) -> Step:
+        """Takes `action` [] int. It never resets."""
+
+    def action_mask(self, task: Tree, state: Tree) -> Array | None:
+        """[A] bool: the legal actions, or None if all of them always are."""
         return None

@@ -1,22 +1,28 @@
 """Makes an environment from its name, and checks that it keeps the interface."""
 
 import functools
+import importlib
 import numbers
 import re
+import shlex
+import sys
 from collections.abc import Callable
-from typing import Any
+from types import ModuleType
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
-from disco.envs.base import Environment, Step
+from disco.envs import actions, suites
+from disco.envs.base import AnyEnvironment, Environment, Step
 from disco.envs.catch import Catch
 from disco.envs.families import FAMILIES
 from disco.envs.generated import TASKS_PER_FAMILY, generated
+from disco.envs.host import HostEnvironment
+from disco.envs.names import split_options
 from disco.envs.wrappers import TerminalTimeLimit
 from disco.errors import InputError, describe, unknown_name
 from disco.imports import import_object, is_import_path
-from disco.settings import parse_options
 from disco.types import Key, Tree
 
 _GENERATED = {
@@ -26,28 +32,42 @@ _GENERATED = {
 }
 
 
-def make_env(name: str) -> Environment:
+class _Library(NamedTuple):
+    adapter: str  # The module, which is imported on first use since that takes seconds.
+    build: str  # What in it makes an environment from a game's name and its options.
+    extra: str | None = None  # The optional extra that installs the library.
+
+
+_LIBRARIES = {
+    "gymnax": _Library("gymnax_adapter", "Gymnax"),
+    "gymnasium": _Library("gymnasium_adapter", "make"),
+    "atari": _Library("atari_adapter", "Atari", "atari"),
+    "craftax": _Library("craftax_adapter", "Craftax", "craftax"),
+    "jumanji": _Library("jumanji_adapter", "Jumanji", "jumanji"),
+}
+
+
+def make_env(name: str) -> AnyEnvironment:
     """The environment called `NAME` or `NAME:option=value,option=value`.
 
-    NAME is `catch/ROWSxCOLUMNS`, `generated/SPLIT[/FAMILY]`, `gymnax/GAME` or an import path.
+    NAME is `catch/ROWSxCOLUMNS`, `generated/SPLIT[/FAMILY]`, `LIBRARY/GAME` or an import path.
+    The libraries are gymnax, gymnasium, atari, craftax and jumanji.
     """
-    base, options = _split_options(name.strip())
+    base, options = split_options(name)
     build = _find(base)
     terminal = options.pop("terminal_time_limit", False)
     try:
         if not isinstance(terminal, int):
             raise InputError(f"terminal_time_limit is True or False, not {terminal!r}")
         env = build(**options)
+        if isinstance(env, HostEnvironment):
+            env.terminal_time_limit = bool(terminal)
+            return env
         _check(env)
     except Exception as error:
         reason = str(error) if isinstance(error, InputError) else describe(error)
         raise InputError(f"environment {name}: {reason}") from error
     return TerminalTimeLimit(env) if terminal else env
-
-
-def _split_options(name: str) -> tuple[str, dict[str, Any]]:
-    match = re.fullmatch(r"(.+?):\s*(\w+\s*=.*)", name)
-    return (name, {}) if match is None else (match[1], parse_options(match[2]))
 
 
 def _find(name: str) -> Callable[..., Any]:
@@ -57,22 +77,54 @@ def _find(name: str) -> Callable[..., Any]:
         return functools.partial(Catch, int(size[1]), int(size[2]))
     if name in _GENERATED:
         return functools.partial(generated, *_GENERATED[name])
+    prefix, _, game = name.partition("/")
+    if prefix in _LIBRARIES and ".py:" not in game:
+        adapter = _import_adapter(prefix)
+        # Gymnasium finds more than it lists: ids without a version, and `module:id`.
+        if prefix == "gymnasium" or game in adapter.names():
+            return functools.partial(getattr(adapter, _LIBRARIES[prefix].build), game)
+        raise unknown_name("environment", name, [f"{prefix}/{game}" for game in adapter.names()])
     if is_import_path(name):
-        return import_object(name)
+        return functools.partial(_build_own, name, import_object(name))
+    if name in suites.SUITES:
+        example = next(iter(suites.SUITES[name].games))
+        raise InputError(f"{name} is a suite; name one of its games, such as {example}")
+    known = ["catch", "catch/8x8", *_GENERATED, *suites.SUITES]
+    known += [game for suite in suites.SUITES.values() for game in suite.games if ":" not in game]
+    for library in ("gymnax", "gymnasium"):
+        known += [f"{library}/{game}" for game in _import_adapter(library).names()]
+    raise unknown_name("environment", name, known)
 
-    from disco.envs import gymnax_adapter  # Importing gymnax takes seconds.
 
-    if name in gymnax_adapter.names():
-        return functools.partial(gymnax_adapter.Gymnax, name.removeprefix("gymnax/"))
-    raise unknown_name(
-        "environment", name, ["catch", "catch/8x8", *_GENERATED, *gymnax_adapter.names()]
-    )
+def _import_adapter(prefix: str) -> ModuleType:
+    library = _LIBRARIES[prefix]
+    try:
+        return importlib.import_module(f"disco.envs.{library.adapter}")
+    except ImportError as error:
+        if library.extra is None:
+            raise
+        raise InputError(
+            f"{prefix} environments need an extra ({describe(error)}). In disco's clone, "
+            f"run: {shlex.quote(sys.executable)} -m pip install '.[{library.extra}]'"
+        ) from error
 
 
-def _check(env: Any) -> None:
+def _build_own(name: str, build: Callable[..., Any], /, **options: Any) -> Any:
+    """A user's class or function, which gives either our kind of environment or Gymnasium's."""
+    discretize = options.pop("discretize", None)
+    env = build(**options)
+    if isinstance(env, Environment):
+        actions.refuse_needless(discretize)
+        return env
+    adapter = _import_adapter("gymnasium")
+    if not isinstance(env, adapter.gymnasium.Env):
+        raise InputError(f"it is a {type(env).__name__}, not a disco.Environment or gymnasium.Env")
+    env.close()
+    return adapter.Gymnasium(name, functools.partial(build, **options), discretize)
+
+
+def _check(env: Environment) -> None:
     """Traces one step, so that a fault shows here and not deep inside a compiled loop."""
-    if not isinstance(env, Environment):
-        raise InputError(f"it is a {type(env).__name__}, not a disco.Environment")
     num_actions = getattr(env, "num_actions", None)
     if not isinstance(num_actions, numbers.Integral) or int(num_actions) < 1:
         raise InputError(f"num_actions must be a positive integer, not {num_actions!r}")

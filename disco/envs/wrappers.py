@@ -14,6 +14,7 @@ class TerminalTimeLimit(Environment):
     def __init__(self, env: Environment):
         self._env = env
         self.num_actions, self.families = env.num_actions, env.families
+        self.costly_reset = env.costly_reset
 
     def step(self, task: Tree, state: Tree, action: Array, key: Key) -> Step:
         step = self._env.step(task, state, action, key)

@@ -11,10 +11,11 @@ from typing import Any, NamedTuple, TypeAlias
 import jax
 import numpy as np
 
-from disco.agent import AgentSettings
-from disco.envs.base import Environment
+from disco.agent_settings import AgentSettings
+from disco.envs import suites
+from disco.envs.base import AnyEnvironment
 from disco.errors import InputError
-from disco.evaluation.evaluator import Evaluator, ScoringSettings
+from disco.evaluation.evaluator import Evaluator, Result, ScoringSettings
 from disco.rules.base import Rule
 from disco.settings import differences
 from disco.types import Tree
@@ -25,51 +26,56 @@ Record: TypeAlias = dict[str, Any]
 _MAX_THREADS = 4
 
 
-class Contender(NamedTuple):
+class Match(NamedTuple):
+    """One rule on one environment."""
+
+    rule_name: str
+    env_name: str
     rule: Rule
     params: Tree
+    env: AnyEnvironment
     agent: AgentSettings
+    steps: int
+    scoring: ScoringSettings
+    notes: Record  # Fields for its records that do not decide their scores.
 
 
 class _Job(NamedTuple):
-    """One rule on one environment."""
-
+    match: Match
     evaluator: Evaluator
-    params: Tree
     about: Record  # The fields that its records share: all that decides their scores.
 
     def owns(self, record: Record) -> bool:
         return all(record[field] == self.about[field] for field in ("rule", "env"))
 
+    def record(self, result: Result) -> Record:
+        record = {"rule": None, "env": None} | dataclasses.asdict(result) | self.about
+        if result.normalized_score is None:
+            record["normalized_score"] = suites.normalize(self.match.env_name, result.score)
+        return record | self.match.notes
+
 
 class Comparison:
-    """Every contender on every environment. `envs` gives each one's training steps too."""
+    """Every match, once for each of `seeds`."""
 
-    def __init__(
-        self,
-        contenders: Mapping[str, Contender],
-        envs: Mapping[str, tuple[Environment, int]],
-        seeds: Sequence[int],
-        scoring: ScoringSettings,
-    ):
+    def __init__(self, matches: Sequence[Match], seeds: Sequence[int]):
         self._seeds, self._jobs = seeds, []
         evaluators: dict[Any, Evaluator] = {}
-        for rule_name, (rule, params, agent) in contenders.items():
-            for env_name, (env, steps) in envs.items():
-                # Rules that differ only in their parameters share their compiled programs.
-                design = (env_name, type(rule), rule.settings.model_dump_json(), agent)
-                evaluator = evaluators.setdefault(design, Evaluator(env, rule, agent, scoring))
-                about = {
-                    "rule": rule_name,
-                    "env": env_name,
-                    "steps": evaluator.real_steps(steps),
-                    "episodes": scoring.episodes,
-                    "max_episode_steps": scoring.max_episode_steps,
-                    "agent": agent.model_dump(),
-                    "rule_settings": rule.settings.model_dump(),
-                    "rule_digest": _digest(params),
-                }
-                self._jobs.append(_Job(evaluator, params, about))
+        for match in matches:
+            rule, agent, scoring = match.rule, match.agent, match.scoring
+            # Rules that differ only in their parameters share their compiled programs.
+            design = (match.env_name, type(rule), rule.settings.model_dump_json(), agent, scoring)
+            evaluator = evaluators.setdefault(design, Evaluator(match.env, rule, agent, scoring))
+            about = {
+                "rule": match.rule_name,
+                "env": match.env_name,
+                "steps": evaluator.real_steps(match.steps),
+                **scoring.model_dump(),
+                "agent": agent.model_dump(),
+                "rule_settings": rule.settings.model_dump(),
+                "rule_digest": _digest(match.params),
+            }
+            self._jobs.append(_Job(match, evaluator, about))
 
     def check_agrees_with(self, earlier: Sequence[Record]) -> None:
         """Refuses records that share a rule's and an environment's name but not their settings."""
@@ -87,15 +93,13 @@ class Comparison:
     def updates_left(self, earlier: Sequence[Record] = ()) -> int | None:
         """What the calls of `on_progress` will add up to, or None if no run is missing."""
         missing = self._missing(earlier)
-        counts = [
-            job.evaluator.num_updates(len(seeds), job.about["steps"]) for job, seeds in missing
-        ]
+        counts = [job.evaluator.num_updates(len(seeds), job.match.steps) for job, seeds in missing]
         return sum(counts) if counts else None
 
     def run(
         self, on_progress: Callable[[int], object], earlier: Sequence[Record] = ()
     ) -> Iterator[list[Record]]:
-        """Does the runs that `earlier` lacks. After each job, yields every record so far."""
+        """Does the runs that `earlier` lacks. Whenever some end, yields every record so far."""
         stopped, lock = threading.Event(), threading.Lock()
 
         def report(updates: int) -> None:
@@ -104,10 +108,9 @@ class Comparison:
             with lock:
                 on_progress(updates)
 
-        def run_job(job: _Job, seeds: list[int]) -> list[Record]:
-            results = job.evaluator.run(job.params, seeds, job.about["steps"], report)
-            names = {field: job.about[field] for field in ("rule", "env")}
-            return [names | dataclasses.asdict(result) | job.about for result in results]
+        def run_seeds(job: _Job, seeds: list[int]) -> list[Record]:
+            results = job.evaluator.run(job.match.params, seeds, job.match.steps, report)
+            return [job.record(result) for result in results]
 
         # One small agent keeps only one core busy.
         # Several processes must run the same programs in the same order.
@@ -115,22 +118,33 @@ class Comparison:
         threads = min(num_cores(), _MAX_THREADS) if alone_on_cpu else 1
         pool = concurrent.futures.ThreadPoolExecutor(threads)
         try:
-            futures = [pool.submit(run_job, *missing) for missing in self._missing(earlier)]
+            futures = {
+                pool.submit(run_seeds, *missing): place
+                for place, missing in enumerate(self._missing(earlier))
+            }
             finished = {}
             for future in concurrent.futures.as_completed(futures):
-                finished[futures.index(future)] = future.result()
-                yield [*earlier, *(r for index in sorted(finished) for r in finished[index])]
+                finished[futures[future]] = future.result()
+                yield [*earlier, *(r for place in sorted(finished) for r in finished[place])]
         finally:
             stopped.set()
             pool.shutdown(cancel_futures=True)
 
     def _missing(self, earlier: Sequence[Record]) -> list[tuple[_Job, list[int]]]:
+        """The seeds still to run, in the smallest groups that keep the devices busy."""
         missing = []
         for job in self._jobs:
             done = {record["seed"] for record in filter(job.owns, earlier)}
             if seeds := [seed for seed in self._seeds if seed not in done]:
-                missing.append((job, seeds))
+                size = job.evaluator.agents_at_once(len(seeds))
+                missing += [(job, seeds[i : i + size]) for i in range(0, len(seeds), size)]
         return missing
+
+
+def mean_score(runs: Sequence[Mapping[str, Any]]) -> float:
+    """Over one environment's runs: normalised if they all are, and otherwise raw."""
+    normalized = [run["normalized_score"] for run in runs]
+    return float(np.mean([run["score"] for run in runs] if None in normalized else normalized))
 
 
 def _digest(params: Tree) -> str:

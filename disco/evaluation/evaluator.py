@@ -1,8 +1,9 @@
-"""Whole lifetimes of fresh agents, under `vmap` and spread over the devices."""
+"""Whole lifetimes of fresh agents, spread over the devices."""
 
 import dataclasses
 import itertools
 import math
+import time
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -10,11 +11,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from disco import trees
-from disco.agent import Agent, AgentSettings, AgentState
+from disco import rollout, trees
+from disco.agent import Agent, AgentState
+from disco.agent_settings import AgentSettings
 from disco.compilation import Compiled
 from disco.devices import COPIED, SPLIT, Devices, gather
-from disco.envs.base import Environment
+from disco.envs.base import AnyEnvironment
+from disco.envs.host import HostEnvironment
 from disco.evaluation.scoring import Score, score_policy
 from disco.rollout import Episodes
 from disco.rules.base import Rule
@@ -44,6 +47,7 @@ class Result:
     unfinished_episodes: int
     curve_steps: list[int]
     curve_returns: list[float]  # Of training episodes since the last point. NaN if none ended.
+    seconds: float  # Of training, without compiling. Agents that train together share the time.
 
 
 class _Life(NamedTuple):
@@ -77,7 +81,7 @@ class Evaluator:
 
     def __init__(
         self,
-        env: Environment,
+        env: AnyEnvironment,
         rule: Rule,
         agent: AgentSettings,
         scoring: ScoringSettings | None = None,
@@ -87,11 +91,15 @@ class Evaluator:
         self._scoring = scoring or ScoringSettings()
         self._devices = mesh = Devices(devices)
         self._draw_all = Compiled(jax.vmap(self._draw), "the tasks of all seeds")
-        self._bear_all = Compiled(mesh.map(jax.vmap(self._bear), SPLIT, SPLIT), "the agents")
-        train = jax.vmap(self._train, in_axes=(None, 0, 0, None))
-        train = mesh.map(train, (COPIED, SPLIT, SPLIT, COPIED), SPLIT)
+        self._bear_all = Compiled(mesh.map(_each(self._bear), SPLIT, SPLIT), "the agents")
+        train = mesh.map(self._train, (COPIED, SPLIT, SPLIT, COPIED), SPLIT)
         self._train_all = Compiled(train, "training", donate=(2,))
-        self._score_all = Compiled(mesh.map(jax.vmap(self._score), SPLIT, SPLIT), "scoring")
+        self._score_all = Compiled(mesh.map(_each(self._score), SPLIT, SPLIT), "scoring")
+
+    def agents_at_once(self, num_seeds: int) -> int:
+        """On a CPU `vmap` gains nothing, and host games take their turns whatever we do."""
+        one_each = jax.default_backend() == "cpu" or isinstance(self._env, HostEnvironment)
+        return self._devices.padded(1 if one_each else num_seeds)
 
     def real_steps(self, steps: int) -> int:
         """`steps`, rounded up to whole rollouts."""
@@ -115,25 +123,32 @@ class Evaluator:
         rollouts, rule_params = self._num_rollouts(steps), put(rule_params, COPIED)
         edges = sorted({rollouts * i // _CURVE_POINTS for i in range(_CURVE_POINTS + 1)})
         lives = _concatenate(self._draw_all(np.asarray(seeds, np.uint32)))  # [tasks * seeds]
-        total, at_once = len(lives.birth_key), self._devices.padded(len(seeds))
+        total, at_once = len(lives.birth_key), self.agents_at_once(len(seeds))
 
-        batches = []
+        batches, seconds = [], 0.0
         for first in range(0, total, at_once):
             # The last batch is filled up with repeats of its last agent.
             batch = put(_take(lives, np.minimum(first + np.arange(at_once), total - 1)), SPLIT)
             state, spans = self._bear_all(batch), []
             for start, stop in itertools.pairwise(edges):
                 span = put(_Span(start, stop, rollouts), COPIED)
-                state, episodes = self._train_all(rule_params, batch, state, span)
+                train = self._train_all.program(rule_params, batch, state, span)
+                started = time.monotonic()
+                state, episodes = train(rule_params, batch, state, span)
                 spans.append(gather(episodes))
+                seconds += (time.monotonic() - started) / len(seeds)
+                self._env.raise_if_failed()
                 real = min(at_once, total - first)
                 on_progress(real * (stop - start) * settings.updates_per_rollout)
             batches.append((gather(self._score_all(batch, state)), spans))
+            self._env.raise_if_failed()
 
         everyone = _concatenate(batches)
         curve_steps = [edge * settings.steps_per_rollout for edge in edges[1:]]
         return [
-            self._result(seed, curve_steps, *_take(everyone, np.arange(i, total, len(seeds))))
+            self._result(
+                seed, curve_steps, seconds, *_take(everyone, np.arange(i, total, len(seeds)))
+            )
             for i, seed in enumerate(seeds)
         ]
 
@@ -151,20 +166,24 @@ class Evaluator:
         return self._agent.init(life.task, jax.random.wrap_key_data(life.birth_key))
 
     def _train(
-        self, rule_params: Tree, life: _Life, state: AgentState, span: _Span
+        self, rule_params: Tree, lives: _Life, states: AgentState, span: _Span
     ) -> tuple[AgentState, Episodes]:
-        def step(count: Array, carry: tuple[AgentState, Episodes]) -> tuple[AgentState, Episodes]:
-            key = jax.random.fold_in(jax.random.wrap_key_data(life.training_key), count)
-            age = count / span.lifetime
-            state, experience = self._agent.step(rule_params, life.task, carry[0], key, age)
-            return state, jax.tree.map(jnp.add, carry[1], experience.episodes)
+        def live(life: _Life, state: AgentState) -> tuple[AgentState, Episodes]:
+            def step(count: Array, carry: Tree) -> tuple[AgentState, Episodes]:
+                key = jax.random.fold_in(jax.random.wrap_key_data(life.training_key), count)
+                age = count / span.lifetime
+                state, experience = self._agent.step(rule_params, life.task, carry[0], key, age)
+                return state, jax.tree.map(jnp.add, carry[1], experience.episodes)
 
-        none = Episodes(jnp.zeros(()), jnp.zeros((), int))
-        return jax.lax.fori_loop(span.start, span.stop, step, (state, none))
+            none = Episodes(jnp.zeros(()), jnp.zeros((), int))
+            return jax.lax.fori_loop(span.start, span.stop, step, (state, none))
+
+        return _each(live)(lives, states)
 
     def _score(self, life: _Life, state: AgentState) -> _Outcome:
         start_key, play_key = jax.random.split(jax.random.wrap_key_data(life.scoring_key))
         task, params = life.task, state.learner.params
+        rollout.stop(self._env, state.actor)
         actor = self._agent.start_actor(task, self._scoring.episodes, start_key)
         mean_return, unfinished = score_policy(
             self._env,
@@ -184,7 +203,12 @@ class Evaluator:
         return _Outcome(Score(mean_return, unfinished), normalized, self._env.family(task))
 
     def _result(
-        self, seed: int, curve_steps: list[int], outcome: _Outcome, spans: list[Episodes]
+        self,
+        seed: int,
+        curve_steps: list[int],
+        seconds: float,
+        outcome: _Outcome,
+        spans: list[Episodes],
     ) -> Result:
         """One seed's result, from arrays [tasks]."""
         score, normalized, family = outcome
@@ -204,7 +228,19 @@ class Evaluator:
             unfinished_episodes=int(score.unfinished.sum()),
             curve_steps=curve_steps,
             curve_returns=curve,
+            seconds=seconds,
         )
+
+
+def _each(function: Callable[..., Tree]) -> Callable[..., Tree]:
+    """`vmap`, except that a lone agent is computed plainly, which keeps its branches cheap."""
+
+    def mapped(*agents: Tree) -> Tree:
+        if len(jax.tree.leaves(agents)[0]) > 1:
+            return jax.vmap(function)(*agents)
+        return jax.tree.map(lambda x: jnp.asarray(x)[None], function(*trees.index(agents, 0)))
+
+    return mapped
 
 
 def _concatenate(batches: Sequence[Tree]) -> Tree:

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from disco import rollout
-from disco.envs.base import Environment
+from disco.envs.base import AnyEnvironment
 from disco.rollout import ActorState, Policy
 from disco.types import Array, Key, Tree
 
@@ -17,7 +17,7 @@ class Score(NamedTuple):
 
 
 def score_policy(
-    env: Environment,
+    env: AnyEnvironment,
     task: Tree,
     policy: Policy,
     actor: ActorState,
@@ -42,5 +42,6 @@ def score_policy(
         return running.any() & (time < max_steps)
 
     start = (0, actor, actor.first, jnp.zeros_like(actor.episode_return))
-    _, _, running, returns = jax.lax.while_loop(unfinished, play, start)
+    _, actor, running, returns = jax.lax.while_loop(unfinished, play, start)
+    rollout.stop(env, actor)
     return Score(returns.mean(), running.sum())

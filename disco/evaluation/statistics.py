@@ -3,7 +3,7 @@
 `scores` is one array [seeds] of normalised scores for each environment.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -33,16 +33,43 @@ def mean_over_seeds(values: np.ndarray) -> Estimate:
 
 def interquartile_mean(scores: Sequence[np.ndarray]) -> Estimate:
     """[]: the mean of the middle half of all runs, with a bootstrap over each one's seeds."""
-    rng = np.random.default_rng(0)
-    value = scipy.stats.trim_mean(np.concatenate(scores), 0.25)
-    if max(map(len, scores)) < 2:
-        return Estimate(value, np.array(np.nan), np.array(np.nan))
-    # scipy's own bootstrap refuses an environment that has a single seed.
-    resampled = np.concatenate([rng.choice(x, (_RESAMPLES, len(x))) for x in scores], axis=1)
-    tails = [(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2]
-    return Estimate(value, *np.quantile(scipy.stats.trim_mean(resampled, 0.25, axis=1), tails))
+    return _bootstrap(lambda xs: scipy.stats.trim_mean(np.hstack(xs), 0.25, axis=-1), scores)
+
+
+def probability_of_improvement(
+    ours: Sequence[np.ndarray], theirs: Sequence[np.ndarray]
+) -> Estimate:
+    """[]: the chance that a run of ours beats one of theirs, on an environment drawn at random.
+
+    A tie counts half. Only the order of scores matters, so they need not be normalised.
+    """
+
+    def chance(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+        count = x.shape[-1]
+        ranks = scipy.stats.rankdata(np.hstack([x, y]), axis=-1)[..., :count]
+        return (ranks.mean(axis=-1) - (count + 1) / 2) / y.shape[
+            -1
+        ]  # Mann and Whitney's U, scaled.
+
+    return _bootstrap(
+        lambda xs: np.mean([*map(chance, xs[: len(ours)], xs[len(ours) :])], axis=0),
+        [*ours, *theirs],
+    )
 
 
 def performance_profile(scores: Sequence[np.ndarray], thresholds: np.ndarray) -> np.ndarray:
     """[N]: the share of runs above each of `thresholds` [N]. Environments weigh the same."""
     return np.mean([np.mean(x[:, None] > thresholds, axis=0) for x in scores], axis=0)
+
+
+def _bootstrap(
+    statistic: Callable[[Sequence[np.ndarray]], np.ndarray], strata: Sequence[np.ndarray]
+) -> Estimate:
+    """Percentile intervals, resampling each stratum alone. `statistic` reduces the last axes."""
+    if max(map(len, strata)) < 2:
+        return Estimate(statistic(strata), np.array(np.nan), np.array(np.nan))
+    # scipy's own bootstrap refuses a stratum that has a single seed.
+    rng = np.random.default_rng(0)
+    resampled = statistic([rng.choice(x, (_RESAMPLES, len(x))) for x in strata])
+    tails = [(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2]
+    return Estimate(statistic(strata), *np.quantile(resampled, tails))

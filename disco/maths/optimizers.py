@@ -34,16 +34,30 @@ def scale_by_adam(
     return optax.GradientTransformation(optax.scale_by_adam().init, update)
 
 
+def clip_by_norm(limit: float) -> optax.GradientTransformation:
+    """As `optax.clip_by_global_norm`, whose derivative is NaN at a gradient of zero."""
+
+    def clip(gradient: Tree, params: Tree) -> Tree:
+        squared_norm = jnp.maximum(optax.tree.norm(gradient, squared=True), limit**2)
+        return optax.tree.scale(limit * jax.lax.rsqrt(squared_norm), gradient)
+
+    return optax.stateless(clip)
+
+
 def agent_optimizer(
     kind: Literal["adam", "sgd"],
     learning_rate: float,
     max_update: float,
     epsilon: float = 1e-8,
     epsilon_root: float = 0.0,
+    weight_decay: float = 0.0,
+    max_gradient_norm: float | None = None,
 ) -> optax.GradientTransformation:
-    """Adam or plain gradients, then a clip of each element, then the learning rate."""
+    """Clips the gradient, applies Adam or not, clips each element, and decays as AdamW does."""
     return optax.chain(
+        *([clip_by_norm(max_gradient_norm)] if max_gradient_norm else []),
         scale_by_adam(epsilon, epsilon_root) if kind == "adam" else optax.identity(),
         optax.clip(max_update),
+        *([optax.add_decayed_weights(weight_decay)] if weight_decay else []),
         optax.scale_by_learning_rate(learning_rate),
     )

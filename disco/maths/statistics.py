@@ -17,6 +17,12 @@ def masked_mean(
     return jnp.sum(jnp.where(mask, x, 0), axis, keepdims=keepdims) / jnp.maximum(count, 1)
 
 
+def standardize(x: Array, mask: Array) -> Array:
+    """`x` with a mean of 0 and a deviation of 1 where `mask` holds. A constant gives 0."""
+    centred = x - masked_mean(x, mask)
+    return centred / jnp.sqrt(masked_mean(centred**2, mask) + 1e-12)
+
+
 class Moments(NamedTuple):
     """Moving averages that start from zero. Dividing by `weight` takes that bias out."""
 

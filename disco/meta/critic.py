@@ -24,7 +24,8 @@ class Critic:
 
     def __init__(self, settings: CriticSettings):
         self._settings = settings
-        self._network = Network(NetworkSettings(torso=settings.torso), {"value": Head()}, 1)
+        network = NetworkSettings(torso=settings.torso, image_encoder=settings.image_encoder)
+        self._network = Network(network, {"value": Head()}, 1)
         self._optimizer = agent_optimizer("adam", settings.learning_rate, max_update=1.0)
 
     def init(self, key: Key, observation: Tree) -> CriticState:

@@ -9,10 +9,11 @@ import jax.numpy as jnp
 import optax
 
 from disco import trees
-from disco.agent import Agent, AgentSettings
+from disco.agent import Agent
+from disco.agent_settings import AgentSettings
 from disco.compilation import Compiled, Cost
 from disco.devices import AXIS, COPIED, SPLIT, Devices
-from disco.envs.base import Environment
+from disco.envs.base import AnyEnvironment
 from disco.errors import InputError
 from disco.meta.metrics import Metrics, summarize
 from disco.meta.optimizer import agreement, mean_over_agents, rule_optimizer
@@ -48,7 +49,7 @@ class Discovery:
     def __init__(
         self,
         rule: Rule,
-        envs: Mapping[str, Environment],
+        envs: Mapping[str, AnyEnvironment],
         agent: AgentSettings,
         settings: DiscoverySettings,
         devices: Sequence[Any] | None = None,
@@ -98,7 +99,10 @@ class Discovery:
     def step(self, state: DiscoveryState) -> tuple[DiscoveryState, Metrics]:
         """Runs the compiled meta-step. It reuses the memory of `state`, so drop that."""
         state, report = self._compiled_step(state)
-        return state, summarize(self._envs, jax.device_get(report.agents), float(report.agreement))
+        agents = jax.device_get(report.agents)
+        for env in self._envs.values():
+            env.raise_if_failed()
+        return state, summarize(self._envs, agents, float(report.agreement))
 
     def meta_step(self, state: DiscoveryState) -> tuple[DiscoveryState, StepReport]:
         """The pure function behind `step`."""

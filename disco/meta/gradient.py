@@ -31,8 +31,8 @@ def validation_loss(
 ) -> MetaLoss:
     """The policy-gradient loss of the agent's `params`, with its regularisers."""
     rollout, advantage = validation
-    features = agent.network.features(params, rollout.observation, rollout.first, rollout.memory)
-    heads = agent.learner.heads_at_actions(params, features, rollout)
+    features = agent.learner.step_features(params, rollout)
+    heads = agent.learner.heads_at_actions(params, features, rollout.action)
     logits = categorical.mask_logits(heads["logits"], rollout.step_mask)
     gain = masked_mean(advantage * categorical.log_prob(logits, rollout.action), rollout.valid)
     entropy = masked_mean(categorical.entropy(logits), rollout.valid)

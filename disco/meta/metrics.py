@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from disco.envs.base import Environment
+from disco.envs.base import AnyEnvironment
 from disco.meta.population import Report
 
 Metrics: TypeAlias = dict[str, Any]
@@ -23,7 +23,7 @@ def validation_scores(metrics: Mapping[str, Any]) -> dict[str, float | None]:
 
 
 def summarize(
-    envs: Mapping[str, Environment], reports: Sequence[Report], agreement: float
+    envs: Mapping[str, AnyEnvironment], reports: Sequence[Report], agreement: float
 ) -> Metrics:
     """Means are over the finite agents. One with nothing to average is None, never 0."""
 

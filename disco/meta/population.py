@@ -139,6 +139,8 @@ class Group:
             normalizer_state=normalizer_state,
             steps_left=jnp.where(finite, member.steps_left - 1, 0),
         )
+        for actor in (state.actor, validation_actor):
+            rollout.stop(agent.env, actor, member.steps_left <= 0)
         return member, (gradient, normalized), report
 
     def _birth(self, rule_params: Tree, index: Array, births: Array, key: Key) -> Member:

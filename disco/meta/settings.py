@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 import pydantic
 
+from disco.networks.images import Encoder
 from disco.settings import (
     ONE_OR_MORE,
     Count,
@@ -32,6 +33,8 @@ class PopulationSettings(Settings):
 
 
 class CriticSettings(Settings):
+    image_encoder: Encoder = "auto"
+    """What reads images before the critic's MLP, as for the agent."""
     torso: Sizes = (32, 32)
     """Widths of the outer critic's MLP."""
     learning_rate: NonNegative = 1e-2

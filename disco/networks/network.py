@@ -2,25 +2,35 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
 import haiku as hk
 import jax
 import jax.numpy as jnp
+import pydantic
 
 from disco import trees
 from disco.maths.lstm import lstm_step
+from disco.networks import images
 from disco.settings import NonNegative, Settings, Size, Sizes
 from disco.types import Array, Head, Heads, Key, Tree
 
 
 class NetworkSettings(Settings):
+    image_encoder: images.Encoder = "auto"
+    """What reads images [H, W, C] before the MLP: flat (nothing), conv, or IMPALA's resnet.
+    "auto" is conv for boards under 36 pixels a side, and resnet for screens."""
+    channels: Annotated[Sizes, pydantic.Field(min_length=1)] | None = None
+    """Channels of conv's layers or resnet's stages. None means the usual ones."""
     torso: Sizes = (64, 64)
     """Widths of the MLP's layers."""
+    activation: Literal["relu", "tanh"] = "relu"
+    """The MLP's nonlinearity."""
     activate_torso: bool = True
-    """Whether a ReLU follows the last of those layers too."""
-    layer_norm: bool = False
-    """Whether to normalise the first layer, so that the observation's scale does not matter."""
+    """Whether it follows the last layer too."""
+    layer_norm: bool | Literal["all"] = False
+    """True normalises the MLP's first layer, so that the observation's scale does not matter.
+    "all" normalises every layer of the MLP and of conv."""
     memory_size: Size | None = None
     """Units of a GRU after the torso, or None for a feed-forward agent."""
     action_heads: Literal["linear", "lstm"] = "linear"
@@ -82,16 +92,31 @@ class Network:
         """Every head, [T, B, ...]."""
         return self.read(params, self.features(params, observation, first, memory))
 
+    def _encode(self, observation: Tree) -> Array:
+        """[T * B, D] floats, from any tree of arrays. uint8 is taken for pixels, and scaled."""
+        settings, parts = self._settings, []
+        for number, leaf in enumerate(jax.tree.leaves(observation)):
+            x = jax.lax.collapse(
+                leaf / 255 if leaf.dtype == jnp.uint8 else leaf.astype(float), 0, 2
+            )
+            if x.ndim == 3 and settings.image_encoder in ("conv", "resnet"):
+                x = x[..., None]  # On request, a plain grid counts as an image of one channel.
+            if images.is_image(x.shape[1:]):
+                design = settings.image_encoder, settings.channels, settings.layer_norm == "all"
+                x = images.encode(f"image_{number}", x, *design)
+            parts.append(x.reshape(len(x), -1))
+        return jnp.concatenate(parts, axis=-1)
+
     def _embed(self, observation: Tree, first: Array, memory: Tree) -> tuple[Array, Tree]:
         """The embedding [T, B, E] and the memory after it."""
         settings = self._settings
-        x = _flatten(observation, first.size)
+        x = self._encode(observation)
         for depth, width in enumerate(settings.torso):
             x = hk.Linear(width, name=f"torso_{depth}")(x)
-            if settings.layer_norm and depth == 0:
+            if settings.layer_norm == "all" or (settings.layer_norm and depth == 0):
                 x = jax.nn.standardize(x, epsilon=1e-5)
             if settings.activate_torso or depth + 1 < len(settings.torso):
-                x = jax.nn.relu(x)
+                x = getattr(jax.nn, settings.activation)(x)
         x = x.reshape(*first.shape, -1)
         if settings.memory_size is None:
             return x, None
@@ -148,12 +173,3 @@ class Network:
         from_hidden = hk.Linear(4 * size, w_init=w_init, name="action_lstm")(jnp.tanh(cell))
         from_action = hk.get_parameter("actions", (num_actions, 4 * size), cell.dtype, w_init)
         return lstm_step(from_hidden[..., None, :] + from_action, cell[..., None, :]).hidden
-
-
-def _flatten(observation: Tree, count: int) -> Array:
-    """[count, D] floats, from any tree of arrays. uint8 is taken for pixels, and scaled to 1."""
-    leaves = [
-        leaf / 255 if leaf.dtype == jnp.uint8 else leaf.astype(float)
-        for leaf in jax.tree.leaves(observation)
-    ]
-    return jnp.concatenate([leaf.reshape(count, -1) for leaf in leaves], axis=-1)

@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from matplotlib.figure import Figure
 
-from disco.evaluation.statistics import Estimate, interquartile_mean, mean_over_seeds
+from disco.evaluation.statistics import mean_over_seeds
 from disco.meta.metrics import validation_scores
-from disco.report import plots
-from disco.report.runs import Run, method_settings, normalized_scores
-from disco.report.table import Records, group_by
+from disco.report import plots, summary
+from disco.report.runs import Run, method_settings
+from disco.report.summary import Records, group_by
 from disco.settings import flatten
 
 
@@ -37,7 +37,7 @@ def _discovery(runs: Sequence[Run]) -> Iterator[Section]:
     rows = []
     for run in runs:
         last = next(filter(validation_scores, reversed(run.metrics)), run.metrics[-1])
-        scores = {env: _number(score) for env, score in validation_scores(last).items()}
+        scores = {env: summary.number(score) for env, score in validation_scores(last).items()}
         rows.append({"run": run.name, "meta-step": last["step"], **scores})
     if runs:
         note = (
@@ -54,39 +54,50 @@ def _evaluation(records: Records) -> Iterator[Section]:
     rows = [
         {
             "environment": env,
-            "method": method,
+            "method": summary.marked(method, seeds),
             "steps": f"{seeds[0]['steps']:,}",
             "seeds": len(seeds),
             "non-finite": int(np.isnan(scores := np.array([r["score"] for r in seeds])).sum()),
-            "final score": _with_interval(mean_over_seeds(scores)),
+            "final score": summary.with_interval(mean_over_seeds(scores)),
         }
         for env, on_env in group_by(records, "env").items()
         for method, seeds in group_by(on_env, "method").items()
     ]
     note = "Means over seeds, with Student's 95% intervals. The table gives the final policies."
+    note = " ".join([note, *summary.seen_key(records)])
     yield Section("Learning curves", note, plots.learning_curves(records), rows)
 
-    if not (normalized := normalized_scores(records)):
+    if not (normalized := summary.normalized_scores(records)):
         yield Section("IQM", "There is no environment that every method has run on.")
         return
     count = len(next(iter(normalized.values())))
     note = (
         f"The interquartile mean over the environments that every method has run on ({count}), "
-        "with 95% stratified bootstrap intervals. 0 is random and 1 optimal where those are known; "
-        "elsewhere they are the worst and the best run on this page. A non-finite run counts as 0."
+        "with 95% stratified bootstrap intervals. 0 is random and 1 optimal, or the suite's "
+        "reference; elsewhere they are the worst and the best run on this page. A non-finite run "
+        "counts as 0, or as the worst run if that is lower."
     )
-    rows = [
-        {"method": method, "IQM": _with_interval(interquartile_mean(per_env))}
-        for method, per_env in normalized.items()
-    ]
-    yield Section("IQM", note, plots.interquartile_means(normalized), rows)
+    yield Section("IQM", note, plots.interquartile_means(normalized), summary.iqm_rows(normalized))
+    if pairs := summary.improvement_rows(normalized):
+        note = (
+            "The chance that a run of one method beats a run of another on one of those "
+            "environments, with 95% stratified bootstrap intervals. A tie counts half."
+        )
+        yield Section("Probability of improvement", note, rows=pairs)
     note = "The share of runs above each normalised score. Higher is better."
     yield Section("Performance profiles", note, plots.performance_profiles(normalized))
 
 
 def _settings(runs: Sequence[Run], records: Records) -> Iterator[Section]:
     configs = {run.name: flatten(run.config) for run in runs if run.config}
-    methods = {m: method_settings(dict(rows[0])) for m, rows in group_by(records, "method").items()}
+    methods: dict[str, dict[str, Any]] = {}
+    for method, of_method in group_by(records, "method").items():
+        by_env = {record["env"]: method_settings(dict(record)) for record in of_method}
+        first, *rest = by_env.values()
+        if all(settings == first for settings in rest):
+            methods[method] = first
+        else:
+            methods |= {f"{method} on {env}": settings for env, settings in by_env.items()}
     for kind, settings in (("run", configs), ("method", methods)):
         # A key that only some kinds of rule have is no difference in how they were set.
         differing = [
@@ -110,12 +121,3 @@ def _about(run: Run) -> dict[str, Any]:
         row["versions"] = ", ".join(f"{k} {start.versions.get(k)}" for k in ("disco", "jax"))
         row["devices"] = f"{len(start.devices)} × {', '.join(sorted(set(start.devices)))}"
     return row
-
-
-def _number(value: Any) -> str:
-    return "" if value is None or np.isnan(value) else f"{value:.{2 if abs(value) >= 10 else 3}f}"
-
-
-def _with_interval(estimate: Estimate) -> str:
-    value, low, high = map(_number, estimate)
-    return f"{value} [{low}, {high}]" if low else value

@@ -10,12 +10,23 @@ from typing import Any
 from disco.errors import InputError
 from disco.report.contents import Section
 from disco.report.runs import Run
-from disco.report.table import Records, columns_of
+from disco.report.summary import Records
+from disco.report.table import columns_of
 from disco.settings import flatten
 from disco.storage.files import replacing
 
 _CREATOR = "disco report"  # The page names it too.
-_RESULT_COLUMNS = ("run", "method", "rule", "env", "seed", "steps", "score", "normalized_score")
+_RESULT_COLUMNS = (
+    "run",
+    "method",
+    "rule",
+    "env",
+    "seed",
+    "steps",
+    "score",
+    "normalized_score",
+    "seen",
+)
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 
 

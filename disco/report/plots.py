@@ -16,10 +16,8 @@ from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from disco.evaluation.statistics import interquartile_mean, mean_over_seeds, performance_profile
 from disco.meta.metrics import VALIDATION_SCORE
-from disco.report.table import Records, group_by
+from disco.report.summary import Records, Scores, group_by
 from disco.storage.files import replacing
-
-Scores = Mapping[str, Sequence[np.ndarray]]  # For each method, [seeds] for each environment.
 
 _PANEL_WIDTH, _PANEL_HEIGHT = 3.6, 3.0
 _HEALTH = ("policy_entropy", "gradient_norm", "gradient_agreement")

@@ -8,12 +8,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from disco.errors import InputError
 from disco.evaluation.comparison import Record
 from disco.meta.metrics import Metrics
-from disco.report.table import Records, group_by
 from disco.settings import flatten
 from disco.storage import workdir
 from disco.storage.metrics_log import read_metrics
@@ -83,21 +80,23 @@ def find_runs(directories: Sequence[Path]) -> list[Run]:
 def pooled_records(runs: Sequence[Run]) -> list[Record]:
     """Every evaluation record once, with its `run` and its `method`.
 
-    A method is a rule with its weights and settings, so runs that differ only in seed or
-    environment pool. Where one rule's name stands for several, the run's name is added.
+    A method is a rule with its weights and the changes to its defaults, so runs that differ only
+    in seed or environment pool. Where one rule's name stands for several, the run's name is added.
     """
     records = [{**record, "run": run.name} for run in runs for record in run.records]
     designs = [_design(record) for record in records]
-    budgets, budgets_in_run = collections.defaultdict(set), collections.defaultdict(set)
-    for design, record in zip(designs, records, strict=True):
-        budgets[design, record["env"]].add(record["steps"])
-    for design, record in zip(designs, records, strict=True):
-        if len(budgets[design, record["env"]]) > 1:
-            budgets_in_run[design, record["run"]].add((record["env"], record["steps"]))
+    variants = [(record["steps"], _as_text(method_settings(record))) for record in records]
+    on_env, in_run = collections.defaultdict(set), collections.defaultdict(set)
+    for design, variant, record in zip(designs, variants, records, strict=True):
+        on_env[design, record["env"]].add(variant)
+    for design, variant, record in zip(designs, variants, records, strict=True):
+        if len(on_env[design, record["env"]]) > 1:
+            in_run[design, record["run"]].add((record["env"], variant))
 
-    # Steps tell two methods apart only where one design has had several on one environment.
+    # Steps and defaults follow the suite, so they tell two methods apart only where one design
+    # has had several on one environment.
     identities = [
-        (*design, frozenset(budgets_in_run[design, record["run"]]))
+        (*design, frozenset(in_run[design, record["run"]]))
         for design, record in zip(designs, records, strict=True)
     ]
     first_runs: dict[tuple[Any, ...], str] = {}
@@ -115,30 +114,14 @@ def pooled_records(runs: Sequence[Run]) -> list[Record]:
 
 def _design(record: Record) -> tuple[str, str, str]:
     """Another library's record has no digest, and then only its run says what it is."""
-    settings = json.dumps(method_settings(record), sort_keys=True)
-    return record["rule"], record["rule_digest"] or record["run"], settings
+    settings = method_settings(record) if record["changes"] is None else record["changes"]
+    return record["rule"], record["rule_digest"] or record["run"], _as_text(settings)
+
+
+def _as_text(settings: dict[str, Any]) -> str:
+    return json.dumps(settings, sort_keys=True)
 
 
 def method_settings(record: Record) -> dict[str, Any]:
     scoring = {k: v for k, v in record.items() if k in ("episodes", "max_episode_steps")}
     return flatten({"agent": record["agent"], "rule": record["rule_settings"], **scoring})
-
-
-def normalized_scores(records: Records) -> dict[str, list[np.ndarray]]:
-    """For each method, an array [seeds] for each environment that every method has run on.
-
-    Where an environment has no reference scores, its worst run here is 0 and its best 1. An agent
-    that turned non-finite counts as 0.
-    """
-    scores: dict[str, list[np.ndarray]] = {method: [] for method in group_by(records, "method")}
-    for on_env in group_by(records, "env").values():
-        if group_by(on_env, "method").keys() != scores.keys():
-            continue
-        values = np.array([record["normalized_score"] for record in on_env], float)
-        raw = np.array([record["score"] for record in on_env], float)
-        if (finite := np.isfinite(raw)).any() and np.isnan(values[finite]).any():
-            values = (raw - raw[finite].min()) / (np.ptp(raw[finite]) or 1)
-        methods = np.array([record["method"] for record in on_env], object)
-        for method, arrays in scores.items():
-            arrays.append(np.where(finite, values, 0)[methods == method])
-    return scores if all(scores.values()) else {}

@@ -1,24 +1,15 @@
 """The tables that `evaluate` and `sweep` print."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import tabulate
 
+from disco.report import summary
+from disco.report.summary import Records, group_by
 from disco.storage.sweep_file import PointStatus
 
-Records: TypeAlias = Sequence[Mapping[str, Any]]
-
 _MAX_SEEDS_SHOWN = 8
-
-
-def group_by(records: Records, field: str) -> dict[str, Records]:
-    """The records for each value of `field`, in order of first appearance."""
-    groups: dict[str, list[Mapping[str, Any]]] = {}
-    for record in records:
-        groups.setdefault(record[field], []).append(record)
-    return dict(groups)
 
 
 def columns_of(rows: Records) -> list[str]:
@@ -37,7 +28,7 @@ def results_table(records: Records) -> str:
             rows.append(
                 [
                     env,
-                    rule,
+                    summary.marked(rule, runs),
                     f"{runs[0]['steps']:,}",
                     f"{scores.mean():.2f}{spread}",
                     "" if None in normalized else f"{np.mean(normalized):.2f}",
@@ -58,8 +49,26 @@ def results_table(records: Records) -> str:
         colalign=["left", "left", "right", "right", "right", "left"],
     )
     key = "score: the final policy's return, as mean ± deviation over seeds.\n"
-    key += "normalised: 0 is the random policy and 1 the optimal one."
-    return "\n".join([table, "", key, *notes])
+    key += "normalised: 0 is the random policy, and 1 the optimal one or the suite's reference."
+    return "\n".join([table, "", key, *summary.seen_key(records), *notes, *_summaries(records)])
+
+
+def _summaries(records: Records) -> Iterator[str]:
+    on_envs = group_by(records, "env").values()
+    referenced = [record for runs in on_envs if summary.has_references(runs) for record in runs]
+    count = len(group_by(referenced, "env"))
+    tables = {
+        f"Interquartile mean of normalised scores over {count} environments": summary.iqm_rows(
+            summary.normalized_scores(referenced if count > 1 else [], "rule")
+        ),
+        "Probability of improvement, over runs and environments": summary.improvement_rows(
+            summary.normalized_scores(records, "rule")
+        ),
+    }
+    for title, rows in tables.items():
+        if rows:
+            table = tabulate.tabulate(rows, "keys", disable_numparse=True)
+            yield f"\n{title}, with 95% stratified bootstrap intervals:\n\n{table}"
 
 
 def sweep_table(points: Sequence[PointStatus]) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import ClassVar
 
 import jax.numpy as jnp
+from jax.typing import ArrayLike
 
 from disco.settings import Settings
 from disco.types import Array, Head, Heads, Key, Outputs, Rollout, Tree
@@ -33,6 +34,13 @@ class Rule(abc.ABC):
     def heads(self, num_actions: int) -> Mapping[str, Head]:
         """What the agent's network must predict, beside its policy's "logits"."""
 
+    def output_shapes(self, num_actions: int) -> dict[str, tuple[int, ...]]:
+        """Every output that `heads` asks of a network for one observation, with its whole shape."""
+        return {"logits": (num_actions,)} | {
+            name: (num_actions,) * head.per_action + head.shape
+            for name, head in self.heads(num_actions).items()
+        }
+
     def init_params(self, key: Key) -> Tree:
         """Fresh parameters, as nested dictionaries of float arrays."""
         return {}
@@ -41,6 +49,13 @@ class Rule(abc.ABC):
         """The state at an agent's birth."""
         return None
 
+    def behaviour(self, logits: Array, legal: Array | None, age: ArrayLike) -> Array:
+        """[B, A]: the logits that a learning agent acts by, from its network's masked `logits`.
+
+        `legal` is [B, A] bool, and `age` [] the share of the agent's life gone by.
+        """
+        return logits
+
     @abc.abstractmethod
     def targets(
         self, params: Tree, state: Tree, rollout: Rollout, outputs: Outputs
@@ -48,7 +63,8 @@ class Rule(abc.ABC):
         """What the agent should move toward, and the rule's next state.
 
         Targets are constants to the agent's gradient, because they are computed outside it.
-        They are variables to the meta-gradient, so do not stop their gradient.
+        They are variables to the meta-gradient, so do not stop their gradient. To be split into
+        minibatches, each array must be [T, B, ...], [T+1, B, ...] or a scalar.
         """
 
     @abc.abstractmethod

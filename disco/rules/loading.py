@@ -8,8 +8,10 @@ from disco.imports import import_object, is_import_path
 from disco.rules.actor_critic import ActorCritic
 from disco.rules.base import Rule
 from disco.rules.disco.rule import DiscoRule
+from disco.rules.ppo import PPO
+from disco.rules.q_lambda import QLambda
 
-BASELINES: dict[str, type[Rule]] = {"actor_critic": ActorCritic}
+BASELINES: dict[str, type[Rule]] = {"ppo": PPO, "actor_critic": ActorCritic, "q_lambda": QLambda}
 KINDS: dict[str, type[Rule]] = {"disco": DiscoRule, **BASELINES}
 
 

@@ -3,11 +3,11 @@
 import os
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from disco.agent import AgentSettings
-from disco.networks.network import NetworkSettings
+from disco.evaluation import defaults
 from disco.storage.download import cache_dir, download
 
 NAME = "disco103"
@@ -17,19 +17,15 @@ URL = (
 )
 SHA256 = "dac840a15b81e8805326363458c33979626172618f620d9e6e170315388530aa"
 
-# The settings of the release's evaluation notebook. It counts observations, so its rollouts of
-# 29 are 28 steps here.
-AGENT = AgentSettings(
-    network=NetworkSettings(torso=(512, 512), activate_torso=False, action_heads="lstm"),
-    learning_rate=1e-2,
-    adam_epsilon_root=0.0,
-    num_envs=2,
-    rollout_length=28,
-    batch_size=64,
-    fresh_share=0.0,
-    replay_capacity=1024,
-    replay_warmup=64,
-)
+# What a rule file of ours would say of these weights.
+METADATA: dict[str, Any] = {
+    "kind": "disco",
+    "settings": {},
+    "agent": defaults.DISCO103.agent,
+    "suites": defaults.DISCO103.suites,
+    # It was discovered on ProcGen and DMLab-30 too, which have no adapter here.
+    "provenance": {"training_envs": ["atari"], "tuning_envs": defaults.DISCO103.tuned_on},
+}
 
 
 def _encoder_layers(published_scope: str, name: str) -> dict[str, str]:

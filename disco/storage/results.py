@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 import pydantic
 
@@ -30,6 +30,8 @@ class _Record(pydantic.BaseModel, extra="allow"):
     agent: dict[str, Any] = {}
     rule_settings: dict[str, Any] = {}
     rule_digest: str = ""
+    seen: Literal["training", "tuning"] | None = None
+    changes: dict[str, Any] | None = None
 
     @pydantic.model_validator(mode="after")
     def _check_curve(self) -> Self:

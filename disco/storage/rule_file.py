@@ -5,37 +5,30 @@ import json
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pydantic
 
-from disco.agent import AgentSettings
+from disco.agent_settings import AgentSettings
+from disco.envs.names import same_game
+from disco.envs.suites import expand, suite_of
 from disco.errors import InputError, unknown_name
+from disco.evaluation import defaults
 from disco.imports import is_import_path
-from disco.networks.network import NetworkSettings
 from disco.rules.base import Rule
 from disco.rules.loading import BASELINES, make_rule
 from disco.settings import Settings, merge
 from disco.storage import published
-from disco.storage.files import check_version, read_arrays, replacing, to_json
+from disco.storage.files import check_version, read_arrays, replacing, to_json, validated
 from disco.trees import named_leaves
 from disco.types import Tree
 
 FORMAT = "disco.rule"
 FORMAT_VERSION = 1
 _PARAMS = "params/"
-
-# The best of the search that docs/results.md describes.
-_BASELINE_AGENT = AgentSettings(
-    network=NetworkSettings(torso=(128,), layer_norm=True),
-    learning_rate=6e-3,
-    final_rate_share=0.0,
-    num_envs=8,
-    rollout_length=32,
-    updates_per_rollout=2,
-)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,14 +40,48 @@ class StoredRule:
     params: Tree
     agent: AgentSettings  # What `evaluate` trains with it by default.
     provenance: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # Any JSON.
+    # By suite, changes to the settings, under "agent" and "rule".
+    suites: Mapping[str, Mapping[Any, Any]] = dataclasses.field(default_factory=dict)
+
+    def for_env(self, name: str) -> "StoredRule":
+        """A copy with the settings that the rule has for this environment's suite, if any."""
+        changes = self.suites.get(suite_of(name) or "", {})
+        settled = self.updated(changes.get("rule", {}), changes.get("agent", {}))
+        return dataclasses.replace(settled, suites={})
 
     def updated(self, rule: Mapping[str, Any], agent: Mapping[str, Any]) -> "StoredRule":
-        """A copy with some settings changed. The parameters must still fit the rule."""
-        changed = make_rule(self.kind, merge(self.rule.settings.model_dump(), rule))
-        params = _fit_params(changed, named_leaves(self.params))
-        return StoredRule(
-            self.kind, changed, params, self.agent.updated(agent, "agent."), self.provenance
-        )
+        """A copy with some settings changed, on every suite. The parameters must still fit."""
+        changed, params = self.rule, self.params
+        if rule:
+            changed = make_rule(self.kind, merge(self.rule.settings.model_dump(), rule))
+            params = _fit_params(changed, named_leaves(self.params))
+        suites = {
+            name: merge(changes, {"rule": rule, "agent": agent})
+            for name, changes in self.suites.items()
+        }
+        agent_settings = self.agent.updated(agent, "agent.")
+        return StoredRule(self.kind, changed, params, agent_settings, self.provenance, suites)
+
+    def has_seen(self, env: str) -> Literal["training", "tuning"] | None:
+        """How this game shaped the rule, or a rule that it went on from."""
+        trained, tuned = _Provenance.model_validate(self.provenance).games()
+        if any(same_game(env, game) for game in expand(trained)):
+            return "training"
+        return "tuning" if any(same_game(env, game) for game in expand(tuned)) else None
+
+
+class _Provenance(pydantic.BaseModel):
+    """The keys of a provenance that are read. It may hold any others."""
+
+    training_envs: list[str] = []
+    validation_envs: list[str] = []
+    tuning_envs: list[str] = []
+    init_rule: "_Provenance | None" = None
+
+    def games(self) -> tuple[list[str], list[str]]:
+        """Those that were trained on, and those that were only looked at."""
+        trained, tuned = self.init_rule.games() if self.init_rule else ([], [])
+        return trained + self.training_envs, tuned + self.validation_envs + self.tuning_envs
 
 
 class _Metadata(Settings):
@@ -64,17 +91,20 @@ class _Metadata(Settings):
     settings: dict[str, Any]
     agent: AgentSettings
     provenance: dict[str, Any]
+    suites: dict[str, dict[Literal["agent", "rule"], dict[str, Any]]] = {}  # noqa: RUF012
 
 
 def save_rule(path: str | os.PathLike[str], stored: StoredRule) -> None:
-    metadata = _Metadata(
-        format=FORMAT,
-        format_version=FORMAT_VERSION,
-        kind=stored.kind,
-        settings=stored.rule.settings.model_dump(),
-        agent=stored.agent,
-        provenance=dict(stored.provenance),
-    )
+    fields = {
+        "format": FORMAT,
+        "format_version": FORMAT_VERSION,
+        "kind": stored.kind,
+        "settings": stored.rule.settings.model_dump(),
+        "agent": stored.agent,
+        "provenance": stored.provenance,
+        "suites": stored.suites,
+    }
+    metadata = _Metadata.from_dict(fields)
     arrays = {_PARAMS + name: leaf for name, leaf in named_leaves(stored.params).items()}
     with replacing(Path(path)) as file:
         np.savez(file, metadata=to_json(metadata.model_dump()), allow_pickle=False, **arrays)
@@ -97,7 +127,10 @@ def load_rule(source: str | os.PathLike[str], allow_import: bool | str = False) 
         params = jax.eval_shape(rule.init_params, jax.random.key(0))
         if jax.tree.leaves(params):
             raise InputError(f"{name} has parameters: discover them, then give the rule file")
-        return StoredRule(name, rule, params, _BASELINE_AGENT)
+        if (own := defaults.BASELINES.get(name)) is None:
+            return StoredRule(name, rule, params, defaults.ACTOR_CRITIC.agent_settings)
+        provenance = {"tuning_envs": own.tuned_on}
+        return StoredRule(name, rule, params, own.agent_settings, provenance, own.suites)
     if path.is_dir():
         hint = f"; did you mean {path / 'rule.npz'}?" if (path / "rule.npz").is_file() else ""
         raise InputError(f"{name} is a directory, not a rule file{hint}")
@@ -109,8 +142,7 @@ def load_rule(source: str | os.PathLike[str], allow_import: bool | str = False) 
 def _read(path: Path, allow_import: bool | str) -> StoredRule:
     arrays = read_arrays(path)
     if "metadata" not in arrays and published.is_published_layout(arrays):
-        metadata = {"kind": "disco", "settings": {}, "agent": published.AGENT, "provenance": {}}
-        metadata |= {"format": FORMAT, "format_version": FORMAT_VERSION}
+        metadata = {"format": FORMAT, "format_version": FORMAT_VERSION, **published.METADATA}
         arrays = published.rename(arrays)
     else:
         metadata = _parse_metadata(path, arrays.pop("metadata", None))
@@ -123,9 +155,10 @@ def _read(path: Path, allow_import: bool | str) -> StoredRule:
             )
         rule = make_rule(checked.kind, checked.settings)
         params = _fit_params(rule, arrays)
+        validated(_Provenance, checked.provenance, "its provenance")
     except InputError as error:
         raise InputError(f"cannot use the rule file {path}: {error}") from error
-    return StoredRule(checked.kind, rule, params, checked.agent, checked.provenance)
+    return StoredRule(checked.kind, rule, params, checked.agent, checked.provenance, checked.suites)
 
 
 def _parse_metadata(path: Path, text: np.ndarray | None) -> dict[str, Any]:

@@ -66,10 +66,7 @@ class DiscoRule(Rule):
             valid=flags[1:],
             behaviour_logits=logits[1:],
         )
-        heads = {"logits": logits} | {
-            name: jnp.zeros((2, 1) + (1,) * head.per_action + head.shape)
-            for name, head in self.heads(1).items()
-        }
+        heads = {name: jnp.zeros((2, 1, *shape)) for name, shape in self.output_shapes(1).items()}
         state = self.init_state()
         values, _ = compute_values(self.settings, state.moments, rollout, heads, heads)
         return self._network.init(key, state.lifetime, rollout, values, heads, heads)

@@ -1,0 +1,26 @@
+"""The parts of an environment's name, and when two names stand for the same game."""
+
+import re
+from typing import Any
+
+from disco.settings import parse_options
+
+
+def split_options(name: str) -> tuple[str, dict[str, Any]]:
+    """`NAME:option=value,option=value` as the name and the options."""
+    match = re.fullmatch(r"(.+?):\s*(\w+\s*=.*)", name := name.strip())
+    return (name, {}) if match is None else (match[1], parse_options(match[2]))
+
+
+def same_game(one: str, other: str) -> bool:
+    """Whether to train on one is to have seen the other, in any library, version or size."""
+    a, b = _game(one), _game(other)
+    return a[: len(b)] == b[: len(a)]  # A split of generated tasks holds its families.
+
+
+def _game(name: str) -> tuple[str, ...]:
+    parts = split_options(name)[0].split("/")
+    if parts[0] == "generated":
+        return tuple(parts)
+    game = "catch" if parts[0] == "catch" else parts[-1]
+    return (re.sub(r"-v\d+$|-bsuite$|NoFrameskip|_", "", game).lower(),)

@@ -1,0 +1,228 @@
+"""One contract, for the environments of every library."""
+
+import functools
+import itertools
+import sys
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from builders import KEY, RULES, assert_close, assert_identical, play, uniform_policy
+
+from disco import Agent, AgentSettings, InputError, make_env, rollout
+from disco.envs import suites
+from disco.evaluation.scoring import score_policy
+
+LIMIT, LENGTH, WIDTH = 5, 3, 4
+ATARI = "noop_max=0,use_fire_reset=False,num_threads=1"
+LIMITED = {
+    "gymnax": f"gymnax/CartPole-v1:max_steps_in_episode={LIMIT}",
+    "gymnasium": f"gymnasium/CartPole-v1:max_episode_steps={LIMIT}",
+    "atari": f"atari/pong:max_num_frames_per_episode={4 * LIMIT},{ATARI}",
+    "craftax": f"craftax/Craftax-Classic-Symbolic-v1:max_timesteps={LIMIT}",
+    "jumanji": f"jumanji/Snake-v1:time_limit={LIMIT}",
+}
+PACKAGES = {"atari": "ale_py", "craftax": "craftax", "jumanji": "jumanji"}
+AGENT = AgentSettings().updated(
+    {
+        "network": {"image_encoder": "flat", "torso": 4, "memory_size": 3, "head_deviation": 1.0},
+        "num_envs": WIDTH,
+        "rollout_length": LENGTH,
+        "reward_scale": 0.01,
+    }
+)
+every_library = pytest.mark.parametrize("library", LIMITED)
+
+
+def load(name):
+    if package := PACKAGES.get(name.partition("/")[0]):
+        pytest.importorskip(package)
+    return make_env(name)
+
+
+class Life(NamedTuple):
+    agent: Agent
+    step: object
+    states: list  # Before each rollout, and after the last.
+    experiences: list
+    whole: object  # The rollouts, joined.
+
+
+@functools.cache
+def life(library):
+    """Four rollouts of a recurrent agent that learns as it goes: two episodes and their fillers."""
+    agent = Agent(load(LIMITED[library]), RULES["ppo"], AGENT)
+    step = jax.jit(functools.partial(agent.step, {}, None))
+    states, experiences = [jax.device_get(jax.jit(agent.init)(None, KEY))], []
+    for key in jax.random.split(KEY, 4):
+        state, experience = jax.device_get(step(states[-1], key))
+        states.append(state)
+        experiences.append(experience)
+    parts = [experience.rollout for experience in experiences]
+    whole = jax.tree.map(lambda *xs: np.concatenate([x[:LENGTH] for x in xs]), *parts)
+    return Life(agent, step, states, experiences, whole)
+
+
+def in_every_column(pattern):
+    return np.tile(np.array([step == "1" for step in pattern])[:, None], WIDTH)
+
+
+@every_library
+def test_a_time_limit_is_a_truncation_and_then_a_filler(library):
+    whole = life(library).whole
+    assert_identical(whole.truncated, in_every_column("000010000010"))
+    assert_identical(whole.valid, in_every_column("111110111110"))
+    assert_identical(whole.first, in_every_column("100000100000"))
+    assert not whole.terminated.any()
+    assert whole.reward.dtype == np.float32
+    assert not whole.reward[~whole.valid].any()
+
+
+@every_library
+def test_the_final_observation_is_kept(library):
+    leaves = jax.tree.leaves(life(library).whole.observation)
+    rows = np.concatenate([x.reshape(12, -1).astype(float) for x in leaves], axis=1)
+    assert (rows[LIMIT] != rows[LIMIT - 1]).any()
+    assert (rows[LIMIT] != rows[LIMIT + 1]).any()
+
+
+@every_library
+def test_each_rollout_starts_where_the_last_one_ended(library):
+    parts = [experience.rollout for experience in life(library).experiences]
+    for early, late in itertools.pairwise(parts):
+        ends = jax.tree.map(lambda x: x[-1], (early.observation, early.first, early.action_mask))
+        starts = jax.tree.map(lambda x: x[0], (late.observation, late.first, late.action_mask))
+        assert_identical(ends, starts)
+
+
+@every_library
+def test_logged_returns_are_raw_span_rollouts_and_are_missing_until_an_episode_ends(library):
+    _, _, _, experiences, whole = life(library)
+    assert [experience.episodes.number for experience in experiences] == [0, WIDTH, 0, WIDTH]
+    totals = [experience.episodes.total_return for experience in experiences]
+    assert_close(totals, [0, whole.reward[:6].sum(), 0, whole.reward[6:].sum()])
+    assert "CartPole" not in LIMITED[library] or totals[1] == LIMIT * WIDTH
+    for experience in experiences:
+        assert_close(experience.updates.batch.reward[0], 0.01 * experience.rollout.reward)
+
+
+@every_library
+def test_the_learner_sees_the_actors_logits_and_stays_finite(library):
+    agent, _, states, experiences, whole = life(library)
+    unroll = jax.jit(agent.network.unroll)
+    for state, (batch, _, _) in zip(states, experiences, strict=False):
+        logits = unroll(state.learner.params, batch.observation, batch.first, batch.memory)[
+            "logits"
+        ]
+        legal = True if batch.action_mask is None else batch.step_mask
+        assert_close(np.where(legal, logits[:-1], -1e9), batch.behaviour_logits, 1e-4)
+    before, after = (state.learner.params["head_value"]["w"] for state in (states[0], states[-1]))
+    assert np.isfinite(after).all()
+    assert (after != before).any()
+    if whole.action_mask is not None:
+        assert np.take_along_axis(whole.action_mask, whole.action[..., None], -1)[whole.valid].all()
+
+
+@every_library
+def test_scoring_plays_one_episode_each_and_stops_at_the_cap(library):
+    env = life(library).agent.env
+
+    @jax.jit
+    def score(actor, cap):
+        return score_policy(env, None, uniform_policy(env), actor, cap, KEY)
+
+    actor = life(library).states[0].actor
+    (capped, unfinished), (whole, none) = score(actor, 3), score(actor, 100)
+    assert (unfinished, none) == (WIDTH, 0)
+    assert "CartPole" not in LIMITED[library] or (capped, whole) == (3, LIMIT)
+
+
+def always_left(observation, first, memory):
+    return jnp.tile(jnp.array([100.0, 0.0]), (len(first), 1)), memory
+
+
+@pytest.mark.parametrize("library", ["gymnax", "gymnasium"])
+def test_cartpole_left_to_fall_is_terminated_and_costs_no_step(library):
+    _, batch, episodes = play(load(f"{library}/CartPole-v1"), 30, 4, always_left)
+    assert episodes.number == batch.terminated.sum() >= 8
+    assert batch.valid.all()
+    assert (batch.reward == 1).all()
+    assert_identical(batch.first[1:], batch.terminated)
+    assert np.abs(batch.observation[batch.first]).max() <= 0.05
+
+
+def test_death_in_craftax_is_a_termination_that_opens_a_new_world():
+    _, step, states, _, _ = life("craftax")
+    state = states[0]
+    health = np.array([9, 0, 0, 9], np.int32)
+    game = state.actor.env_state.replace(player_health=health)
+    after, (batch, _, _) = step(state._replace(actor=state.actor._replace(env_state=game)), KEY)
+    assert batch.terminated[0].tolist() == batch.first[1].tolist() == [False, True, True, False]
+    assert batch.valid.all()
+    assert after.actor.env_state.timestep.tolist() == [3, 2, 2, 3]
+    assert (after.actor.env_state.map[1] != after.actor.env_state.map[2]).mean() > 0.1
+
+
+def test_a_jumanji_game_ends_when_its_mask_says_so_and_never_by_an_illegal_move():
+    _, batch, episodes = play(load("jumanji/TSP-v1"), 40, 2)
+    assert np.flatnonzero(batch.terminated[:, 0]).tolist() == [19, 39]
+    assert sorted(batch.action[:20, 0].tolist()) == list(range(20))
+    assert batch.action_mask[:21, 0].sum(axis=-1).tolist() == [*range(20, 0, -1), 20]
+    assert episodes.number == 4
+
+
+def test_a_jumanji_action_of_several_parts_follows_its_mask():
+    env = load("jumanji/Minesweeper-v0")
+    step = jax.jit(lambda: env.step(None, env.reset(None, KEY)[0], 37, KEY))()
+    assert np.argwhere(step.observation["board"] >= 0).tolist() == [[3, 7]]
+    assert np.flatnonzero(~env.action_mask(None, step.state)).tolist() == [37]
+
+
+def test_an_atari_game_has_raw_scores_and_a_filler_after_its_end():
+    env = load("atari/asterix:num_threads=1")
+    actor, batch, episodes = play(env, 450)
+    rollout.stop(env, actor)
+    assert (batch.observation.shape, batch.observation.dtype) == ((451, 1, 84, 84, 4), np.uint8)
+    assert {0, 50} <= set(np.unique(batch.reward).tolist()) <= {0, 50, 100}
+    end = np.flatnonzero(batch.terminated)[0]
+    assert batch.valid[end : end + 3, 0].tolist() == [True, False, True]
+    assert batch.first[end : end + 3, 0].tolist() == [False, False, True]
+    last_end = np.flatnonzero(batch.terminated)[-1]
+    assert episodes.total_return == batch.reward[: last_end + 1].sum() > 0
+
+
+def test_every_game_of_the_suites_exists():
+    pytest.importorskip("ale_py")
+    from disco.envs import atari_adapter
+
+    games = [name.removeprefix("atari/") for name in suites.expand(["atari"])]
+    assert len(games) == 57
+    assert set(games) <= set(atari_adapter.names())
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("atari/Pong", "did you mean 'atari/pong'"),
+        ("atari/warlords", "unknown environment"),
+        ("atari/pong:reward_clipping=True", "unknown option 'reward_clipping'"),
+        ("craftax/Craftax-Classic-v1", "did you mean 'craftax/Craftax-Classic-Symbolic-v1'"),
+        ("craftax/Craftax-Classic-Symbolic-v1:max_timestep=1", "did you mean 'max_timesteps'"),
+        ("jumanji/Snake", "did you mean 'jumanji/Snake-v1'"),
+        ("jumanji/Cleaner-v0", "it has several agents"),
+    ],
+)
+def test_a_wrong_game_is_explained(name, message):
+    with pytest.raises(InputError, match=message):
+        load(name)
+
+
+@pytest.mark.parametrize(("library", "package"), PACKAGES.items())
+def test_a_missing_extra_gives_its_install_command(monkeypatch, library, package):
+    for module in [name for name in sys.modules if name.startswith(f"{package}.")] + [package]:
+        monkeypatch.setitem(sys.modules, module, None)
+    monkeypatch.delitem(sys.modules, f"disco.envs.{library}_adapter", raising=False)
+    with pytest.raises(InputError, match=rf"-m pip install '\.\[{library}\]'"):
+        make_env(LIMITED[library])

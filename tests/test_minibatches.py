@@ -1,0 +1,81 @@
+"""Epochs and minibatches: every step is used, and stays with its own targets."""
+
+import dataclasses
+
+import jax
+import numpy as np
+import pytest
+from builders import KEY, RULES, assert_close, spell, taken_heads
+from games import Counter
+
+from disco import Agent, AgentSettings, InputError, Outputs, minibatches
+from disco.maths.statistics import masked_mean
+
+NUMBERS = 10 * np.arange(4)[:, None] + np.arange(5)  # [T+1, B]: the time, then the column.
+
+
+def numbered(recurrent):
+    fields = {"observation": NUMBERS, "reward": NUMBERS[:-1], "extras": {"group": np.arange(5)}}
+    memory = np.arange(5)[:, None] if recurrent else None
+    return dataclasses.replace(spell(*["..."] * 5), memory=memory, **fields)
+
+
+@pytest.mark.parametrize(("recurrent", "count", "size"), [(False, 15, 7), (True, 5, 2)])
+def test_an_epoch_repeats_nothing_and_each_is_shuffled_anew(recurrent, count, size):
+    order = np.array(minibatches.shuffle(KEY, numbered(recurrent), epochs=6, minibatches=2))
+    assert order.shape == (12, size)
+    assert {len(set(epoch)) for epoch in order.reshape(6, -1)} == {2 * size}
+    assert set(order.ravel()) == set(range(count))
+
+
+def test_single_steps_bring_their_targets_and_what_follows_them():
+    targets = {"own": -NUMBERS[:-1], "long": -NUMBERS, "scalar": 7.0}
+    part, taken = minibatches.take(numbered(False), targets, np.array([13, 1]))
+    assert part.observation.tolist() == (-taken["long"]).tolist() == [[23, 1], [33, 11]]
+    assert part.reward.tolist() == (-taken["own"]).tolist() == [[23, 1]]
+    assert (part.extras["group"].tolist(), taken["scalar"]) == ([3, 1], 7.0)
+
+
+def test_a_recurrent_agent_keeps_whole_trajectories_with_their_memory():
+    part, taken = minibatches.take(numbered(True), -NUMBERS[:-1], np.array([4, 0]))
+    assert part.observation.tolist() == NUMBERS[:, [4, 0]].tolist()
+    assert (-taken).tolist() == part.reward.tolist() == NUMBERS[:-1, [4, 0]].tolist()
+    assert part.memory.tolist() == [[4], [0]]
+
+
+def test_a_target_that_cannot_be_split_is_explained():
+    with pytest.raises(InputError, match=r"\[T, B\] = \[3, 5\], and one has shape \[5\]"):
+        minibatches.take(numbered(False), np.zeros(5), np.array([0]))
+
+
+@pytest.mark.parametrize("name", ["ppo", "disco"])
+def test_an_update_is_plain_descent_on_each_minibatch_with_the_first_targets(name):
+    changes = {"network": {"torso": 4}, "optimizer": "sgd", "learning_rate": 0.3, "max_update": 1e9}
+    changes |= {"num_envs": 3, "rollout_length": 4, "epochs": 2, "minibatches": 2}
+    rule = RULES[name]
+    agent = Agent(Counter(truncate_at=2, bonus=1.0), rule, AgentSettings().updated(changes))
+
+    @jax.jit
+    def both_ways():
+        rule_params, before = rule.init_params(KEY), agent.init(None, KEY)
+        after, (batch, _, updates) = agent.step(rule_params, None, before, KEY)
+
+        def unroll(params):
+            return agent.network.unroll(params, batch.observation, batch.first, None)
+
+        heads = unroll(before.learner.params)
+        targets, _ = rule.targets(rule_params, rule.init_state(), batch, Outputs(heads, heads))
+
+        def loss(params, chosen):
+            inside = jax.nn.one_hot(chosen, 12).any(axis=0).reshape(4, 3)
+            steps = rule.loss(rule_params, targets, batch, taken_heads(rule, batch, unroll(params)))
+            return masked_mean(steps, batch.valid & inside)
+
+        def descend(params, chosen):
+            return jax.tree.map(lambda p, g: p - 0.3 * g, params, jax.grad(loss)(params, chosen)), 0
+
+        return after.learner.params, jax.lax.scan(descend, before.learner.params, updates.order[0])[
+            0
+        ]
+
+    assert_close(*both_ways())
