@@ -1,45 +1,53 @@
-"""Peak memory of whole commands, at their usual length and at ten times that.
+"""Resident memory a tenth of the way through long runs, and at their end.
 
 python -m benchmarks.memory
 """
 
-import os
-import subprocess
-import sys
-import tempfile
-from collections.abc import Sequence
+import jax
+import psutil
 
-EVALUATE = ("evaluate", "--rule=ppo", "--seeds=1")
-BOTH_KINDS = "--config.envs=gymnax/CartPole-v1,gymnasium/FrozenLake-v1"
-# The arguments, and the flag that sets the length with its shorter value.
-COMMANDS = [
-    ((*EVALUATE, "--env=gymnax/CartPole-v1"), "--steps", 500_000),
-    ((*EVALUATE, "--env=gymnasium/FrozenLake-v1"), "--steps", 100_000),
-    (
-        ("meta_train", "--config=smoke", BOTH_KINDS, "--config.validation.envs=()"),
-        "--config.meta_steps",
-        60,
-    ),
-]
+import disco
+from disco import compilation
+from disco.cli.discovery_run import DiscoveryRun, load_meta_train_config
+from disco.storage.download import cache_dir
+
+# Ten times the classic suite's budget, and what a laptop has patience for on the host.
+STEPS = {"gymnax/CartPole-v1": 5_000_000, "gymnasium/FrozenLake-v1": 500_000, "atari/pong": 20_480}
+DISCOVERY = {"envs": "gymnax/CartPole-v1,gymnasium/FrozenLake-v1", "meta_steps": "600"}
 
 
-def peak_megabytes(arguments: Sequence[str]) -> float:
-    with tempfile.TemporaryDirectory() as directory:
-        # Compiling sets the peak, so both lengths must do all of it.
-        environment = os.environ | {"JAX_ENABLE_COMPILATION_CACHE": "false"}
-        command = [sys.executable, "-m", "disco", *arguments, f"--workdir={directory}"]
-        process = subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL)
-        _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        sys.exit(f"error: {' '.join(command)} failed")
-    return usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
+def megabytes() -> float:
+    return psutil.Process().memory_info().rss / 1e6
+
+
+def during_evaluation(env: str, steps: int) -> list[float]:
+    stored, samples = disco.load_rule("ppo"), []
+    # No encoder, since it is the emulator that could leak.
+    agent = stored.agent.updated({"network": {"image_encoder": "flat"}})
+    scoring = disco.ScoringSettings(episodes=1)
+    evaluator = disco.Evaluator(disco.make_env(env), stored.rule, agent, scoring)
+    evaluator.run(stored.params, [0], steps, lambda updates: samples.append(megabytes()))
+    return samples
+
+
+def during_discovery() -> list[float]:
+    run, samples = DiscoveryRun(load_meta_train_config("smoke", DISCOVERY)), []
+    state = run.discovery.init(jax.random.key(0))
+    for _ in range(run.config.meta_steps):
+        state, _ = run.discovery.step(state)
+        samples.append(megabytes())
+    return samples
+
+
+def report(name: str, samples: list[float]) -> None:
+    print(f"{name}: {samples[len(samples) // 10]:,.0f} MB, then {samples[-1]:,.0f} MB", flush=True)
 
 
 def main() -> None:
-    for arguments, flag, length in COMMANDS:
-        for value in (length, 10 * length):
-            call = [*arguments, f"{flag}={value}"]
-            print(f"{peak_megabytes(call):,.0f} MB: {' '.join(call)}", flush=True)
+    compilation.prepare_process(cache_dir() / "jax")
+    for env, steps in STEPS.items():
+        report(f"ppo on {env}, {steps:,} steps", during_evaluation(env, steps))
+    report(f"smoke discovery with {DISCOVERY}", during_discovery())
 
 
 if __name__ == "__main__":

@@ -38,6 +38,11 @@ def named_leaves(tree: Tree, separator: str = "/") -> dict[str, Any]:
     }
 
 
+def is_key(leaf: Any) -> bool:
+    """Whether an array or a shape holds random keys, as an environment's state may."""
+    return jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+
+
 def all_finite(tree: Tree) -> Array:
     """[] bool: no leaf holds a NaN or an infinity."""
     return jnp.isfinite(jnp.concatenate([jnp.ravel(x) for x in jax.tree.leaves(tree)])).all()

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import operator
 import sys
 from typing import NamedTuple
 
@@ -80,12 +81,26 @@ def test_a_time_limit_is_a_truncation_and_then_a_filler(library):
     assert not whole.reward[~whole.valid].any()
 
 
+def follows(library, before, after):
+    """Whether the observations [B, ...] `after` can be one step on from those `before`."""
+    if library == "atari":
+        return np.array_equal(after[..., :-1], before[..., 1:]) and after[..., 0].any()
+    if library == "craftax":
+        return (after[:, -2] > before[:, -2]).all()  # The day is getting brighter.
+    if library == "jumanji":
+        heads = [np.argwhere(x["grid"][..., 1])[:, 1:] for x in (before, after)]
+        return (np.abs(heads[1] - heads[0]).sum(axis=-1) == 1).all()
+    return np.allclose(after[:, 0], before[:, 0] + 0.02 * before[:, 1], atol=1e-6)  # x += v dt
+
+
 @every_library
 def test_the_final_observation_is_kept(library):
-    leaves = jax.tree.leaves(life(library).whole.observation)
-    rows = np.concatenate([x.reshape(12, -1).astype(float) for x in leaves], axis=1)
-    assert (rows[LIMIT] != rows[LIMIT - 1]).any()
-    assert (rows[LIMIT] != rows[LIMIT + 1]).any()
+    last, final, opening = (
+        jax.tree.map(operator.itemgetter(row), life(library).whole.observation)
+        for row in (LIMIT - 1, LIMIT, LIMIT + 1)
+    )
+    assert follows(library, last, final)
+    assert not follows(library, last, opening)
 
 
 @every_library
@@ -193,6 +208,11 @@ def test_an_atari_game_has_raw_scores_and_a_filler_after_its_end():
     assert episodes.total_return == batch.reward[: last_end + 1].sum() > 0
 
 
+def test_gymnasium_knows_the_atari_ids():
+    pytest.importorskip("ale_py")
+    assert make_env("gymnasium/PongNoFrameskip-v4").num_actions == 6
+
+
 def test_every_game_of_the_suites_exists():
     pytest.importorskip("ale_py")
     from disco.envs import atari_adapter
@@ -211,7 +231,7 @@ def test_every_game_of_the_suites_exists():
         ("craftax/Craftax-Classic-v1", "did you mean 'craftax/Craftax-Classic-Symbolic-v1'"),
         ("craftax/Craftax-Classic-Symbolic-v1:max_timestep=1", "did you mean 'max_timesteps'"),
         ("jumanji/Snake", "did you mean 'jumanji/Snake-v1'"),
-        ("jumanji/Cleaner-v0", "it has several agents"),
+        ("jumanji/Cleaner-v0", "it moves several agents"),
     ],
 )
 def test_a_wrong_game_is_explained(name, message):

@@ -78,6 +78,16 @@ def test_progress_adds_up_to_the_announced_updates():
     assert sum(reported) == bandit.num_updates(2, 101) == 2 * 26 * 3
 
 
+def test_a_long_run_reports_often_and_its_curve_counts_every_episode():
+    agent, reported = AGENT.updated({"num_envs": 64, "rollout_length": 256}), []
+    # A point of the curve is two rollouts, and the only episodes end in the last but one.
+    [result] = evaluator(
+        Counter(terminate_at=512 * 20 - 300), agent.updated({"network": {"torso": ()}}), episodes=1
+    ).run({}, [0], 40 * 64 * 256, reported.append)
+    assert reported == [1] * 40
+    assert result.curve_returns[-1] == 512 * 20 - 300
+
+
 def test_agents_that_cannot_fit_in_memory_are_refused():
     huge = AGENT.updated({"network": {"torso": (2**20, 2**20)}})
     with pytest.raises(InputError, match=r"would take at least [\d,.]+ GB, and the device has"):

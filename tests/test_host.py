@@ -145,6 +145,15 @@ def test_spaces_that_cannot_be_used_are_refused(arguments, message):
         echo(**arguments)
 
 
+def test_a_mask_is_used_or_refused_and_never_ignored_unasked():
+    assert make_env("games:HostCounter:legal=[[1,0,1]]").view_shapes.action_mask.shape == (3,)
+    for legal in ("(1,0)", "([1,0],[1])"):
+        with pytest.raises(InputError, match="must hold one flag for each of the 3 actions"):
+            make_env(f"games:HostCounter:legal={legal}")
+    ignoring = make_env("games:HostCounter:legal=(1,0),use_action_mask=False")
+    assert ignoring.view_shapes.action_mask is None
+
+
 def test_scores_are_raw_and_missing_until_an_episode_ends_and_the_games_are_closed():
     before, agent = HostCounter.open_games, AGENT.updated({"reward_limit": 1.0})
     [result] = evaluate("games:HostCounter:terminate_at=3,reward=1000", 12, agent=agent)
@@ -180,7 +189,7 @@ def test_a_seed_decides_a_run_and_the_agent_learns():
 def test_a_failure_inside_a_game_is_one_line_that_names_it(capfd):
     name = "games:HostCounter:fail_at=3"
     with pytest.raises(InputError, match="HostCounter failed: RuntimeError: the joystick fell off"):
-        evaluate(name, 20)
+        evaluate(name, 10**9)  # It must not wait for the end of a twentieth of that.
     assert "Traceback" not in capfd.readouterr().err
     assert jnp.isnan(play(make_env(name), 4)[1].reward[:, 0]).tolist() == [False, False, True, True]
 

@@ -11,6 +11,7 @@ from disco.cli.matches import EvaluateConfig, make_matches
 from disco.envs import suites
 from disco.envs.names import same_game
 from disco.evaluation import defaults
+from disco.maths.transforms import squash
 from experiments import evaluate
 
 BREAKOUT, CARTPOLE = "gymnax/Breakout-MinAtar", "gymnax/CartPole-v1"
@@ -81,6 +82,9 @@ def test_every_default_is_valid_and_none_was_tuned_on_a_test_game(kind, own):
         (CARTPOLE, "gymnasium/CartPole-v0:max_episode_steps=5", True),
         ("catch/8x8", "gymnax/Catch-bsuite", True),
         ("atari/space_invaders", "gymnasium/ALE/SpaceInvaders-v5", True),
+        ("atari/pong", "gymnasium/ale_py:PongNoFrameskip-v4", True),
+        ("gymnax/FrozenLake-misc", "gymnasium/FrozenLake-v1", True),
+        (BREAKOUT, "gymnasium/MinAtar/Breakout-v1", True),
         ("generated/train", "generated/train/grid", True),
         ("generated/train", "generated/test", False),
         ("generated/train/chain", "generated/train/grid", False),
@@ -119,6 +123,13 @@ def test_the_table_marks_what_a_rule_has_seen_and_sums_up(tmp_path, capsys):
         assert text in table
     assert f"{idle} *" not in table
     assert table.splitlines()[-1].split()[:3] == [str(path), str(idle), "0.500"]
+
+
+def test_disco103s_bins_reach_the_values_of_every_classic_game():
+    _, batch, _ = play(make_env("gymnax/Pendulum-v1:discretize=3"), 200, 50)
+    settings = make_rule("disco", defaults.DISCO103.suites["classic"]["rule"]).settings
+    value = batch.reward.mean() / (1 - settings.discount)
+    assert 30 < -squash(value) < settings.value_limit
 
 
 def test_a_suites_wrong_default_is_explained():

@@ -13,7 +13,7 @@ from disco.cli.progress import say
 from disco.envs import suites
 from disco.envs.loading import make_env
 from disco.errors import InputError
-from disco.evaluation.comparison import mean_score
+from disco.evaluation.comparison import as_record, mean_score
 from disco.evaluation.evaluator import Evaluator, ScoringSettings
 from disco.meta.discovery import Discovery
 from disco.meta.metrics import VALIDATION_SCORE, Metrics, validation_scores
@@ -149,11 +149,14 @@ class DiscoveryRun:
         settings, metrics = self.config.validation, {}
         for name, evaluator in self._validators.items():
             results = evaluator.run(params, range(settings.seeds), settings.steps, on_progress)
-            score = metrics[VALIDATION_SCORE + name] = mean_score([*map(vars, results)])
+            records = [as_record(name, result) for result in results]
+            score = metrics[VALIDATION_SCORE + name] = mean_score(records)
             for family in results[0].family_scores:
                 scores = [r.family_scores[family] for r in results if family in r.family_scores]
                 metrics[f"validation_family_score/{name}/{family}"] = float(np.mean(scores))
-            scale = "" if results[0].normalized_score is None else " (0 is random, 1 is optimal)"
+            scale = (
+                "" if records[0]["normalized_score"] is None else " (0 is random, 1 the reference)"
+            )
             say(f"meta-step {step:>5}: fresh agents score {score:5.2f} on {name}{scale}")
         return metrics
 

@@ -26,6 +26,8 @@ _OPTIONS = (
 # ale-py ships these, but they need two players, and loading one ends the process.
 _TWO_PLAYER_GAMES = {"combat", "joust", "maze_craze", "warlords"}
 
+ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)  # No banner for each game.
+
 
 def names() -> list[str]:
     return [game for game in ale_py.roms.get_all_rom_ids() if game not in _TWO_PLAYER_GAMES]
@@ -38,7 +40,6 @@ class Atari(HostEnvironment):
         for option in options.keys() - _OPTIONS:
             raise unknown_name("option", option, _OPTIONS)
         self._game, self._options = game, options
-        ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)  # No banner for each game.
         super().__init__(f"atari/{game}", self.open(1).num_actions)
 
     def open(self, num_envs: int) -> "_Games":

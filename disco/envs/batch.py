@@ -115,6 +115,4 @@ class JittedBatch:
 
 def _promoted(x: ArrayLike, like: Array) -> ArrayLike:
     """`x` in a type that holds `like` too. A random key stays as it is."""
-    if jnp.issubdtype(like.dtype, jax.dtypes.prng_key):
-        return x
-    return jnp.asarray(x, jnp.result_type(x, like.dtype))
+    return x if trees.is_key(like) else jnp.asarray(x, jnp.result_type(x, like.dtype))

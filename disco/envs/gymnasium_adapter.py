@@ -23,32 +23,41 @@ def names() -> list[str]:
     return list(gymnasium.registry)
 
 
-def make(game: str, /, discretize: int | None = None, **options: Any) -> "Gymnasium":
+def make(
+    game: str, /, discretize: int | None = None, use_action_mask: bool = True, **options: Any
+) -> "Gymnasium":
     """`options` go to `gymnasium.make`."""
-    if game.startswith("ALE/") and importlib.util.find_spec("ale_py"):
-        importlib.import_module("ale_py")  # It registers those ids.
+    if game not in gymnasium.registry and importlib.util.find_spec("ale_py"):
+        importlib.import_module("disco.envs.atari_adapter")  # ale-py registers its ids on import.
     build = functools.partial(gymnasium.make, game, **{"disable_env_checker": True, **options})
-    return Gymnasium(f"gymnasium/{game}", build, discretize)
+    return Gymnasium(f"gymnasium/{game}", build, discretize, use_action_mask)
 
 
 class Gymnasium(HostEnvironment):
     """`build` makes one environment. An `action_mask` in its info gives the legal actions."""
 
-    def __init__(self, name: str, build: Callable[[], gymnasium.Env], discretize: int | None):
-        self._build = build
+    def __init__(
+        self,
+        name: str,
+        build: Callable[[], gymnasium.Env],
+        discretize: int | None = None,
+        use_action_mask: bool = True,
+    ):
+        self._build, self._use_action_mask = build, use_action_mask
         with build() as env:
             self._actions = _list_actions(env.action_space, discretize)
         super().__init__(name, len(self._actions))
 
     def open(self, num_envs: int) -> "_Games":
-        return _Games([self._build() for _ in range(num_envs)], self._actions)
+        envs = [self._build() for _ in range(num_envs)]
+        return _Games(envs, self._actions, self._use_action_mask)
 
 
 class _Games:
     """Unlike Gymnasium's own vectors, it spends no step on a termination."""
 
-    def __init__(self, envs: list[gymnasium.Env], actions: list[Any]):
-        self._envs, self._actions = envs, actions
+    def __init__(self, envs: list[gymnasium.Env], actions: list[Any], use_action_mask: bool):
+        self._envs, self._actions, self._use_action_mask = envs, actions, use_action_mask
         self._space, self._final = envs[0].observation_space, np.zeros(len(envs), bool)
         self._masked = False
 
@@ -57,7 +66,7 @@ class _Games:
         openings = [env.reset(seed=seed) for env, seed in zip(self._envs, seeds, strict=True)]
         if not (isinstance(openings[0], tuple) and isinstance(openings[0][-1], dict)):
             raise InputError("reset must return (observation, info)")
-        self._masked = np.shape(openings[0][1].get("action_mask", 0)) == (len(self._actions),)
+        self._masked = "action_mask" in openings[0][1]
         return self._view(openings)
 
     def step(self, action: np.ndarray) -> HostStep:
@@ -78,10 +87,17 @@ class _Games:
 
     def _view(self, seen: list[tuple[Any, dict[str, Any]]]) -> View:
         observation = _encode(self._space, [observation for observation, _ in seen])
-        if not self._masked:
+        if not (self._use_action_mask and (self._masked or "action_mask" in seen[0][1])):
             return View(observation, None)
         everything = np.ones(len(self._actions))  # A final observation may come without a mask.
-        masks = [info.get("action_mask", everything) for _, info in seen]
+        masks = [
+            np.asarray(info.get("action_mask", everything), object).ravel() for _, info in seen
+        ]
+        if not self._masked or any(mask.shape != everything.shape for mask in masks):
+            raise InputError(
+                f"info['action_mask'] must hold one flag for each of the {len(everything)} "
+                "actions, from reset on; the option use_action_mask=False ignores it"
+            )
         return View(observation, np.array(masks, bool))
 
 

@@ -33,11 +33,11 @@ class Jumanji(Environment):
     def __init__(self, game: str, /, **options: Any):
         env: Any = jumanji.make(game, **options)
         self._env = env
-        _, opening = jax.eval_shape(env.reset, jax.random.PRNGKey(0))
+        _, opening = jax.eval_shape(env.reset, jax.random.key(0))
         sizes = tuple(np.ravel(getattr(env.action_spec, "num_values", ())).tolist())
         mask = getattr(opening.observation, "action_mask", None)
         if not sizes or opening.reward.shape or (mask is not None and mask.shape != sizes):
-            raise InputError("it has several agents, and only games for one are supported")
+            raise InputError("it moves several agents or machines at once, which is not supported")
         self._actions = actions.combinations(sizes).reshape(-1, *env.action_spec.shape)
         self.num_actions = len(self._actions)
 
@@ -46,8 +46,7 @@ class Jumanji(Environment):
         env.time_limit = _NEVER
 
     def reset(self, task: Tree, key: Key) -> tuple[JumanjiState, Tree]:
-        # Jumanji's own code assumes keys of the older kind, which are plain numbers.
-        game, timestep = self._env.reset(jax.random.key_data(key))
+        game, timestep = self._env.reset(key)
         return _convert(game, timestep.observation, jnp.int32(0))
 
     def step(self, task: Tree, state: JumanjiState, action: Array, key: Key) -> Step:

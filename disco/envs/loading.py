@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from disco.envs import actions, suites
+from disco.envs import suites
 from disco.envs.base import AnyEnvironment, Environment, Step
 from disco.envs.catch import Catch
 from disco.envs.families import FAMILIES
@@ -111,16 +111,17 @@ def _import_adapter(prefix: str) -> ModuleType:
 
 def _build_own(name: str, build: Callable[..., Any], /, **options: Any) -> Any:
     """A user's class or function, which gives either our kind of environment or Gymnasium's."""
-    discretize = options.pop("discretize", None)
+    ours = {key: options.pop(key) for key in ("discretize", "use_action_mask") if key in options}
     env = build(**options)
     if isinstance(env, Environment):
-        actions.refuse_needless(discretize)
+        if ours:
+            raise InputError(f"{next(iter(ours))} does not apply to a disco.Environment")
         return env
     adapter = _import_adapter("gymnasium")
     if not isinstance(env, adapter.gymnasium.Env):
         raise InputError(f"it is a {type(env).__name__}, not a disco.Environment or gymnasium.Env")
     env.close()
-    return adapter.Gymnasium(name, functools.partial(build, **options), discretize)
+    return adapter.Gymnasium(name, functools.partial(build, **options), **ours)
 
 
 def _check(env: Environment) -> None:

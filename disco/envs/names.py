@@ -23,4 +23,8 @@ def _game(name: str) -> tuple[str, ...]:
     if parts[0] == "generated":
         return tuple(parts)
     game = "catch" if parts[0] == "catch" else parts[-1]
-    return (re.sub(r"-v\d+$|-bsuite$|NoFrameskip|_", "", game).lower(),)
+    if parts[0] == "gymnasium":  # Its ids are [module:][namespace/]name[-vN].
+        game = game.rpartition(":")[2] + "-MinAtar" * parts[-2].endswith("MinAtar")
+    # gymnax's Pong is not Atari's, so "-misc" goes only from its FrozenLake.
+    noise = r"-v\d+|-bsuite$|(?<=FrozenLake)-misc$|NoFrameskip|Deterministic|_"
+    return (re.sub(noise, "", game).lower(),)

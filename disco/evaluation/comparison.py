@@ -49,10 +49,8 @@ class _Job(NamedTuple):
         return all(record[field] == self.about[field] for field in ("rule", "env"))
 
     def record(self, result: Result) -> Record:
-        record = {"rule": None, "env": None} | dataclasses.asdict(result) | self.about
-        if result.normalized_score is None:
-            record["normalized_score"] = suites.normalize(self.match.env_name, result.score)
-        return record | self.match.notes
+        names = {field: self.about[field] for field in ("rule", "env")}
+        return names | as_record(self.match.env_name, result) | self.about | self.match.notes
 
 
 class Comparison:
@@ -139,6 +137,14 @@ class Comparison:
                 size = job.evaluator.agents_at_once(len(seeds))
                 missing += [(job, seeds[i : i + size]) for i in range(0, len(seeds), size)]
         return missing
+
+
+def as_record(env_name: str, result: Result) -> Record:
+    """Where the environment knows no reference scores, its suite's normalise the score."""
+    record = dataclasses.asdict(result)
+    if result.normalized_score is None:
+        record["normalized_score"] = suites.normalize(env_name, result.score)
+    return record
 
 
 def mean_score(runs: Sequence[Mapping[str, Any]]) -> float:

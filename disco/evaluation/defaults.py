@@ -136,7 +136,7 @@ DISCO103 = Defaults(
         "replay_warmup": 16,
     },
     suites={
-        "classic": {"rule": _FEW_BINS},
+        "classic": {"rule": {"num_bins": 121, "value_limit": 60.0}},  # Pendulum's reach -2,200.
         "bsuite": {"rule": _FEW_BINS},
         "minatar": {
             "agent": {

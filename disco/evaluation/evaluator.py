@@ -25,6 +25,8 @@ from disco.settings import PositiveCount, Settings, Size
 from disco.types import Array, Tree
 
 _CURVE_POINTS = 20
+# Progress, interrupts and a host game's failure are all seen between two calls of the program.
+_STEPS_PER_CALL, _HOST_STEPS_PER_CALL = 16_384, 1024
 
 
 class ScoringSettings(Settings):
@@ -60,7 +62,7 @@ class _Life(NamedTuple):
 
 
 class _Span(NamedTuple):
-    """The part of a life between two points of its curve, counted in rollouts."""
+    """A part of a life, counted in rollouts."""
 
     start: int
     stop: int
@@ -89,6 +91,7 @@ class Evaluator:
     ):
         self._env, self._rule, self._agent = env, rule, Agent(env, rule, agent)
         self._scoring = scoring or ScoringSettings()
+        self._on_host = isinstance(env, HostEnvironment)
         self._devices = mesh = Devices(devices)
         self._draw_all = Compiled(jax.vmap(self._draw), "the tasks of all seeds")
         self._bear_all = Compiled(mesh.map(_each(self._bear), SPLIT, SPLIT), "the agents")
@@ -98,7 +101,7 @@ class Evaluator:
 
     def agents_at_once(self, num_seeds: int) -> int:
         """On a CPU `vmap` gains nothing, and host games take their turns whatever we do."""
-        one_each = jax.default_backend() == "cpu" or isinstance(self._env, HostEnvironment)
+        one_each = jax.default_backend() == "cpu" or self._on_host
         return self._devices.padded(1 if one_each else num_seeds)
 
     def real_steps(self, steps: int) -> int:
@@ -125,21 +128,27 @@ class Evaluator:
         lives = _concatenate(self._draw_all(np.asarray(seeds, np.uint32)))  # [tasks * seeds]
         total, at_once = len(lives.birth_key), self.agents_at_once(len(seeds))
 
+        steps_per_call = _HOST_STEPS_PER_CALL if self._on_host else _STEPS_PER_CALL
+        per_call = math.ceil(steps_per_call / settings.steps_per_rollout)
+
         batches, seconds = [], 0.0
         for first in range(0, total, at_once):
             # The last batch is filled up with repeats of its last agent.
             batch = put(_take(lives, np.minimum(first + np.arange(at_once), total - 1)), SPLIT)
-            state, spans = self._bear_all(batch), []
+            state, spans, real = self._bear_all(batch), [], min(at_once, total - first)
             for start, stop in itertools.pairwise(edges):
-                span = put(_Span(start, stop, rollouts), COPIED)
-                train = self._train_all.program(rule_params, batch, state, span)
-                started = time.monotonic()
-                state, episodes = train(rule_params, batch, state, span)
-                spans.append(gather(episodes))
-                seconds += (time.monotonic() - started) / len(seeds)
-                self._env.raise_if_failed()
-                real = min(at_once, total - first)
-                on_progress(real * (stop - start) * settings.updates_per_rollout)
+                calls = []
+                for begin in range(start, stop, per_call):
+                    end = min(begin + per_call, stop)
+                    span = put(_Span(begin, end, rollouts), COPIED)
+                    train = self._train_all.program(rule_params, batch, state, span)
+                    started = time.monotonic()
+                    state, episodes = train(rule_params, batch, state, span)
+                    calls.append(gather(episodes))
+                    seconds += (time.monotonic() - started) / len(seeds)
+                    self._env.raise_if_failed()
+                    on_progress(real * (end - begin) * settings.updates_per_rollout)
+                spans.append(jax.tree.map(lambda *parts: sum(parts), *calls))
             batches.append((gather(self._score_all(batch, state)), spans))
             self._env.raise_if_failed()
 

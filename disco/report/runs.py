@@ -81,7 +81,8 @@ def pooled_records(runs: Sequence[Run]) -> list[Record]:
     """Every evaluation record once, with its `run` and its `method`.
 
     A method is a rule with its weights and the changes to its defaults, so runs that differ only
-    in seed or environment pool. Where one rule's name stands for several, the run's name is added.
+    in seed or environment pool, unless one environment has had it with several lengths or defaults.
+    Where one rule's name stands for several methods, the run's name is added.
     """
     records = [{**record, "run": run.name} for run in runs for record in run.records]
     designs = [_design(record) for record in records]

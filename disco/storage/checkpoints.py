@@ -87,8 +87,8 @@ class Checkpoints:
         }
         arrays = self._read(step, state=args.PyTreeRestore(wanted, restore_args=how))["state"]
         leaves = [
-            arrays[name] if x.size else jnp.zeros(x.shape, x.dtype, device=x.sharding)
-            for name, x in trees.named_leaves(self._shapes, ".").items()
+            _restored(arrays.get(name), like)
+            for name, like in trees.named_leaves(self._shapes, ".").items()
         ]
         return jax.tree.unflatten(jax.tree.structure(self._shapes), leaves)
 
@@ -136,8 +136,22 @@ def _quieten_orbax() -> None:
 
 
 def _stored_arrays(state: Tree) -> dict[str, Any]:
-    """Orbax refuses empty arrays."""
-    return {name: x for name, x in trees.named_leaves(state, ".").items() if x.size}
+    """Orbax refuses empty arrays, and cannot resize random keys, so those become plain numbers."""
+
+    def plain(x: Any) -> Any:
+        if not trees.is_key(x):
+            return x
+        if isinstance(x, jax.ShapeDtypeStruct):
+            return jax.eval_shape(jax.random.key_data, x).update(sharding=x.sharding)
+        return jax.random.key_data(x)
+
+    return {name: plain(x) for name, x in trees.named_leaves(state, ".").items() if x.size}
+
+
+def _restored(stored: Any, like: jax.ShapeDtypeStruct) -> jax.Array:
+    if stored is None:
+        return jnp.zeros(like.shape, like.dtype, device=like.sharding)
+    return jax.random.wrap_key_data(stored) if trees.is_key(like) else stored
 
 
 def _fixed_shape(array: Any) -> str:
