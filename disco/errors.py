@@ -22,3 +22,8 @@ def describe(error: BaseException) -> str:
     """An outside exception as a fragment of a one-line message."""
     lines = str(error).strip().splitlines()
     return f"{type(error).__name__}: {lines[0]}" if lines else type(error).__name__
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """XLA and TensorStore say so only in their messages."""
+    return isinstance(error, MemoryError) or "RESOURCE_EXHAUSTED" in str(error)

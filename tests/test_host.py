@@ -112,6 +112,7 @@ def test_every_kind_of_observation_becomes_arrays():
     ("space", "discretize", "expected"),
     [
         (spaces.Discrete(3, start=-1), None, [-1, 0, 1]),
+        (spaces.Box(-1, 1, (1,), np.int8), None, [[-1], [0], [1]]),
         (spaces.MultiBinary(2), None, [[0, 0], [0, 1], [1, 0], [1, 1]]),
         (spaces.MultiDiscrete([1, 2], start=[5, 1]), None, [[5, 1], [5, 2]]),
         (

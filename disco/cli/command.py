@@ -14,7 +14,7 @@ from absl import flags
 
 from disco import compilation
 from disco.cli.processes import Stopped, stopping_at_once
-from disco.errors import InputError, describe, unknown_name
+from disco.errors import InputError, describe, is_out_of_memory, unknown_name
 from disco.settings import Settings
 from disco.storage.download import cache_dir
 from disco.storage.files import read_text
@@ -68,7 +68,7 @@ class Command:
         except OSError as error:
             return fail(f"{error.filename}: {error.strerror}" if error.filename else str(error), 1)
         except (MemoryError, jax.errors.JaxRuntimeError) as error:
-            if isinstance(error, MemoryError) or "RESOURCE_EXHAUSTED" in str(error):
+            if is_out_of_memory(error):
                 return fail(f"out of memory; try smaller sizes ({describe(error)})", 1)
             if jax.distributed.is_initialized():
                 return fail(f"another process may have failed ({describe(error)})", 1)

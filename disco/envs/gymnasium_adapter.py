@@ -119,6 +119,11 @@ def _encode(space: spaces.Space, values: list[Any]) -> Tree:
 
 
 def _list_actions(space: spaces.Space, discretize: int | None) -> list[Any]:
+    if isinstance(space, spaces.Box) and np.issubdtype(space.dtype, np.integer):
+        sizes = space.high.astype(float) - space.low + 1
+        if discretize is None and space.is_bounded():
+            grid = actions.combinations([int(size) for size in sizes.ravel()])
+            return list((grid.reshape(-1, *space.shape) + space.low).astype(space.dtype))
     if isinstance(space, spaces.Box):
         grid = actions.discretized(space.low, space.high, space.shape, discretize)
         return list(grid.astype(space.dtype))

@@ -77,6 +77,9 @@ def _find(name: str) -> Callable[..., Any]:
         return functools.partial(Catch, int(size[1]), int(size[2]))
     if name in _GENERATED:
         return functools.partial(generated, *_GENERATED[name])
+    if name in suites.SUITES:
+        example = next(iter(suites.SUITES[name].games))
+        raise InputError(f"{name} is a suite; name one of its games, such as {example}")
     prefix, _, game = name.partition("/")
     if prefix in _LIBRARIES and ".py:" not in game:
         adapter = _import_adapter(prefix)
@@ -86,9 +89,6 @@ def _find(name: str) -> Callable[..., Any]:
         raise unknown_name("environment", name, [f"{prefix}/{game}" for game in adapter.names()])
     if is_import_path(name):
         return functools.partial(_build_own, name, import_object(name))
-    if name in suites.SUITES:
-        example = next(iter(suites.SUITES[name].games))
-        raise InputError(f"{name} is a suite; name one of its games, such as {example}")
     known = ["catch", "catch/8x8", *_GENERATED, *suites.SUITES]
     known += [game for suite in suites.SUITES.values() for game in suite.games if ":" not in game]
     for library in ("gymnax", "gymnasium"):

@@ -24,7 +24,7 @@ def _game(name: str) -> tuple[str, ...]:
         return tuple(parts)
     game = "catch" if parts[0] == "catch" else parts[-1]
     if parts[0] == "gymnasium":  # Its ids are [module:][namespace/]name[-vN].
-        game = game.rpartition(":")[2] + "-MinAtar" * parts[-2].endswith("MinAtar")
+        game = game.rpartition(":")[2] + "-MinAtar" * ("MinAtar/" in name)
     # gymnax's Pong is not Atari's, so "-misc" goes only from its FrozenLake.
     noise = r"-v\d+|-bsuite$|(?<=FrozenLake)-misc$|NoFrameskip|Deterministic|_"
     return (re.sub(noise, "", game).lower(),)

@@ -53,7 +53,7 @@ SUITES = {
         "gymnax/",
         "-bsuite",
     ),
-    "craftax": Suite(1_000_000, {"craftax/Craftax-Classic-Symbolic-v1": (1.3, 22)}, "craftax/"),
+    "craftax": Suite(1_000_000, {"craftax/Craftax-Classic-Symbolic-v1": (1.4, 22)}, "craftax/"),
     "jumanji": Suite(
         1_000_000, {"jumanji/Snake-v1": (6.2, 143), "jumanji/Maze-v0": (0.29, 1)}, "jumanji/"
     ),

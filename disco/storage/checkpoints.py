@@ -16,7 +16,7 @@ import jax.numpy as jnp
 
 from disco import trees
 from disco.devices import SPLIT
-from disco.errors import InputError, describe
+from disco.errors import InputError, describe, is_out_of_memory
 from disco.storage import workdir
 from disco.storage.files import check_version
 from disco.types import Tree
@@ -97,7 +97,7 @@ class Checkpoints:
             return self._manager.restore(step, args=self._ocp.args.Composite(**items))
         except Exception as error:
             path, reason = self._folder / str(step), f"{describe(error):.200}"
-            if isinstance(error, MemoryError) or "RESOURCE_EXHAUSTED" in str(error):
+            if is_out_of_memory(error):
                 raise MemoryError(reason) from error
             raise InputError(
                 f"cannot read the checkpoint {path} ({reason}); "
