@@ -56,6 +56,7 @@ STAGES = {
     "quickstart": _at_equal_steps(QUICKSTART),
     "baselines": _at_equal_steps("ppo", "actor_critic", "q_lambda"),
     "ppo": [_flags(["ppo"], [*CLASSIC, BREAKOUT, SPACE_INVADERS], 5)],
+    "disco103_cartpole": [_flags(["disco103"], CLASSIC[:1], 3)],
     "feed_forward": [_flags(["ppo"], [MEMORY_CHAIN], 3, "--steps=100000")],
     "recurrent": [
         _flags(

@@ -31,7 +31,7 @@ def rewrite(workdir: Path, short_names: Mapping[str, str]) -> None:
         "equal steps": _scores(equal),
         "iqm": _markdown(summary.iqm_rows(scores)),
         "improvement": _markdown(summary.improvement_rows(scores)),
-        "ppo": _scores(read("ppo")),
+        "full budgets": _scores(read("ppo", "disco103_cartpole")),
         "memory": _scores(memory),
         "libraries": _scores(read("libraries")),
     }
