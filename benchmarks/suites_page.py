@@ -8,12 +8,14 @@ from pathlib import Path
 import numpy as np
 import tabulate
 
+from disco.envs import suites
 from disco.report import plots, summary
 from disco.report.summary import Records, group_by
 from disco.storage.results import read_results
 from disco.storage.run_record import read_starts
 
 PAGE = Path(__file__).parents[1] / "docs" / "benchmarks.md"
+_GAMES = suites.expand(["classic", "minatar"])  # Their order, whichever ran first.
 
 
 def rewrite(workdir: Path, short_names: Mapping[str, str]) -> None:
@@ -21,6 +23,7 @@ def rewrite(workdir: Path, short_names: Mapping[str, str]) -> None:
 
     def read(*stages: str) -> Records:
         records = [record for stage in stages for record in read_results(workdir / stage)]
+        records.sort(key=lambda r: _GAMES.index(r["env"]) if r["env"] in _GAMES else 0)
         return [r | {"method": short_names.get(r["rule"], r["rule"])} for r in records]
 
     equal = read("disco103", "quickstart", "baselines")
