@@ -34,6 +34,7 @@ class Updates(NamedTuple):
     rate_share: jax.Array  # [U]: of the initial learning rate.
     order: jax.Array | None  # [U, M, N] int: the minibatches. None if there are none.
     applied: jax.Array | None  # [U] bool: false during replay's warm-up. None if there is none.
+    gradient: Tree  # [U, ...]: what the optimiser was given. None if there are minibatches.
 
 
 class Experience(NamedTuple):
@@ -92,21 +93,14 @@ class Agent:
                 order = minibatches.shuffle(
                     shuffle_key, batch, settings.epochs, settings.minibatches
                 )
-            record = Updates(learner, self._rescaled(batch), settings.rate_share(age), order, ready)
-            return self.apply(rule_params, record)[0], record
+            batch, rate_share = self._rescaled(batch), settings.rate_share(age)
+            after, _, gradient = self.learner.update(rule_params, learner, batch, rate_share, order)
+            record = Updates(learner, batch, rate_share, order, ready, gradient)
+            return after if ready is None else trees.where(ready, after, learner), record
 
         batch_keys = jax.random.split(batch_key, settings.updates_per_rollout)
         learner, updates = jax.lax.scan(learn, state.learner, batch_keys)
         return AgentState(learner, actor, replay), Experience(fresh, episodes, updates)
-
-    def apply(self, rule_params: Tree, update: Updates) -> tuple[LearnerState, jax.Array]:
-        """Carries out one recorded update: the state after it, and the rule's penalty []."""
-        result = self.learner.update(
-            rule_params, update.learner, update.batch, update.rate_share, update.order
-        )
-        if update.applied is None:
-            return result
-        return trees.where(update.applied, result, (update.learner, 0.0))
 
     def policy(self, params: Tree) -> Policy:
         return functools.partial(self.network.policy, params)

@@ -9,14 +9,13 @@ from typing import Any, NamedTuple
 
 import jax
 
-from disco import flops, trees
+from disco import allocator, flops, trees
 from disco.limits import check_fits
 
 # Measured with `python -m benchmarks.compiler`: see docs/results.md.
 CPU_OPTIONS: dict[str, Any] = {
     "xla_backend_optimization_level": 1,
     "xla_cpu_use_fusion_emitters": False,
-    "xla_cpu_experimental_ynn_fusion_type": "",
 }
 # Compiles small loops, such as those of the random-number generator, as single kernels. XLA
 # takes this one only from the environment, and ignores it where it does not know it.
@@ -88,11 +87,12 @@ def _memory(program: jax.stages.Compiled) -> tuple[int, int]:
     return (memory.output_size_in_bytes, memory.temp_size_in_bytes) if memory else (0, 0)
 
 
-def prepare_process(cache: Path) -> None:
+def prepare_process(cache: Path | None) -> None:
     """Settings for the whole process, to be made before JAX first computes. The user's own win."""
+    allocator.keep_freed_memory()
     flags = os.environ.get("XLA_FLAGS", "")
     if "xla_backend_extra_options" not in flags:
         os.environ["XLA_FLAGS"] = f"{flags} {_SMALL_LOOPS_FLAG}".strip()
-    if jax.config.values["jax_compilation_cache_dir"] is None:
+    if cache is not None and jax.config.values["jax_compilation_cache_dir"] is None:
         jax.config.update("jax_compilation_cache_dir", str(cache))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)

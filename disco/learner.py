@@ -6,8 +6,8 @@ import jax
 import optax
 from jax.typing import ArrayLike
 
-from disco import minibatches
-from disco.maths.categorical import at_action
+from disco import minibatches, trees
+from disco.maths.derivatives import mixed_mode_grad
 from disco.maths.statistics import masked_mean
 from disco.networks.network import Features, Network
 from disco.rules.base import Rule
@@ -19,6 +19,12 @@ class LearnerState(NamedTuple):
     target_params: Tree  # None if the rule keeps no target network.
     optimizer_state: Tree
     rule_state: Tree
+
+
+class Updated(NamedTuple):
+    state: LearnerState
+    penalty: Array  # []: the rule's term of the meta-loss for this update.
+    gradient: Tree  # What the optimiser was given. None if there were minibatches.
 
 
 class Learner:
@@ -42,72 +48,75 @@ class Learner:
         batch: Rollout,
         rate_share: ArrayLike = 1.0,
         order: Array | None = None,
-    ) -> tuple[LearnerState, Array]:
-        """The next state, and the rule's meta-loss penalty [] for this update.
+    ) -> Updated:
+        """Computes the targets once, and learns from them.
 
-        The targets are computed once. The optimiser then takes one step on the whole batch, or
-        one on each minibatch of `order` [M, N]. `rate_share` [] scales its steps.
+        The optimiser takes one step on the whole batch, or one on each minibatch of `order`
+        [M, N]. `rate_share` [] scales its steps.
         """
         network, rule = self.network, self.rule
         inputs = (batch.observation, batch.first, batch.memory)
 
         # One forward pass serves both the rule's inputs and the gradient.
-        features, pull_back = jax.vjp(lambda p: network.features(p, *inputs), state.params)
-        outputs = Outputs(
-            online=network.read(state.params, features),
-            target=None
-            if rule.target_decay is None
-            else network.unroll(state.target_params, *inputs),
-        )
-        targets, rule_state = rule.targets(rule_params, state.rule_state, batch, outputs)
+        with jax.named_scope("online_network"):
+            features, pull_back = jax.vjp(lambda p: network.features(p, *inputs), state.params)
+            online = network.read(state.params, features)
+        with jax.named_scope("target_network"):
+            has_target = rule.target_decay is not None
+            target = network.unroll(state.target_params, *inputs) if has_target else None
+        outputs = Outputs(online, target)
+        targets, rule_state = self.targets(rule_params, state, batch, outputs)
 
         def batch_loss(params: Tree, features: Features) -> Array:
-            steps = jax.tree.map(lambda x: x[:-1], features)
-            return self._loss(rule_params, targets, batch, params, steps)
+            heads = network.read(params, trees.index(features, slice(-1)), batch.action)
+            return self.loss(rule_params, targets, batch, heads)
 
-        def minibatch_loss(params: Tree, chosen: Array) -> Array:
-            part, its_targets = minibatches.take(batch, targets, chosen)
-            steps = self.step_features(params, part)
-            return self._loss(rule_params, its_targets, part, params, steps)
+        def minibatch_loss(params: Tree, rule_params: Tree, part: Rollout, targets: Tree) -> Array:
+            return self.loss(rule_params, targets, part, self.taken_heads(params, part))
 
-        def descend(carry: Tree, gradient: Tree) -> Tree:
-            step, optimizer_state = self.optimizer.update(gradient, carry[1], carry[0])
-            return optax.tree.add_scale(carry[0], rate_share, step), optimizer_state
+        def learn_from(state: LearnerState, chosen: Array) -> tuple[LearnerState, None]:
+            with jax.named_scope("gradient"):
+                part = minibatches.take(batch, targets, chosen)
+                gradient = mixed_mode_grad(minibatch_loss)(state.params, rule_params, *part)
+            return self.descend(state, gradient, rate_share), None
 
-        start = (state.params, state.optimizer_state)
         if order is None:
-            direct, indirect = jax.grad(batch_loss, argnums=(0, 1))(state.params, features)
-            params, optimizer_state = descend(start, optax.tree.add(direct, *pull_back(indirect)))
+            with jax.named_scope("gradient"):
+                direct, indirect = jax.grad(batch_loss, argnums=(0, 1))(state.params, features)
+                gradient = optax.tree.add(direct, *pull_back(indirect))
+            after = self.descend(state, gradient, rate_share)
         else:
-            (params, optimizer_state), _ = jax.lax.scan(
-                lambda carry, row: (descend(carry, jax.grad(minibatch_loss)(carry[0], row)), None),
-                start,
-                order,
-            )
+            after, gradient = jax.lax.scan(learn_from, state, order)
+        after = self.follow(state, after)._replace(rule_state=rule_state)
+        return Updated(after, rule.update_penalty(targets, batch, outputs), gradient)
 
-        target_params = None
-        if rule.target_decay is not None:
-            target_params = optax.incremental_update(
-                state.params, state.target_params, 1 - rule.target_decay
-            )
-        state = LearnerState(params, target_params, optimizer_state, rule_state)
-        return state, rule.update_penalty(targets, batch, outputs)
+    def targets(
+        self, rule_params: Tree, state: LearnerState, batch: Rollout, outputs: Outputs
+    ) -> tuple[Tree, Tree]:
+        """The rule's targets, and its next state."""
+        with jax.named_scope("rule"):
+            return self.rule.targets(rule_params, state.rule_state, batch, outputs)
 
-    def step_features(self, params: Tree, rollout: Rollout) -> Features:
-        """[T, B, ...]: the features of the observations that were acted on."""
-        observation, first = jax.tree.map(lambda x: x[:-1], (rollout.observation, rollout.first))
-        return self.network.features(params, observation, first, rollout.memory)
-
-    def heads_at_actions(self, params: Tree, features: Features, action: Array) -> Heads:
-        """The heads [T, B, ...] that a loss reads, from `features` and `action`, both [T, B, ...].
-
-        Only the taken action gets a gradient, so the other actions' heads are never finished.
-        """
-        taken = jax.tree.map(lambda x: at_action(x, action), features.per_action)
-        return self.network.read(params, features._replace(per_action=taken))
-
-    def _loss(
-        self, rule_params: Tree, targets: Tree, batch: Rollout, params: Tree, features: Features
-    ) -> Array:
-        heads = self.heads_at_actions(params, features, batch.action)
+    def loss(self, rule_params: Tree, targets: Tree, batch: Rollout, heads: Heads) -> Array:
+        """[]: the mean over real steps, from `heads` [T, B, ...] at the actions taken."""
         return masked_mean(self.rule.loss(rule_params, targets, batch, heads), batch.valid)
+
+    def descend(self, state: LearnerState, gradient: Tree, rate_share: ArrayLike) -> LearnerState:
+        """One step of the optimiser."""
+        with jax.named_scope("optimizer"):
+            step, kept = self.optimizer.update(gradient, state.optimizer_state, state.params)
+            params = optax.tree.add_scale(state.params, rate_share, step)
+        return state._replace(params=params, optimizer_state=kept)
+
+    def follow(self, before: LearnerState, after: LearnerState) -> LearnerState:
+        """`after`, with its target network moved toward the parameters of `before`."""
+        if (decay := self.rule.target_decay) is None:
+            return after
+        moved = optax.incremental_update(before.params, before.target_params, 1 - decay)
+        return after._replace(target_params=moved)
+
+    def taken_heads(self, params: Tree, rollout: Rollout) -> Heads:
+        """[T, B, ...]: the heads that a loss reads, at the observations that were acted on."""
+        observation, first = trees.index((rollout.observation, rollout.first), slice(-1))
+        features = self.network.features(params, observation, first, rollout.memory)
+        return self.network.read(params, features, rollout.action)

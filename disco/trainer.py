@@ -34,7 +34,7 @@ class Trainer:
     def update(self, state: LearnerState, batch: Rollout) -> LearnerState:
         """One step of the optimiser."""
         learner = self._learner(batch.behaviour_logits.shape[-1])
-        return learner.update(self._rule_params, state, batch)[0]
+        return learner.update(self._rule_params, state, batch).state
 
     def _learner(self, num_actions: int) -> Learner:
         network = _OwnNetwork(self._apply, self._rule, num_actions)
@@ -54,7 +54,4 @@ class _OwnNetwork(Network):
                 raise InputError(f"the network's output {name!r} must be {wanted}, and is {given}")
         per_action = {name: outputs[name] for name, head in self._heads.items() if head.per_action}
         per_state = {name: outputs[name] for name in self._shapes if name not in per_action}
-        return Features(per_state, per_action)
-
-    def read(self, params: Tree, features: Features) -> Heads:
-        return {**features.per_state, **features.per_action}
+        return Features(per_state, per_action, None)

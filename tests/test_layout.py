@@ -12,7 +12,7 @@ from disco.__main__ import main
 ROOT = Path(__file__).parents[1]
 # From the bottom up. A module may import from its own package and from earlier lines.
 LAYERS = [
-    {"types", "errors", "version", "flops"},
+    {"types", "errors", "version", "flops", "allocator"},
     {"trees", "settings", "imports", "limits", "devices"},
     {"maths", "compilation"},
     {"envs", "networks", "rules", "minibatches"},

@@ -47,7 +47,7 @@ def plain_meta_loss(agent, rule_params, updates, validation):
     learner, penalty = trees.index(updates.learner, 0), 0
     for index in range(3):
         batch = trees.index(updates.batch, index)
-        learner, this_penalty = agent.learner.update(rule_params, learner, batch)
+        learner, this_penalty, _ = agent.learner.update(rule_params, learner, batch)
         penalty += this_penalty / 3
     return validation_loss(agent, learner.params, validation, ENTROPY_COST).total + penalty
 
@@ -57,7 +57,9 @@ def project_stops(replacement):
     real = jax.lax.stop_gradient
 
     def stop(x):
-        ours = inspect.currentframe().f_back.f_globals["__name__"].startswith("disco.")
+        module = inspect.currentframe().f_back.f_globals["__name__"]
+        # A softmax's shift cancels whether or not it is stopped.
+        ours = module.startswith("disco.") and module != "disco.maths.categorical"
         return replacement(x) if ours else real(x)
 
     return mock.patch.object(jax.lax, "stop_gradient", stop)

@@ -2,6 +2,7 @@
 
 import jax
 import jax.numpy as jnp
+from jax.typing import ArrayLike
 
 from disco.types import Array
 
@@ -29,6 +30,28 @@ def kl(p_logits: Array, q_logits: Array) -> Array:
     """[...]: KL(p ‖ q)."""
     log_p = log_probs(p_logits)
     return jnp.sum(jnp.exp(log_p) * (log_p - log_probs(q_logits)), axis=-1)
+
+
+def dense_kl(p_logits: Array, q_logits: Array) -> Array:
+    """[...]: as `kl`, in fewer passes over wide distributions. The logits must be finite."""
+    log_p = jax.nn.log_softmax(p_logits)
+    return jnp.sum(jnp.exp(log_p) * log_p, axis=-1) + cross_entropy(jnp.exp(log_p), q_logits)
+
+
+def cross_entropy(probabilities: Array, logits: Array) -> Array:
+    """[...]: -Σ p log softmax(`logits`), for finite logits and `probabilities` that sum to 1."""
+    shifted = _shifted(logits)
+    return jnp.log(jnp.exp(shifted).sum(axis=-1)) - jnp.sum(probabilities * shifted, axis=-1)
+
+
+def expectation(logits: Array, values: ArrayLike) -> Array:
+    """[..., V]: softmax(`logits`) @ `values` [N, V]. Dividing last saves a pass."""
+    weights = jnp.exp(_shifted(logits))
+    return weights @ jnp.asarray(values) / weights.sum(axis=-1, keepdims=True)
+
+
+def _shifted(logits: Array) -> Array:
+    return logits - jax.lax.stop_gradient(logits.max(axis=-1, keepdims=True))
 
 
 def at_action(values: Array, action: Array) -> Array:

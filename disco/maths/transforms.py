@@ -2,8 +2,10 @@
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import rlax
 
+from disco.maths import categorical
 from disco.types import Array
 
 _EPSILON = 1e-3
@@ -28,8 +30,8 @@ def unsquash(x: Array) -> Array:
 
 def value_from_bins(logits: Array, limit: float) -> Array:
     """[...]: the value that `logits` [..., bins] stand for. Bins span ±limit, squashed."""
-    bins = jnp.linspace(-limit, limit, logits.shape[-1])
-    return unsquash(jnp.sum(jax.nn.softmax(logits) * bins, axis=-1))
+    bins = np.linspace(-limit, limit, logits.shape[-1])
+    return unsquash(categorical.expectation(logits, bins[:, None])[..., 0])
 
 
 def value_to_bins(value: Array, limit: float, num_bins: int) -> Array:

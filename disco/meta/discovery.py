@@ -92,9 +92,9 @@ class Discovery:
         """The memory and the arithmetic of one meta-step. It compiles, but does not run."""
         return self._compiled_step.cost(self.state_shapes())
 
-    def compile(self) -> None:
+    def compile(self) -> jax.stages.Compiled:
         """Compiles the meta-step now, which the first `step` would otherwise do."""
-        self._compiled_step.program(self.state_shapes())
+        return self._compiled_step.program(self.state_shapes())
 
     def step(self, state: DiscoveryState) -> tuple[DiscoveryState, Metrics]:
         """Runs the compiled meta-step. It reuses the memory of `state`, so drop that."""

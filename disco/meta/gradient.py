@@ -11,6 +11,7 @@ from disco.agent import Agent, Updates
 from disco.learner import LearnerState
 from disco.maths import categorical
 from disco.maths.statistics import masked_mean
+from disco.meta.backward import floats, pull_back
 from disco.types import Array, Rollout, Tree
 
 
@@ -31,8 +32,7 @@ def validation_loss(
 ) -> MetaLoss:
     """The policy-gradient loss of the agent's `params`, with its regularisers."""
     rollout, advantage = validation
-    features = agent.learner.step_features(params, rollout)
-    heads = agent.learner.heads_at_actions(params, features, rollout.action)
+    heads = agent.learner.taken_heads(params, rollout)
     logits = categorical.mask_logits(heads["logits"], rollout.step_mask)
     gain = masked_mean(advantage * categorical.log_prob(logits, rollout.action), rollout.valid)
     entropy = masked_mean(categorical.entropy(logits), rollout.valid)
@@ -55,25 +55,19 @@ def meta_gradient(
     acting nor replay is ever differentiated.
     """
     num_updates = len(updates.batch.action)
-    final_floats, join_final = trees.split_floats(final)
 
-    def final_loss(floats: list[Array]) -> tuple[Array, MetaLoss]:
-        loss = validation_loss(agent, join_final(floats).params, validation, entropy_cost)
+    def final_loss(params: Tree) -> tuple[Array, MetaLoss]:
+        loss = validation_loss(agent, params, validation, entropy_cost)
         return loss.total, loss
 
-    def step_back(carry: Tree, update: Updates) -> tuple[Tree, Array]:
-        gradient, sensitivity = carry
-        floats, join = trees.split_floats(update.learner)
+    def step_back(carry: Tree, step: tuple[Updates, Array]) -> tuple[Tree, Array]:
+        (gradient, after), (update, position) = carry, step
+        pulled = pull_back(agent.learner, rule_params, update, after, 1 / num_updates, position)
+        return (optax.tree.add(gradient, pulled.rule_gradient), pulled.before), pulled.penalty
 
-        def redo(rule_params: Tree, floats: list[Array]) -> tuple[list[Array], Array]:
-            after, penalty = agent.apply(rule_params, update._replace(learner=join(floats)))
-            return trees.split_floats(after)[0], penalty / num_updates
-
-        (_, penalty), pull_back = jax.vjp(redo, rule_params, floats)
-        contribution, sensitivity = pull_back((sensitivity, jnp.ones_like(penalty)))
-        return (optax.tree.add(gradient, contribution), sensitivity), penalty
-
-    sensitivity, loss = jax.grad(final_loss, has_aux=True)(final_floats)
-    start = (trees.zeros(rule_params), sensitivity)
-    (gradient, _), penalties = jax.lax.scan(step_back, start, updates, reverse=True)
+    with jax.named_scope("validation_loss"):
+        by_params, loss = jax.grad(final_loss, has_aux=True)(final.params)
+    start = (trees.zeros(rule_params), trees.zeros(floats(final))._replace(params=by_params))
+    steps = (updates, jnp.arange(num_updates))
+    (gradient, _), penalties = jax.lax.scan(step_back, start, steps, reverse=True)
     return gradient, loss._replace(total=loss.total + penalties.sum())

@@ -10,8 +10,10 @@ import jax.numpy as jnp
 import pydantic
 
 from disco import trees
+from disco.maths.categorical import at_action
 from disco.maths.lstm import lstm_step
 from disco.networks import images
+from disco.networks.linear import Embedding, Linear
 from disco.settings import NonNegative, Settings, Size, Sizes
 from disco.types import Array, Head, Heads, Key, Tree
 
@@ -47,7 +49,8 @@ class Features(NamedTuple):
     """The forward pass, up to the point where one action's work can be told from another's."""
 
     per_state: Heads  # [T, B, ...]: finished heads.
-    per_action: Heads  # [T, B, A, ...]: what `Network.read` turns into each per-action head.
+    per_action: Heads  # [T, B, A, ...]: finished linear heads.
+    action_lstm: tuple[Array, Array] | None  # Its cell [T, B, H], and its gates [T, B, 4H] so far.
 
 
 class Network:
@@ -61,7 +64,7 @@ class Network:
 
         def everything(observation: Tree) -> Heads:
             first = jnp.ones((1, 1), bool)
-            return self._read(self._features(observation, first, self.initial_memory(1))[0])
+            return self._read(self._features(observation, first, self.initial_memory(1))[0], None)
 
         return hk.transform(everything).init(key, jax.tree.map(lambda x: x[None, :1], observation))
 
@@ -74,8 +77,8 @@ class Network:
         """One step, for acting: logits [B, A] and the next memory. No other head is computed."""
 
         def logits(observation: Tree, first: Array) -> tuple[Array, Tree]:
-            embedding, next_memory = self._embed(observation, first, memory)
-            return self._linear("logits", embedding[0], (self._num_actions,)), next_memory
+            embedding, next_memory = self._embed(observation, first, memory, self._num_actions)
+            return self._head("logits", embedding, (self._num_actions,)), next_memory
 
         one_step = jax.tree.map(lambda x: x[None], (observation, first))
         return hk.transform(logits).apply(params, None, *one_step)
@@ -84,9 +87,11 @@ class Network:
         """Unrolls over `observation` [T, B, ...] and `first` [T, B], from `memory` [B, M]."""
         return hk.transform(self._features).apply(params, None, observation, first, memory)[0]
 
-    def read(self, params: Tree, features: Features) -> Heads:
-        """Finishes the heads: for all actions, or for one if the action axis was picked from."""
-        return hk.transform(self._read).apply(params, None, features)
+    def read(self, params: Tree, features: Features, action: Array | None = None) -> Heads:
+        """Finishes the heads: for all actions, or only for `action` [T, B]."""
+        if features.action_lstm is not None:
+            return hk.transform(self._read).apply(params, None, features, action)
+        return self._read(features, action)
 
     def unroll(self, params: Tree, observation: Tree, first: Array, memory: Tree) -> Heads:
         """Every head, [T, B, ...]."""
@@ -107,19 +112,26 @@ class Network:
             parts.append(x.reshape(len(x), -1))
         return jnp.concatenate(parts, axis=-1)
 
-    def _embed(self, observation: Tree, first: Array, memory: Tree) -> tuple[Array, Tree]:
-        """The embedding [T, B, E] and the memory after it."""
+    def _embed(
+        self, observation: Tree, first: Array, memory: Tree, readers: int
+    ) -> tuple[Embedding, Tree]:
+        """The embedding [T * B, E] and the memory after it. `readers` outputs will be made of it."""
         settings = self._settings
         x = self._encode(observation)
         for depth, width in enumerate(settings.torso):
-            x = hk.Linear(width, name=f"torso_{depth}")(x)
-            if settings.layer_norm == "all" or (settings.layer_norm and depth == 0):
+            layer = Linear(f"torso_{depth}", x.shape[-1], width)
+            normalized = settings.layer_norm == "all" or (settings.layer_norm and depth == 0)
+            activated = settings.activate_torso or depth + 1 < len(settings.torso)
+            if not (normalized or activated or settings.memory_size):
+                return Embedding.of(x, layer, readers), None
+            x = layer(x)
+            if normalized:
                 x = jax.nn.standardize(x, epsilon=1e-5)
-            if settings.activate_torso or depth + 1 < len(settings.torso):
+            if activated:
                 x = getattr(jax.nn, settings.activation)(x)
-        x = x.reshape(*first.shape, -1)
         if settings.memory_size is None:
-            return x, None
+            return Embedding(x), None
+        x = x.reshape(*first.shape, -1)
         gru = hk.GRU(settings.memory_size, name="memory")
 
         def remember(memory: Array, step: tuple[Array, Array]) -> tuple[Array, Array]:
@@ -130,46 +142,65 @@ class Network:
         if hk.running_init():
             remember(memory, (x[0], first[0]))  # Parameters cannot be made inside a scan.
         memory, outputs = jax.lax.scan(remember, memory, (x, first))
-        return jnp.concatenate([x, outputs], axis=-1), memory
+        return Embedding(jax.lax.collapse(jnp.concatenate([x, outputs], axis=-1), 0, 2)), memory
 
     def _features(self, observation: Tree, first: Array, memory: Tree) -> tuple[Features, Tree]:
-        embedding, memory = self._embed(observation, first, memory)
-        actions = (self._num_actions,)
-        per_state = {"logits": self._linear("logits", embedding, actions)}
-        per_action = {}
+        settings, actions = self._settings, (self._num_actions,)
+        per_state, per_action = {"logits": actions}, {}
         for name, head in self._heads.items():
             if not head.per_action:
-                per_state[name] = self._linear(name, embedding, head.shape)
-            elif self._settings.action_heads == "linear":
-                per_action[name] = self._linear(name, embedding, actions + head.shape)
-            elif not per_action:
-                per_action["lstm"] = self._action_lstm(embedding)
-        return Features(per_state, per_action), memory
+                per_state[name] = head.shape
+            elif settings.action_heads == "linear":
+                per_action[name] = actions + head.shape
+        has_lstm = any(name not in per_state | per_action for name in self._heads)
+        readers = sum(map(math.prod, (per_state | per_action).values()))
+        readers += has_lstm * settings.action_lstm_size
 
-    def _read(self, features: Features) -> Heads:
-        if self._settings.action_heads == "linear":
-            return {**features.per_state, **features.per_action}
+        embedding, memory = self._embed(observation, first, memory, readers)
+        features = Features(
+            {name: self._head(name, embedding, shape) for name, shape in per_state.items()},
+            {name: self._head(name, embedding, shape) for name, shape in per_action.items()},
+            self._start_action_lstm(embedding) if has_lstm else None,
+        )
+        return jax.tree.map(lambda x: x.reshape(*first.shape, *x.shape[1:]), features), memory
+
+    def _read(self, features: Features, action: Array | None) -> Heads:
         heads = dict(features.per_state)
+        for name, every_action in features.per_action.items():
+            heads[name] = every_action if action is None else at_action(every_action, action)
+        if features.action_lstm is None:
+            return heads
+        hidden = self._finish_action_lstm(*features.action_lstm, action)
         for name, head in self._heads.items():
             if head.per_action:
-                x = features.per_action["lstm"]
+                x = hidden.reshape(-1, hidden.shape[-1])
                 widths = (*self._settings.action_mlp, math.prod(head.shape))
-                output = hk.nets.MLP(widths, name=f"head_{name}")(x.reshape(-1, x.shape[-1]))
-                heads[name] = output.reshape(*x.shape[:-1], *head.shape)
+                for depth, width in enumerate(widths):
+                    layer = Linear(f"head_{name}_{depth}", x.shape[-1], width)
+                    x = layer(jax.nn.relu(x) if depth else x)
+                heads[name] = x.reshape(*hidden.shape[:-1], *head.shape)
         return heads
 
-    def _linear(self, name: str, x: Array, shape: tuple[int, ...]) -> Array:
-        """[..., *shape], from `x` [..., E]."""
-        w_init = hk.initializers.TruncatedNormal(self._settings.head_deviation)
-        layer = hk.Linear(math.prod(shape), w_init=w_init, name=f"head_{name}")
-        return layer(x.reshape(-1, x.shape[-1])).reshape(*x.shape[:-1], *shape)
+    def _head(self, name: str, embedding: Embedding, shape: tuple[int, ...]) -> Array:
+        """[N, *shape], from `embedding` [N, E]."""
+        deviation = self._settings.head_deviation
+        layer = Linear(f"head_{name}", embedding.width, math.prod(shape), deviation)
+        return embedding.through(layer).reshape(-1, *shape)
 
-    def _action_lstm(self, embedding: Array) -> Array:
-        """[T, B, A, H]: one LSTM step on each one-hot action, from a state made of `embedding`."""
-        size, num_actions = self._settings.action_lstm_size, self._num_actions
-        cell = hk.Linear(size, name="action_cell")(embedding)
-        # A one-hot action picks a row of weights, and the hidden state's product is shared.
-        w_init = hk.initializers.TruncatedNormal(1 / math.sqrt(num_actions + size))
-        from_hidden = hk.Linear(4 * size, w_init=w_init, name="action_lstm")(jnp.tanh(cell))
-        from_action = hk.get_parameter("actions", (num_actions, 4 * size), cell.dtype, w_init)
-        return lstm_step(from_hidden[..., None, :] + from_action, cell[..., None, :]).hidden
+    def _start_action_lstm(self, embedding: Embedding) -> tuple[Array, Array]:
+        """The cell [N, H], and the part [N, 4H] of the gates that every action shares."""
+        size = self._settings.action_lstm_size
+        cell = embedding.through(Linear("action_cell", embedding.width, size))
+        return cell, Linear("action_lstm", size, 4 * size, self._lstm_deviation)(jnp.tanh(cell))
+
+    def _finish_action_lstm(self, cell: Array, gates: Array, action: Array | None) -> Array:
+        """One step on a one-hot action: [T, B, H] for `action` [T, B], or [T, B, A, H] for all."""
+        shape, w_init = (self._num_actions, gates.shape[-1]), hk.initializers.TruncatedNormal(self._lstm_deviation)
+        rows = hk.get_parameter("actions", shape, cell.dtype, w_init)
+        if action is None:
+            return lstm_step(gates[..., None, :] + rows, cell[..., None, :]).hidden
+        return lstm_step(gates + jax.nn.one_hot(action, len(rows)) @ rows, cell).hidden
+
+    @property
+    def _lstm_deviation(self) -> float:
+        return 1 / math.sqrt(self._num_actions + self._settings.action_lstm_size)

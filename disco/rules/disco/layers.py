@@ -11,6 +11,7 @@ import haiku as hk
 import jax
 import jax.numpy as jnp
 
+from disco.maths.categorical import expectation
 from disco.maths.lstm import lstm_step
 from disco.maths.statistics import masked_mean
 from disco.types import Array
@@ -37,7 +38,7 @@ class Embeddings:
 
     def __call__(self, logits: Array) -> list[Array]:
         """N arrays [...], from `logits` [..., P]. They share the softmax and the first product."""
-        hidden = jax.nn.relu(jax.nn.softmax(logits) @ self._w + self._b)
+        hidden = jax.nn.relu(expectation(logits, self._w) + self._b)
         parts = jnp.split(hidden, len(self._outputs), axis=-1)
         return [
             jnp.sum(x * w[:, 0], axis=-1) + b[0]
@@ -72,10 +73,10 @@ def backward_lstm(name: str, size: int, x: Array, continues: Array) -> Array:
 
     def read(state: hk.LSTMState, step: tuple[Array, Array]) -> tuple[hk.LSTMState, Array]:
         from_input, keep = step
-        hidden, cell = (jnp.where(keep[:, None], part, 0) for part in state)
+        hidden, cell = (keep * part for part in state)
         state = lstm_step(from_input + hidden @ w_hidden, cell)
         return state, state.hidden
 
     zero = jnp.zeros((x.shape[1], size), x.dtype)
-    steps = (x @ w_input + b, continues)
+    steps = (x @ w_input + b, continues[..., None].astype(x.dtype))
     return jax.lax.scan(read, hk.LSTMState(zero, zero), steps, reverse=True)[1]

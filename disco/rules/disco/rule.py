@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 
 from disco.maths import categorical, transforms
-from disco.maths.categorical import kl, mask_logits
+from disco.maths.categorical import cross_entropy, dense_kl, kl, mask_logits
 from disco.maths.statistics import Moments, masked_mean
 from disco.rules.base import Rule
 from disco.rules.disco.network import Proposal, propose
@@ -108,10 +108,10 @@ class DiscoRule(Rule):
         return (
             settings.policy_cost
             * kl(targets.policy, mask_logits(heads["logits"], rollout.step_mask))
-            + settings.y_cost * kl(targets.proposal.y, heads["y"])
-            + settings.z_cost * kl(targets.proposal.z, heads["z"])
+            + settings.y_cost * dense_kl(targets.proposal.y, heads["y"])
+            + settings.z_cost * dense_kl(targets.proposal.z, heads["z"])
             + settings.aux_policy_cost * jnp.where(rollout.terminated, 0, aux_policy)
-            - settings.value_cost * jnp.sum(two_hot * jax.nn.log_softmax(heads["q"]), axis=-1)
+            + settings.value_cost * cross_entropy(two_hot, heads["q"])
         )
 
     def update_penalty(self, targets: DiscoTargets, rollout: Rollout, outputs: Outputs) -> Array:

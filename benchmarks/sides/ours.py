@@ -1,0 +1,105 @@
+"""This project's side, compiled and run as its commands do it."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+import disco
+from benchmarks.sides import work
+from benchmarks.sides.work import Work
+from disco import compilation, rollout
+from disco.cli.config import apply_overrides
+from disco.cli.discovery_run import DiscoveryRun, load_meta_train_config
+from disco.types import Key, Tree
+
+_BENCHMARKS = Path(__file__).parents[1]
+NOTEBOOK_CONFIG = str(_BENCHMARKS.parent / "configs" / "notebook.py")
+
+
+def notebook_agent(changes: dict[str, Any] | None = None) -> disco.Agent:
+    """The agent of the release's evaluation notebook, on its game."""
+    lines = (_BENCHMARKS / "release_agent.flags").read_text(encoding="utf-8").splitlines()
+    flags = (line.removeprefix("--config.").split("=") for line in lines if line.startswith("--"))
+    settings = disco.AgentSettings.from_dict(apply_overrides({}, dict(flags))["agent"])
+    env = disco.make_env(f"catch/{work.SIDE}x{work.SIDE}")
+    return disco.Agent(env, disco.make_rule("disco"), settings.updated(changes or {}))
+
+
+class Ours:
+    """`weights` is the path of Disco103, or None for a random rule of its size."""
+
+    def __init__(self, weights: Path | None):
+        self._agent, self._key = notebook_agent(), jax.random.key(0)
+        rule = self._agent.learner.rule
+        self._rule_params = jax.device_put(
+            jax.jit(rule.init_params)(self._key)
+            if weights is None
+            else disco.load_rule(weights).params
+        )
+
+    def agent_weights(self, name: str) -> Tree:
+        """Those that the work `name` starts from, for the other side to take."""
+        agent = self._agent
+        if name == "meta_step":
+            config = load_meta_train_config(NOTEBOOK_CONFIG, {})
+            agent = disco.Agent(disco.make_env(config.envs[0]), agent.learner.rule, config.agent)
+        return jax.device_get(jax.jit(lambda key: agent.init(None, key).learner.params)(self._key))
+
+    def learner_step(self, weights: Tree) -> Work:
+        learner, given = self._agent.learner, work.make_batch()
+        never = np.zeros((work.STEPS + 1, work.TRAJECTORIES), bool)
+        batch = disco.Rollout(
+            observation=jnp.asarray(given.observation),
+            first=jnp.asarray(never),
+            action=jnp.asarray(given.action),
+            reward=jnp.asarray(given.reward),
+            terminated=jnp.asarray(never[1:]),
+            truncated=jnp.asarray(never[1:]),
+            valid=jnp.asarray(~never[1:]),
+            behaviour_logits=jnp.asarray(given.logits),
+        )
+
+        def update(state: Tree, rule_params: Tree, batch: disco.Rollout) -> Tree:
+            return learner.update(rule_params, state, batch).state, None
+
+        state = jax.tree.map(jnp.array, learner.start(weights))
+        return _work(update, state, self._rule_params, batch)
+
+    def first_moment(self, state: Tree) -> Tree:
+        """Adam's average of gradients, from the state of `learner_step`."""
+        return jax.device_get(state.optimizer_state[0].mu)
+
+    def actor(self, weights: Tree) -> Work:
+        agent = self._agent
+
+        def act(actor: Tree, params: Tree, key: Key) -> Tree:
+            return rollout.collect(agent.env, None, agent.policy(params), actor, work.STEPS, key)[:2]
+
+        actor = jax.jit(lambda key: agent.start_actor(None, work.TRAJECTORIES, key))(self._key)
+        return _work(act, actor, jax.device_put(weights), self._key)
+
+    def meta_step(self, weights: Tree) -> Work:
+        discovery = DiscoveryRun(load_meta_train_config(NOTEBOOK_CONFIG, {})).discovery
+        timed = Work(discovery.compile, None)
+        # The first step bears the agents. Then they take the weights that both sides share.
+        state, _ = discovery.step(discovery.init(self._key, self._rule_params))
+        (members,) = state.members
+        learner = members.agent.learner
+        params, target_params = jax.tree.map(
+            lambda old, new: jax.device_put(np.broadcast_to(new, old.shape), old.sharding),
+            (learner.params, learner.target_params),
+            (weights, weights),
+        )
+        learner = learner._replace(params=params, target_params=target_params)
+        members = members._replace(agent=members.agent._replace(learner=learner))
+        timed.state = state._replace(members=(members,))
+        return timed
+
+
+def _work(function: Callable[..., Tree], state: Tree, *constants: Tree) -> Work:
+    compiled = compilation.Compiled(function, function.__name__, donate=(0,))
+    return Work(lambda: compiled.program(state, *constants), state, *constants)

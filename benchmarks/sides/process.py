@@ -1,0 +1,78 @@
+"""Keeps each side in a process of its own, so that they share no compiler flags and no caches."""
+
+import concurrent.futures
+import contextlib
+import multiprocessing
+import os
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+
+from disco import compilation
+from disco.errors import InputError
+
+_held: dict[str, Any] = {}  # In a side's process: the side, and the work that it has prepared.
+
+
+class Side:
+    """Stands for `make(*arguments)` in another process. Every call waits for its result."""
+
+    def __init__(self, pool: concurrent.futures.Executor):
+        self._pool = pool
+
+    def call(self, method: str, *arguments: Any) -> Any:
+        return self._ask(_call, method, *arguments)
+
+    def prepare(self, name: str, *arguments: Any) -> tuple[float, int]:
+        """Compiles the work `name`. Returns the seconds of that, and its temporary bytes."""
+        return self._ask(_prepare, name, *arguments)
+
+    def run(self) -> float:
+        """The seconds that the prepared work takes once."""
+        return self._ask(_run)
+
+    def inspect(self, method: str) -> Any:
+        """What the side's `method` makes of the prepared work's state."""
+        return self._ask(_inspect, method)
+
+    def _ask(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        try:
+            return self._pool.submit(function, *arguments).result()
+        except ModuleNotFoundError as error:
+            raise InputError(f"{error}; `./run.sh install` brings what the peers need") from error
+
+
+@contextlib.contextmanager
+def started(make: Callable[..., Any], *arguments: Any, ours: bool) -> Iterator[Side]:
+    """A fresh process, with no compilation cache. Only `ours` gets this project's settings."""
+    context = multiprocessing.get_context("spawn")
+    with concurrent.futures.ProcessPoolExecutor(1, context) as pool:
+        side = Side(pool)
+        side._ask(_start, make, arguments, ours)
+        yield side
+
+
+def _start(make: Callable[..., Any], arguments: tuple[Any, ...], ours: bool) -> None:
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # Both sides share a GPU.
+    jax.config.update("jax_enable_compilation_cache", False)
+    if ours:
+        compilation.prepare_process(None)
+    _held["side"] = make(*arguments)
+
+
+def _call(method: str, *arguments: Any) -> Any:
+    return getattr(_held["side"], method)(*arguments)
+
+
+def _prepare(name: str, *arguments: Any) -> tuple[float, int]:
+    work = _held["work"] = _call(name, *arguments)
+    return work.compile_seconds, work.temporary_bytes
+
+
+def _run() -> float:
+    return _held["work"].run()
+
+
+def _inspect(method: str) -> Any:
+    return _call(method, _held["work"].state)
