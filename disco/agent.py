@@ -14,6 +14,7 @@ from disco.envs.base import AnyEnvironment
 from disco.learner import Learner, LearnerState
 from disco.maths.optimizers import agent_optimizer
 from disco.networks.network import Network
+from disco.packing import unpacked
 from disco.replay import Replay
 from disco.rollout import ActorState, Episodes, Policy
 from disco.rules.base import Rule
@@ -103,7 +104,7 @@ class Agent:
         return AgentState(learner, actor, replay), Experience(fresh, episodes, updates)
 
     def policy(self, params: Tree) -> Policy:
-        return functools.partial(self.network.policy, params)
+        return functools.partial(self.network.policy, unpacked(params))
 
     def start_actor(self, task: Tree, num_envs: int, key: Key) -> ActorState:
         return rollout.start(self.env, task, num_envs, key, self.network.initial_memory(num_envs))

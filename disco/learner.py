@@ -10,6 +10,7 @@ from disco import minibatches, trees
 from disco.maths.derivatives import mixed_mode_grad
 from disco.maths.statistics import masked_mean
 from disco.networks.network import Features, Network
+from disco.packing import unpacked
 from disco.rules.base import Rule
 from disco.types import Array, Heads, Key, Outputs, Rollout, Tree
 
@@ -59,8 +60,9 @@ class Learner:
 
         # One forward pass serves both the rule's inputs and the gradient.
         with jax.named_scope("online_network"):
-            features, pull_back = jax.vjp(lambda p: network.features(p, *inputs), state.params)
-            online = network.read(state.params, features)
+            params, pack_alike = jax.vjp(unpacked, state.params)
+            features, pull_back = jax.vjp(lambda p: network.features(p, *inputs), params)
+            online = network.read(params, features)
         with jax.named_scope("target_network"):
             has_target = rule.target_decay is not None
             target = network.unroll(state.target_params, *inputs) if has_target else None
@@ -82,8 +84,8 @@ class Learner:
 
         if order is None:
             with jax.named_scope("gradient"):
-                direct, indirect = jax.grad(batch_loss, argnums=(0, 1))(state.params, features)
-                gradient = optax.tree.add(direct, *pull_back(indirect))
+                direct, indirect = jax.grad(batch_loss, argnums=(0, 1))(params, features)
+                (gradient,) = pack_alike(optax.tree.add(direct, *pull_back(indirect)))
             after = self.descend(state, gradient, rate_share)
         else:
             after, gradient = jax.lax.scan(learn_from, state, order)
@@ -118,5 +120,6 @@ class Learner:
     def taken_heads(self, params: Tree, rollout: Rollout) -> Heads:
         """[T, B, ...]: the heads that a loss reads, at the observations that were acted on."""
         observation, first = trees.index((rollout.observation, rollout.first), slice(-1))
+        params = unpacked(params)
         features = self.network.features(params, observation, first, rollout.memory)
         return self.network.read(params, features, rollout.action)

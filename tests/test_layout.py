@@ -13,7 +13,7 @@ ROOT = Path(__file__).parents[1]
 # From the bottom up. A module may import from its own package and from earlier lines.
 LAYERS = [
     {"types", "errors", "version", "flops", "allocator"},
-    {"trees", "settings", "imports", "limits", "devices"},
+    {"trees", "packing", "settings", "imports", "limits", "devices"},
     {"maths", "compilation"},
     {"envs", "networks", "rules", "minibatches"},
     {"rollout", "replay", "conventions", "learner", "agent_settings"},

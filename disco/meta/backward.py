@@ -15,6 +15,7 @@ from disco import trees
 from disco.agent import Updates
 from disco.learner import Learner, LearnerState
 from disco.maths.derivatives import differentiable_if
+from disco.packing import unpacked
 from disco.types import Array, Heads, Outputs, Rollout, Tree
 
 
@@ -96,6 +97,7 @@ def _by_slope(
 
     def online_pass(params: Tree, direction: Tree, batch: Rollout) -> tuple[Heads, Heads, Heads]:
         """Every head, the heads that the loss reads, and how those change along `direction`."""
+        params, direction = unpacked(params), unpacked(direction)
 
         def taken_heads(params: Tree) -> Tree:
             features = network.features(params, batch.observation, batch.first, batch.memory)

@@ -19,6 +19,7 @@ from disco.meta.metrics import Metrics, summarize
 from disco.meta.optimizer import agreement, mean_over_agents, rule_optimizer
 from disco.meta.population import Group, Report
 from disco.meta.settings import DiscoverySettings
+from disco.packing import Packed, pack
 from disco.rules.base import Rule
 from disco.types import Array, Key, Tree
 
@@ -36,7 +37,7 @@ _LAYOUT: Tree = DiscoveryState(COPIED, COPIED, COPIED, COPIED, SPLIT)  # type: i
 
 class StepReport(NamedTuple):
     agents: tuple[Report, ...]  # [N] for each environment, without the padding.
-    gradient: Tree  # The mean of the agents' normalised meta-gradients.
+    gradient: Packed  # The mean of the agents' normalised meta-gradients.
     agreement: Array  # []
 
 
@@ -123,13 +124,14 @@ class Discovery:
 
         mean = mean_over_agents(normalized, counted)
         change, optimizer_state = self._optimizer.update(mean, state.optimizer_state)
-        rule_params, optimizer_state = trees.where(
+        before = pack(state.rule_params)
+        after, optimizer_state = trees.where(
             jax.lax.psum(counted.sum(), AXIS) > 0,  # Otherwise momentum alone would move the rule.
-            (optax.apply_updates(state.rule_params, change), optimizer_state),
-            (state.rule_params, state.optimizer_state),
+            (optax.apply_updates(before, change), optimizer_state),
+            (before, state.optimizer_state),
         )
         state = DiscoveryState(
-            state.step + 1, state.key_data, rule_params, optimizer_state, tuple(members)
+            state.step + 1, state.key_data, after.unpack(), optimizer_state, tuple(members)
         )
         return state, StepReport(tuple(reports), mean, agreement(raw, counted))
 
@@ -141,6 +143,6 @@ class Discovery:
             jnp.int32(0),
             jax.random.key_data(run_key),
             params,
-            self._optimizer.init(params),
+            self._optimizer.init(pack(params)),
             members,
         )

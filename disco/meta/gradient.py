@@ -12,6 +12,7 @@ from disco.learner import LearnerState
 from disco.maths import categorical
 from disco.maths.statistics import masked_mean
 from disco.meta.backward import floats, pull_back
+from disco.packing import Packed, pack
 from disco.types import Array, Rollout, Tree
 
 
@@ -47,7 +48,7 @@ def meta_gradient(
     final: LearnerState,
     validation: Validation,
     entropy_cost: float,
-) -> tuple[Tree, MetaLoss]:
+) -> tuple[Packed, MetaLoss]:
     """Differentiates the validation loss, plus the updates' mean penalty, by `rule_params`.
 
     `updates` [K, ...] led to `final`. The backward pass takes them from last to first and
@@ -63,11 +64,12 @@ def meta_gradient(
     def step_back(carry: Tree, step: tuple[Updates, Array]) -> tuple[Tree, Array]:
         (gradient, after), (update, position) = carry, step
         pulled = pull_back(agent.learner, rule_params, update, after, 1 / num_updates, position)
-        return (optax.tree.add(gradient, pulled.rule_gradient), pulled.before), pulled.penalty
+        gradient = optax.tree.add(gradient, pack(pulled.rule_gradient))
+        return (gradient, pulled.before), pulled.penalty
 
     with jax.named_scope("validation_loss"):
         by_params, loss = jax.grad(final_loss, has_aux=True)(final.params)
-    start = (trees.zeros(rule_params), trees.zeros(floats(final))._replace(params=by_params))
+    start = trees.zeros(pack(rule_params)), trees.zeros(floats(final))._replace(params=by_params)
     steps = (updates, jnp.arange(num_updates))
     (gradient, _), penalties = jax.lax.scan(step_back, start, steps, reverse=True)
     return gradient, loss._replace(total=loss.total + penalties.sum())

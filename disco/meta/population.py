@@ -12,8 +12,10 @@ from disco.agent import Agent, AgentState, Experience
 from disco.devices import AXIS
 from disco.meta.critic import Critic, CriticState
 from disco.meta.gradient import MetaLoss, Validation, meta_gradient
+from disco.meta.mapping import map_in_place
 from disco.meta.optimizer import per_agent_normalizer
 from disco.meta.settings import DiscoverySettings
+from disco.packing import pack
 from disco.rollout import ActorState, Episodes
 from disco.types import Array, Key, Tree
 
@@ -70,15 +72,15 @@ class Group:
     ) -> tuple[Member, tuple[Tree, Tree], Report]:
         """A meta-step of this device's agents: them, raw and normalised gradients, and reports."""
 
-        def step_one(member_and_index: tuple[Member, Array]) -> Tree:
-            member, index = member_and_index
-            return self._step(rule_params, member, index, jax.random.fold_in(key, index))
+        def step_one(member: Member, index: Array) -> Tree:
+            member, *results = self._step(rule_params, member, index, jax.random.fold_in(key, index))
+            return member, results
 
         # XLA's batched matrix products are slow on a CPU, and an accelerator needs them.
         on_cpu = jax.default_backend() == "cpu"
         at_once = self._settings.population.agents_at_once or (1 if on_cpu else self._per_device)
-        batch_size = None if at_once == 1 else min(at_once, self._per_device)
-        return jax.lax.map(step_one, (members, self.local_indices()), batch_size=batch_size)
+        members, results = map_in_place(step_one, members, self.local_indices(), at_once)
+        return members, *results
 
     def _step(
         self, rule_params: Tree, member: Member, index: Array, key: Key
@@ -154,7 +156,7 @@ class Group:
             agent=state,
             validation_actor=self.agent.start_actor(task, num_envs, actor_key),
             critic=self._critic.init(critic_key, state.actor.observation),
-            normalizer_state=self._normalizer.init(rule_params),
+            normalizer_state=self._normalizer.init(pack(rule_params)),
             lifetime=lifetime,
             steps_left=lifetime,
             births=births + 1,

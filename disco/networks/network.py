@@ -1,19 +1,21 @@
 """An agent's network: a torso, an optional memory, and the heads that its rule declares."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Annotated, Any, Literal, NamedTuple
 
 import haiku as hk
 import jax
 import jax.numpy as jnp
 import pydantic
+from haiku.initializers import TruncatedNormal
 
 from disco import trees
 from disco.maths.categorical import at_action
 from disco.maths.lstm import lstm_step
 from disco.networks import images
 from disco.networks.linear import Embedding, Linear
+from disco.packing import Packed, pack, unpacked
 from disco.settings import NonNegative, Settings, Size, Sizes
 from disco.types import Array, Head, Heads, Key, Tree
 
@@ -54,19 +56,28 @@ class Features(NamedTuple):
 
 
 class Network:
-    """Pure functions over one set of Haiku parameters."""
+    """Pure functions over one set of Haiku parameters, packed or not."""
 
     def __init__(self, settings: NetworkSettings, heads: Mapping[str, Head], num_actions: int):
         self._settings, self._heads, self._num_actions = settings, dict(heads), num_actions
 
-    def init(self, key: Key, observation: Tree) -> Tree:
+    def init(self, key: Key, observation: Tree) -> Packed:
         """Fresh parameters for observations like `observation` [B, ...]."""
 
-        def everything(observation: Tree) -> Heads:
-            first = jnp.ones((1, 1), bool)
-            return self._read(self._features(observation, first, self.initial_memory(1))[0], None)
+        def deviation(create: Any, shape: Any, dtype: Any, init: Any, context: Any) -> Array:
+            return jnp.full(shape, 0 if init is jnp.zeros else init.stddev, dtype)
 
-        return hk.transform(everything).init(key, jax.tree.map(lambda x: x[None, :1], observation))
+        def everything(observation: Tree) -> Heads:
+            with hk.custom_creator(deviation):
+                first, memory = jnp.ones((1, 1), bool), self.initial_memory(1)
+                return self._read(self._features(observation, first, memory)[0], None)
+
+        # Every weight is a truncated normal, and one draw compiles far faster than one a layer.
+        one_step = jax.tree.map(lambda x: x[None, :1], observation)
+        deviations = pack(hk.transform(everything).init(None, one_step))
+        return jax.tree.map(
+            lambda x: x * jax.random.truncated_normal(key, -2, 2, x.shape, x.dtype), deviations
+        )
 
     def initial_memory(self, batch_size: int) -> Array | None:
         """[B, M], or None for a feed-forward network."""
@@ -81,20 +92,21 @@ class Network:
             return self._head("logits", embedding, (self._num_actions,)), next_memory
 
         one_step = jax.tree.map(lambda x: x[None], (observation, first))
-        return hk.transform(logits).apply(params, None, *one_step)
+        return _apply(logits, params, *one_step)
 
     def features(self, params: Tree, observation: Tree, first: Array, memory: Tree) -> Features:
         """Unrolls over `observation` [T, B, ...] and `first` [T, B], from `memory` [B, M]."""
-        return hk.transform(self._features).apply(params, None, observation, first, memory)[0]
+        return _apply(self._features, params, observation, first, memory)[0]
 
     def read(self, params: Tree, features: Features, action: Array | None = None) -> Heads:
         """Finishes the heads: for all actions, or only for `action` [T, B]."""
         if features.action_lstm is not None:
-            return hk.transform(self._read).apply(params, None, features, action)
+            return _apply(self._read, params, features, action)
         return self._read(features, action)
 
     def unroll(self, params: Tree, observation: Tree, first: Array, memory: Tree) -> Heads:
         """Every head, [T, B, ...]."""
+        params = unpacked(params)
         return self.read(params, self.features(params, observation, first, memory))
 
     def _encode(self, observation: Tree) -> Array:
@@ -132,7 +144,8 @@ class Network:
         if settings.memory_size is None:
             return Embedding(x), None
         x = x.reshape(*first.shape, -1)
-        gru = hk.GRU(settings.memory_size, name="memory")
+        w_inits = (TruncatedNormal(1 / math.sqrt(size)) for size in (x.shape[-1], settings.memory_size))
+        gru = hk.GRU(settings.memory_size, *w_inits, name="memory")
 
         def remember(memory: Array, step: tuple[Array, Array]) -> tuple[Array, Array]:
             x, first = step
@@ -195,7 +208,7 @@ class Network:
 
     def _finish_action_lstm(self, cell: Array, gates: Array, action: Array | None) -> Array:
         """One step on a one-hot action: [T, B, H] for `action` [T, B], or [T, B, A, H] for all."""
-        shape, w_init = (self._num_actions, gates.shape[-1]), hk.initializers.TruncatedNormal(self._lstm_deviation)
+        shape, w_init = (self._num_actions, gates.shape[-1]), TruncatedNormal(self._lstm_deviation)
         rows = hk.get_parameter("actions", shape, cell.dtype, w_init)
         if action is None:
             return lstm_step(gates[..., None, :] + rows, cell[..., None, :]).hidden
@@ -204,3 +217,7 @@ class Network:
     @property
     def _lstm_deviation(self) -> float:
         return 1 / math.sqrt(self._num_actions + self._settings.action_lstm_size)
+
+
+def _apply(function: Callable[..., Any], params: Tree, *arguments: Any) -> Any:
+    return hk.transform(function).apply(unpacked(params), None, *arguments)
