@@ -36,6 +36,7 @@ class Updates(NamedTuple):
     order: jax.Array | None  # [U, M, N] int: the minibatches. None if there are none.
     applied: jax.Array | None  # [U] bool: false during replay's warm-up. None if there is none.
     gradient: Tree  # [U, ...]: what the optimiser was given. None if there are minibatches.
+    constants: Tree  # [U, ...]: the rule's.
 
 
 class Experience(NamedTuple):
@@ -95,8 +96,8 @@ class Agent:
                     shuffle_key, batch, settings.epochs, settings.minibatches
                 )
             batch, rate_share = self._rescaled(batch), settings.rate_share(age)
-            after, _, gradient = self.learner.update(rule_params, learner, batch, rate_share, order)
-            record = Updates(learner, batch, rate_share, order, ready, gradient)
+            after, _, *kept = self.learner.update(rule_params, learner, batch, rate_share, order)
+            record = Updates(learner, batch, rate_share, order, ready, *kept)
             return after if ready is None else trees.where(ready, after, learner), record
 
         batch_keys = jax.random.split(batch_key, settings.updates_per_rollout)

@@ -26,6 +26,7 @@ class Updated(NamedTuple):
     state: LearnerState
     penalty: Array  # []: the rule's term of the meta-loss for this update.
     gradient: Tree  # What the optimiser was given. None if there were minibatches.
+    constants: Tree  # The rule's.
 
 
 class Learner:
@@ -66,8 +67,10 @@ class Learner:
         with jax.named_scope("target_network"):
             has_target = rule.target_decay is not None
             target = network.unroll(state.target_params, *inputs) if has_target else None
-        outputs = Outputs(online, target)
-        targets, rule_state = self.targets(rule_params, state, batch, outputs)
+        with jax.named_scope("rule"):
+            constants = rule.constants(state.rule_state, batch, Outputs(online, target))
+            outputs = Outputs(online, target, jax.lax.stop_gradient(constants))
+            targets, rule_state = rule.targets(rule_params, state.rule_state, batch, outputs)
 
         def batch_loss(params: Tree, features: Features) -> Array:
             heads = network.read(params, trees.index(features, slice(-1)), batch.action)
@@ -90,14 +93,7 @@ class Learner:
         else:
             after, gradient = jax.lax.scan(learn_from, state, order)
         after = self.follow(state, after)._replace(rule_state=rule_state)
-        return Updated(after, rule.update_penalty(targets, batch, outputs), gradient)
-
-    def targets(
-        self, rule_params: Tree, state: LearnerState, batch: Rollout, outputs: Outputs
-    ) -> tuple[Tree, Tree]:
-        """The rule's targets, and its next state."""
-        with jax.named_scope("rule"):
-            return self.rule.targets(rule_params, state.rule_state, batch, outputs)
+        return Updated(after, rule.update_penalty(targets, batch, outputs), gradient, constants)
 
     def loss(self, rule_params: Tree, targets: Tree, batch: Rollout, heads: Heads) -> Array:
         """[]: the mean over real steps, from `heads` [T, B, ...] at the actions taken."""

@@ -63,3 +63,4 @@ class Outputs:
 
     online: Heads  # [T+1, B, ...]
     target: Heads | None = None  # [T+1, B, ...], if the rule keeps a target network.
+    constants: Tree = None  # What `Rule.constants` made of these, if it has been called.

@@ -47,7 +47,7 @@ def plain_meta_loss(agent, rule_params, updates, validation):
     learner, penalty = trees.index(updates.learner, 0), 0
     for index in range(3):
         batch = trees.index(updates.batch, index)
-        learner, this_penalty, _ = agent.learner.update(rule_params, learner, batch)
+        learner, this_penalty, *_ = agent.learner.update(rule_params, learner, batch)
         penalty += this_penalty / 3
     return validation_loss(agent, learner.params, validation, ENTROPY_COST).total + penalty
 

@@ -19,6 +19,7 @@ import numpy as np
 from benchmarks.sides import work
 from benchmarks.sides.work import Work
 from disco.errors import InputError
+from disco.packing import Packed
 from disco.types import Key, Tree
 
 WEIGHTS = Path("disco_rl/update_rules/weights/disco_103.npz")
@@ -40,8 +41,9 @@ _LAYERS = {
 }
 
 
-def renamed(ours: Tree) -> Tree:
+def renamed(packed: Packed) -> Tree:
     """One of our agents' parameters, or anything of their shape, as the release holds them."""
+    ours = jax.device_get(packed.unpack())
     layers = {theirs: dict(ours[name]) for theirs, name in _LAYERS.items()}
     lstm = layers["mlp/action_cond/linear"]
     lstm["w"] = np.concatenate([ours["~"]["actions"], lstm["w"]])

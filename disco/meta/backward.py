@@ -119,8 +119,9 @@ def _by_slope(
         target = None
         if rule.target_decay is not None:
             target = differentiable_if(position >= 2, target_pass, state.target_params, batch)
-        outputs = Outputs(online, target)
-        targets, rule_state = learner.targets(rule_params, state, batch, outputs)
+        outputs = Outputs(online, target, update.constants)
+        with jax.named_scope("rule"):
+            targets, rule_state = rule.targets(rule_params, state.rule_state, batch, outputs)
         by_heads = jax.grad(lambda heads: learner.loss(rule_params, targets, batch, heads))(heads)
         slope = optax.tree.vdot(by_heads, change)
         carried = optax.tree.vdot(trees.split_floats(rule_state)[0], after.rule_state)

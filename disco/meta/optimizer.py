@@ -37,8 +37,10 @@ def mean_over_agents(gradients: Tree, counts: Array) -> Tree:
     """The mean of every device's `gradients` [N, ...], over the agents where `counts` [N] holds."""
     number = jnp.maximum(jax.lax.psum(counts.sum(), AXIS), 1)
     kept = trees.where(counts, gradients, trees.zeros(gradients))
-    total = jax.lax.psum(jax.tree.map(lambda x: x.sum(axis=0), kept), AXIS)
-    return jax.tree.map(lambda x: x / number, total)
+    # On a CPU a product is far faster than a sum over a short leading axis.
+    shares = jnp.ones(len(counts)) / number
+    mean = jax.tree.map(lambda x: jnp.tensordot(shares, x, 1, precision="highest"), kept)
+    return jax.lax.psum(mean, AXIS)
 
 
 def agreement(gradients: Tree, counts: Array) -> Array:

@@ -56,6 +56,14 @@ class Rule(abc.ABC):
         """
         return logits
 
+    def constants(self, state: Tree, rollout: Rollout, outputs: Outputs) -> Tree:
+        """Optional: work for `targets` that no meta-gradient passes through, with a small result.
+
+        `targets` finds it in `outputs.constants`. A meta-step records it, so that its backward
+        pass need not compute it again, nor any head that it alone reads.
+        """
+        return None
+
     @abc.abstractmethod
     def targets(
         self, params: Tree, state: Tree, rollout: Rollout, outputs: Outputs

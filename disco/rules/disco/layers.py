@@ -14,7 +14,7 @@ import jax.numpy as jnp
 from disco.maths.categorical import expectation
 from disco.maths.lstm import lstm_step
 from disco.maths.statistics import masked_mean
-from disco.types import Array
+from disco.types import Array, Tree
 
 
 class Weights(hk.Module):
@@ -70,13 +70,33 @@ def backward_lstm(name: str, size: int, x: Array, continues: Array) -> Array:
     """
     w, b = Weights(name)(x.shape[-1] + size, 4 * size)
     w_input, w_hidden = jnp.split(w, [x.shape[-1]])
+    return _recur(x @ w_input + b, w_hidden, continues[..., None].astype(x.dtype))
+
+
+def _scan(from_input: Array, w_hidden: Array, keep: Array) -> Array:
+    """[T, B, H], from `from_input` [T, B, 4H], `w_hidden` [H, 4H] and `keep` [T, B, 1]."""
 
     def read(state: hk.LSTMState, step: tuple[Array, Array]) -> tuple[hk.LSTMState, Array]:
-        from_input, keep = step
-        hidden, cell = (keep * part for part in state)
-        state = lstm_step(from_input + hidden @ w_hidden, cell)
-        return state, state.hidden
+        from_input, keep_next = step
+        state = lstm_step(from_input + state.hidden @ w_hidden, state.cell)
+        return hk.LSTMState(*(keep_next * part for part in state)), state.hidden
 
-    zero = jnp.zeros((x.shape[1], size), x.dtype)
-    steps = (x @ w_input + b, continues[..., None].astype(x.dtype))
+    zero = jnp.zeros((keep.shape[1], len(w_hidden)), from_input.dtype)
+    steps = (from_input, jnp.roll(keep, 1, axis=0))
     return jax.lax.scan(read, hk.LSTMState(zero, zero), steps, reverse=True)[1]
+
+
+def _scan_forward(from_input: Array, w_hidden: Array, keep: Array) -> tuple[Array, Tree]:
+    hidden, pull_back = jax.vjp(lambda x: _scan(x, w_hidden, keep), from_input)
+    return hidden, (pull_back, keep[:-1] * hidden[1:])
+
+
+def _scan_backward(kept: Tree, cotangent: Array) -> tuple[Array, Array, None]:
+    """The weights' gradient is one large product after the loop, and not a small one each step."""
+    pull_back, earlier = kept
+    (by_gates,) = pull_back(cotangent)
+    return by_gates, jax.lax.collapse(earlier, 0, 2).T @ jax.lax.collapse(by_gates[:-1], 0, 2), None
+
+
+_recur = jax.custom_vjp(_scan)
+_recur.defvjp(_scan_forward, _scan_backward)

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from disco.maths import categorical, transforms
 from disco.maths.categorical import cross_entropy, dense_kl, kl, mask_logits
 from disco.maths.statistics import Moments, masked_mean
+from disco.packing import Packed, pack
 from disco.rules.base import Rule
 from disco.rules.disco.network import Proposal, propose
 from disco.rules.disco.settings import DiscoSettings
@@ -75,11 +76,16 @@ class DiscoRule(Rule):
         hidden, cell = jnp.zeros((2, self.settings.lifetime_size))
         return DiscoState(hk.LSTMState(hidden, cell), Moments.zero())
 
+    def constants(self, state: DiscoState, rollout: Rollout, outputs: Outputs) -> Packed:
+        """The values, and the next moments."""
+        online, target = outputs.online, _target_heads(outputs)
+        return pack(compute_values(self.settings, state.moments, rollout, online, target))
+
     def targets(
         self, params: Tree, state: DiscoState, rollout: Rollout, outputs: Outputs
     ) -> tuple[DiscoTargets, DiscoState]:
         online, target = outputs.online, _target_heads(outputs)
-        values, moments = compute_values(self.settings, state.moments, rollout, online, target)
+        values, moments = (outputs.constants or self.constants(state, rollout, outputs)).unpack()
         proposal, lifetime = self._network.apply(
             params, None, state.lifetime, rollout, values, online, target
         )
