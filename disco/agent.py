@@ -25,6 +25,7 @@ class AgentState(NamedTuple):
     learner: LearnerState
     actor: ActorState
     replay: Replay | None
+    lagged_params: Tree = None  # With `overlap`, those that act next.
 
 
 class Updates(NamedTuple):
@@ -71,24 +72,56 @@ class Agent:
         learner = self.learner.init(learner_key, actor.observation)
         replay = None
         if self.settings.uses_replay:
-            _, example, _ = jax.eval_shape(self._act, learner.params, task, actor, key, 0.0)
+            _, example, _ = jax.eval_shape(self.act, learner.params, task, actor, key, 0.0)
             replay = Replay.empty(example, self.settings.replay_capacity)
-        return AgentState(learner, actor, replay)
+        return AgentState(learner, actor, replay, learner.params if self.settings.overlap else None)
 
     def step(
         self, rule_params: Tree, task: Tree, state: AgentState, key: Key, age: ArrayLike = 0.0
     ) -> tuple[AgentState, Experience]:
         """Collects one rollout, stores it, and updates. `age` [] is the share of life gone by."""
-        settings = self.settings
-        act_key, batch_key = jax.random.split(key)
-        actor, fresh, episodes = self._act(state.learner.params, task, state.actor, act_key, age)
-        replay = None if state.replay is None else state.replay.add(fresh)
+        overlap, current = self.settings.overlap, state.learner.params
+        act_key, learn_key = jax.random.split(key)
+        acting = state.lagged_params if overlap else current
+        actor, fresh, episodes = self.act(acting, task, state.actor, act_key, age)
+        learner, replay, updates = self.learn(
+            rule_params, state.learner, state.replay, fresh, learn_key, age
+        )
+        state = AgentState(learner, actor, replay, current if overlap else None)
+        return state, Experience(fresh, episodes, updates)
 
-        def learn(learner: LearnerState, key: Key) -> tuple[LearnerState, Updates]:
+    def act(
+        self, params: Tree, task: Tree, actor: ActorState, key: Key, age: ArrayLike
+    ) -> tuple[ActorState, Rollout, Episodes]:
+        """The first half of `step`."""
+        policy, length = self.policy(params), self.settings.rollout_length
+
+        def behaviour(logits: jax.Array, legal: jax.Array | None) -> jax.Array:
+            return self.learner.rule.behaviour(logits, legal, age)
+
+        with jax.named_scope("act"):
+            return rollout.collect(self.env, task, policy, actor, length, key, behaviour=behaviour)
+
+    def learn(
+        self,
+        rule_params: Tree,
+        learner: LearnerState,
+        replay: Replay | None,
+        fresh: Rollout,
+        key: Key,
+        age: ArrayLike,
+    ) -> tuple[LearnerState, Replay | None, Updates]:
+        """The second half of `step`."""
+        settings = self.settings
+        with jax.named_scope("replay"):
+            replay = None if replay is None else replay.add(fresh)
+
+        def update(learner: LearnerState, key: Key) -> tuple[LearnerState, Updates]:
             batch, order, ready = fresh, None, None
             if replay is not None:
                 sizes = settings.trajectories_per_batch, settings.fresh_per_batch, settings.num_envs
-                batch = replay.sample(key, *sizes)
+                with jax.named_scope("replay"):
+                    batch = replay.sample(key, *sizes)
                 ready = replay.size >= settings.replay_warmup if settings.replay_warmup else None
             if settings.epochs * settings.minibatches > 1:
                 shuffle_key = jax.random.fold_in(key, 2)  # Replay splits `key` into 0 and 1.
@@ -96,29 +129,22 @@ class Agent:
                     shuffle_key, batch, settings.epochs, settings.minibatches
                 )
             batch, rate_share = self._rescaled(batch), settings.rate_share(age)
-            after, _, *kept = self.learner.update(rule_params, learner, batch, rate_share, order)
+            with jax.named_scope("update"):
+                after, _, *kept = self.learner.update(
+                    rule_params, learner, batch, rate_share, order
+                )
             record = Updates(learner, batch, rate_share, order, ready, *kept)
             return after if ready is None else trees.where(ready, after, learner), record
 
-        batch_keys = jax.random.split(batch_key, settings.updates_per_rollout)
-        learner, updates = jax.lax.scan(learn, state.learner, batch_keys)
-        return AgentState(learner, actor, replay), Experience(fresh, episodes, updates)
+        keys = jax.random.split(key, settings.updates_per_rollout)
+        learner, updates = jax.lax.scan(update, learner, keys)
+        return learner, replay, updates
 
     def policy(self, params: Tree) -> Policy:
         return functools.partial(self.network.policy, unpacked(params))
 
     def start_actor(self, task: Tree, num_envs: int, key: Key) -> ActorState:
         return rollout.start(self.env, task, num_envs, key, self.network.initial_memory(num_envs))
-
-    def _act(
-        self, params: Tree, task: Tree, actor: ActorState, key: Key, age: ArrayLike
-    ) -> tuple[ActorState, Rollout, Episodes]:
-        policy, length = self.policy(params), self.settings.rollout_length
-
-        def behaviour(logits: jax.Array, legal: jax.Array | None) -> jax.Array:
-            return self.learner.rule.behaviour(logits, legal, age)
-
-        return rollout.collect(self.env, task, policy, actor, length, key, behaviour=behaviour)
 
     def _rescaled(self, batch: Rollout) -> Rollout:
         reward, limit = batch.reward * self.settings.reward_scale, self.settings.reward_limit

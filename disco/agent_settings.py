@@ -53,6 +53,9 @@ class AgentSettings(Settings):
     """Trajectories that replay holds."""
     replay_warmup: Count = 0
     """Updates wait until replay holds this many trajectories."""
+    overlap: bool = False
+    """Acts with the parameters from before the last rollout's updates, so that in evaluation
+    host games can be played while the agent learns."""
 
     reward_scale: Positive = 1.0
     """The rule sees rewards times this. Scores are always raw."""

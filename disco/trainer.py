@@ -44,10 +44,10 @@ class Trainer:
 class _OwnNetwork(Network):
     def __init__(self, apply: Apply, rule: Rule, num_actions: int):
         super().__init__(NetworkSettings(), rule.heads(num_actions), num_actions)
-        self._apply, self._shapes = apply, rule.output_shapes(num_actions)
+        self._unroll, self._shapes = apply, rule.output_shapes(num_actions)
 
     def features(self, params: Tree, observation: Tree, first: Array, memory: Tree) -> Features:
-        outputs = self._apply(params, observation, first, memory)
+        outputs = self._unroll(params, observation, first, memory)
         for name, shape in self._shapes.items():
             given = outputs[name].shape if name in outputs else "missing"
             if given != (wanted := first.shape + shape):

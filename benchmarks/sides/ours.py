@@ -11,7 +11,7 @@ import numpy as np
 import disco
 from benchmarks.sides import work
 from benchmarks.sides.work import Work
-from disco import compilation, rollout
+from disco import compilation, flops, rollout
 from disco.cli.config import apply_overrides
 from disco.cli.discovery_run import DiscoveryRun, load_meta_train_config
 from disco.types import Key, Tree
@@ -67,7 +67,17 @@ class Ours:
             return learner.update(rule_params, state, batch).state, None
 
         state = jax.tree.map(jnp.array, learner.start(weights))
+        self._flops = flops.count(jax.make_jaxpr(update)(state, self._rule_params, batch).jaxpr)
         return _work(update, state, self._rule_params, batch)
+
+    def learner_flops(self) -> int:
+        """In the matrix products of `learner_step`, once that has been prepared."""
+        return self._flops
+
+    def matrix_product(self, size: int) -> Work:
+        """Of two square matrices."""
+        a, b = jax.random.normal(self._key, (2, size, size)) / size**0.5
+        return _work(lambda _, a, b: (a @ b, None), a + b, a, b)
 
     def first_moment(self, state: Tree) -> Tree:
         """Adam's average of gradients, from the state of `learner_step`."""
@@ -77,7 +87,9 @@ class Ours:
         agent = self._agent
 
         def act(actor: Tree, params: Tree, key: Key) -> Tree:
-            return rollout.collect(agent.env, None, agent.policy(params), actor, work.STEPS, key)[:2]
+            return rollout.collect(agent.env, None, agent.policy(params), actor, work.STEPS, key)[
+                :2
+            ]
 
         actor = jax.jit(lambda key: agent.start_actor(None, work.TRAJECTORIES, key))(self._key)
         return _work(act, actor, jax.device_put(weights), self._key)

@@ -131,6 +131,8 @@ def define_run_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_bool("overwrite", False, "Start afresh, replacing the results there.", values)
     text = "Open rule files that name code to import. Only for files that you trust."
     flags.DEFINE_bool("allow_import", False, text, values)
+    text = "Also write profile.json.gz, a trace of a little of the work, for ui.perfetto.dev."
+    flags.DEFINE_bool("profile", False, text, values)
 
 
 def fail(message: str, status: int) -> int:

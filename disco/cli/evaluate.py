@@ -20,6 +20,7 @@ from disco.cli import processes
 from disco.cli.command import Command, Invocation, define_run_flags
 from disco.cli.config import load_config
 from disco.cli.matches import EvaluateConfig, make_matches
+from disco.cli.profiling import profile_comparison, save_profile
 from disco.cli.progress import progress_bar, say
 from disco.devices import is_leader, wait_for_all_processes
 from disco.envs import suites
@@ -43,15 +44,15 @@ class EvaluationRun:
     """A comparison that keeps its results in a work directory."""
 
     def __init__(self, comparison: Comparison):
-        self._comparison = comparison
+        self.comparison = comparison
 
     def is_finished(self, directory: Path) -> bool:
         """Whether `directory` holds every run. Refuses one that holds them with other settings."""
-        return self._comparison.updates_left(self._earlier(directory)) is None
+        return self.comparison.updates_left(self._earlier(directory)) is None
 
     def scores(self, directory: Path) -> dict[str, float | None]:
         """The mean over seeds for each environment and rule, normalised where it can be."""
-        by_rule = group_by(self._comparison.select(read_results(directory)), "rule")
+        by_rule = group_by(self.comparison.select(read_results(directory)), "rule")
         return {
             env if len(by_rule) == 1 else f"{rule} on {env}": mean_score(runs)
             for rule, of_rule in by_rule.items()
@@ -70,25 +71,25 @@ class EvaluationRun:
 
         with workdir.claim(directory):
             records = earlier = [] if overwrite else self._earlier(directory)
-            if skipped := len(self._comparison.select(earlier)):
+            if skipped := len(self.comparison.select(earlier)):
                 say(f"{directory / workdir.RESULTS} already holds {skipped} of these runs.")
             wait_for_all_processes()
-            if (updates := self._comparison.updates_left(earlier)) is not None:
+            if (updates := self.comparison.updates_left(earlier)) is not None:
                 if is_leader():
                     record_start(directory, arguments)
                 with progress_bar(updates, "Evaluating") as bar:
-                    for records in self._comparison.run(bar.update, earlier):
+                    for records in self.comparison.run(bar.update, earlier):
                         if is_leader():
                             write_results(directory, records)
             if is_leader():
-                print(results_table(self._comparison.select(records)))
+                print(results_table(self.comparison.select(records)))
                 save_curves(directory / workdir.PLOT, records, metrics)
                 say(f"Saved {directory / workdir.RESULTS} and {directory / workdir.PLOT}")
 
     def _earlier(self, directory: Path) -> list[Record]:
         try:
             records = read_results(directory)
-            self._comparison.check_agrees_with(records)
+            self.comparison.check_agrees_with(records)
         except InputError as error:
             raise InputError(
                 f"cannot add to the results in {directory}: {error}; "
@@ -144,8 +145,10 @@ def prepare(call: Invocation) -> EvaluationRun:
 
 def _run(call: Invocation) -> None:
     processes.join(call.flags)
-    directory = call.workdir
-    prepare(call).complete(directory, call.arguments, call.flags.overwrite)
+    directory, run = call.workdir, prepare(call)
+    run.complete(directory, call.arguments, call.flags.overwrite)
+    if call.flags.profile:
+        save_profile(directory, profile_comparison(run.comparison))
 
 
 main = Command(__doc__, _define_flags, {"": EvaluateConfig, "agent.": AgentSettings}, _run)

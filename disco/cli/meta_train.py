@@ -15,6 +15,7 @@ from disco.cli.config import bundled_configs
 from disco.cli.discovery_loop import discover
 from disco.cli.discovery_run import DiscoveryRun, MetaTrainConfig, load_meta_train_config
 from disco.cli.dry_run import describe_run
+from disco.cli.profiling import profile_discovery, save_profile
 from disco.devices import is_leader
 from disco.rules.disco.settings import DiscoSettings
 from disco.settings import Settings
@@ -49,14 +50,10 @@ def _run(call: Invocation) -> None:
         if is_leader():
             print(description)
         return
-    directory = call.workdir
-    discover(
-        prepare(call),
-        directory,
-        call.arguments,
-        call.flags.overwrite,
-        call.flags.checkpoint_seconds,
-    )
+    directory, run, values = call.workdir, prepare(call), call.flags
+    discover(run, directory, call.arguments, values.overwrite, values.checkpoint_seconds)
+    if values.profile:
+        save_profile(directory, profile_discovery(run))
 
 
 CONFIG_TYPES: dict[str, type[Settings]] = {"": MetaTrainConfig, "rule.": DiscoSettings}

@@ -15,6 +15,7 @@ from disco.cli.command import Command, Invocation
 from disco.cli.discovery_loop import discover
 from disco.cli.evaluate import EvaluationRun
 from disco.cli.matches import make_matches
+from disco.cli.profiling import profile_comparison, profile_discovery, save_profile
 from disco.cli.progress import say
 from disco.evaluation.comparison import Comparison
 from disco.storage import workdir
@@ -42,6 +43,8 @@ def _run(call: Invocation) -> None:
     rules = {name: load_rule(source, allow_import=run.kind) for name, source in sources.items()}
     evaluation = EvaluationRun(Comparison(make_matches(rules, ENVS), SEEDS))
     evaluation.complete(directory, call.arguments, overwrite, read_metrics(directory))
+    if call.flags.profile:
+        save_profile(directory, profile_discovery(run) | profile_comparison(evaluation.comparison))
 
 
 main = Command(__doc__, meta_train.define_discovery_flags, meta_train.CONFIG_TYPES, _run)

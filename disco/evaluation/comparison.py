@@ -75,6 +75,9 @@ class Comparison:
             }
             self._jobs.append(_Job(match, evaluator, about))
 
+    def evaluators(self) -> list[tuple[Match, Evaluator]]:
+        return [(job.match, job.evaluator) for job in self._jobs]
+
     def check_agrees_with(self, earlier: Sequence[Record]) -> None:
         """Refuses records that share a rule's and an environment's name but not their settings."""
         for job in self._jobs:

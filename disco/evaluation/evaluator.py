@@ -3,7 +3,6 @@
 import dataclasses
 import itertools
 import math
-import time
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -19,14 +18,14 @@ from disco.devices import COPIED, SPLIT, Devices, gather
 from disco.envs.base import AnyEnvironment
 from disco.envs.host import HostEnvironment
 from disco.evaluation.scoring import Score, score_policy
+from disco.evaluation.training import Life, Span, Training
+from disco.maths.mapping import each
 from disco.rollout import Episodes
 from disco.rules.base import Rule
 from disco.settings import PositiveCount, Settings, Size
 from disco.types import Array, Tree
 
 _CURVE_POINTS = 20
-# Progress, interrupts and a host game's failure are all seen between two calls of the program.
-_STEPS_PER_CALL, _HOST_STEPS_PER_CALL = 16_384, 1024
 
 
 class ScoringSettings(Settings):
@@ -50,23 +49,6 @@ class Result:
     curve_steps: list[int]
     curve_returns: list[float]  # Of training episodes since the last point. NaN if none ended.
     seconds: float  # Of training, without compiling. Agents that train together share the time.
-
-
-class _Life(NamedTuple):
-    """One agent to be trained. Keys are held as plain numbers, which the host can rearrange."""
-
-    task: Tree
-    birth_key: Array
-    training_key: Array
-    scoring_key: Array
-
-
-class _Span(NamedTuple):
-    """A part of a life, counted in rollouts."""
-
-    start: int
-    stop: int
-    lifetime: int
 
 
 class _Outcome(NamedTuple):
@@ -94,10 +76,9 @@ class Evaluator:
         self._on_host = isinstance(env, HostEnvironment)
         self._devices = mesh = Devices(devices)
         self._draw_all = Compiled(jax.vmap(self._draw), "the tasks of all seeds")
-        self._bear_all = Compiled(mesh.map(_each(self._bear), SPLIT, SPLIT), "the agents")
-        train = mesh.map(self._train, (COPIED, SPLIT, SPLIT, COPIED), SPLIT)
-        self._train_all = Compiled(train, "training", donate=(2,))
-        self._score_all = Compiled(mesh.map(_each(self._score), SPLIT, SPLIT), "scoring")
+        self._bear_all = Compiled(mesh.map(each(self._bear), SPLIT, SPLIT), "the agents")
+        self._training = Training(self._agent, mesh)
+        self._score_all = Compiled(mesh.map(each(self._score), SPLIT, SPLIT), "scoring")
 
     def agents_at_once(self, num_seeds: int) -> int:
         """On a CPU `vmap` gains nothing, and host games take their turns whatever we do."""
@@ -128,27 +109,22 @@ class Evaluator:
         lives = _concatenate(self._draw_all(np.asarray(seeds, np.uint32)))  # [tasks * seeds]
         total, at_once = len(lives.birth_key), self.agents_at_once(len(seeds))
 
-        steps_per_call = _HOST_STEPS_PER_CALL if self._on_host else _STEPS_PER_CALL
-        per_call = math.ceil(steps_per_call / settings.steps_per_rollout)
-
         batches, seconds = [], 0.0
         for first in range(0, total, at_once):
             # The last batch is filled up with repeats of its last agent.
             batch = put(_take(lives, np.minimum(first + np.arange(at_once), total - 1)), SPLIT)
-            state, spans, real = self._bear_all(batch), [], min(at_once, total - first)
+            updates = min(at_once, total - first) * settings.updates_per_rollout
+            state, spans = self._bear_all(batch), []
             for start, stop in itertools.pairwise(edges):
-                calls = []
-                for begin in range(start, stop, per_call):
-                    end = min(begin + per_call, stop)
-                    span = put(_Span(begin, end, rollouts), COPIED)
-                    train = self._train_all.program(rule_params, batch, state, span)
-                    started = time.monotonic()
-                    state, episodes = train(rule_params, batch, state, span)
-                    calls.append(gather(episodes))
-                    seconds += (time.monotonic() - started) / len(seeds)
-                    self._env.raise_if_failed()
-                    on_progress(real * (end - begin) * settings.updates_per_rollout)
-                spans.append(jax.tree.map(lambda *parts: sum(parts), *calls))
+                state, episodes, taken = self._training.advance(
+                    rule_params,
+                    batch,
+                    state,
+                    Span(start, stop, rollouts),
+                    lambda count, updates=updates: on_progress(count * updates),  # type: ignore[misc]
+                )
+                spans.append(episodes)
+                seconds += taken / len(seeds)
             batches.append((gather(self._score_all(batch, state)), spans))
             self._env.raise_if_failed()
 
@@ -161,35 +137,29 @@ class Evaluator:
             for i, seed in enumerate(seeds)
         ]
 
+    def first_rollouts(
+        self, rule_params: Tree, count: int
+    ) -> tuple[jax.stages.Compiled, tuple[Any, ...]]:
+        """For a profile: the training program, and arguments for `count` rollouts of new agents."""
+        lives = _concatenate(self._draw_all(np.zeros(1, np.uint32)))
+        batch = self._devices.put(_take(lives, np.zeros(self.agents_at_once(1), int)), SPLIT)
+        rule_params, span = self._devices.put(rule_params, COPIED), Span(0, count, count)
+        return self._training.prepare(rule_params, batch, self._bear_all(batch), span)
+
     def _num_rollouts(self, steps: int) -> int:
         return math.ceil(steps / self._agent.settings.steps_per_rollout)
 
-    def _draw(self, seed: Array) -> list[_Life]:
+    def _draw(self, seed: Array) -> list[Life]:
         """One life for each of the seed's tasks."""
         task_key, life_key = jax.random.split(jax.random.key(seed))
         tasks = self._env.evaluation_tasks(task_key)
         keys = jax.random.key_data(jax.random.split(life_key, (len(tasks), 3)))
-        return [_Life(task, *keys[number]) for number, task in enumerate(tasks)]
+        return [Life(task, *keys[number]) for number, task in enumerate(tasks)]
 
-    def _bear(self, life: _Life) -> AgentState:
+    def _bear(self, life: Life) -> AgentState:
         return self._agent.init(life.task, jax.random.wrap_key_data(life.birth_key))
 
-    def _train(
-        self, rule_params: Tree, lives: _Life, states: AgentState, span: _Span
-    ) -> tuple[AgentState, Episodes]:
-        def live(life: _Life, state: AgentState) -> tuple[AgentState, Episodes]:
-            def step(count: Array, carry: Tree) -> tuple[AgentState, Episodes]:
-                key = jax.random.fold_in(jax.random.wrap_key_data(life.training_key), count)
-                age = count / span.lifetime
-                state, experience = self._agent.step(rule_params, life.task, carry[0], key, age)
-                return state, jax.tree.map(jnp.add, carry[1], experience.episodes)
-
-            none = Episodes(jnp.zeros(()), jnp.zeros((), int))
-            return jax.lax.fori_loop(span.start, span.stop, step, (state, none))
-
-        return _each(live)(lives, states)
-
-    def _score(self, life: _Life, state: AgentState) -> _Outcome:
+    def _score(self, life: Life, state: AgentState) -> _Outcome:
         start_key, play_key = jax.random.split(jax.random.wrap_key_data(life.scoring_key))
         task, params = life.task, state.learner.params
         rollout.stop(self._env, state.actor)
@@ -239,17 +209,6 @@ class Evaluator:
             curve_returns=curve,
             seconds=seconds,
         )
-
-
-def _each(function: Callable[..., Tree]) -> Callable[..., Tree]:
-    """`vmap`, except that a lone agent is computed plainly, which keeps its branches cheap."""
-
-    def mapped(*agents: Tree) -> Tree:
-        if len(jax.tree.leaves(agents)[0]) > 1:
-            return jax.vmap(function)(*agents)
-        return jax.tree.map(lambda x: jnp.asarray(x)[None], function(*trees.index(agents, 0)))
-
-    return mapped
 
 
 def _concatenate(batches: Sequence[Tree]) -> Tree:

@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
+from disco.maths.linear import product
 from disco.types import Array
 
 # Its softmax is exactly 0, and unlike -inf it gives no NaN in 0 * log 0 or in any derivative.
@@ -47,7 +48,7 @@ def cross_entropy(probabilities: Array, logits: Array) -> Array:
 def expectation(logits: Array, values: ArrayLike) -> Array:
     """[..., V]: softmax(`logits`) @ `values` [N, V]. Dividing last saves a pass."""
     weights = jnp.exp(_shifted(logits))
-    return weights @ jnp.asarray(values) / weights.sum(axis=-1, keepdims=True)
+    return product(weights, jnp.asarray(values)) / weights.sum(axis=-1, keepdims=True)
 
 
 def _shifted(logits: Array) -> Array:

@@ -60,7 +60,9 @@ def pull_back(
             pulled = _by_redoing(learner, rule_params, update, after, penalty_weight)
     if update.applied is None:
         return pulled
-    return trees.where(update.applied, pulled, Pulled(trees.zeros(rule_params), after, jnp.zeros(())))
+    return trees.where(
+        update.applied, pulled, Pulled(trees.zeros(rule_params), after, jnp.zeros(()))
+    )
 
 
 def _by_redoing(

@@ -33,6 +33,7 @@ class Critic:
         params = self._network.init(key, observation)
         return CriticState(params, self._optimizer.init(params), Moments.zero())
 
+    @jax.named_scope("critic")
     def update(self, state: CriticState, rollout: Rollout) -> tuple[CriticState, Array]:
         """Learns from an on-policy rollout.
 

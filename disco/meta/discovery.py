@@ -122,14 +122,14 @@ class Discovery:
         raw, normalized = jax.tree.map(lambda *groups: jnp.concatenate(groups), *gradients)
         counted = jnp.concatenate(counts)
 
-        mean = mean_over_agents(normalized, counted)
-        change, optimizer_state = self._optimizer.update(mean, state.optimizer_state)
-        before = pack(state.rule_params)
-        after, optimizer_state = trees.where(
-            jax.lax.psum(counted.sum(), AXIS) > 0,  # Otherwise momentum alone would move the rule.
-            (optax.apply_updates(before, change), optimizer_state),
-            (before, state.optimizer_state),
-        )
+        with jax.named_scope("meta_optimizer"):
+            mean, before = mean_over_agents(normalized, counted), pack(state.rule_params)
+            change, optimizer_state = self._optimizer.update(mean, state.optimizer_state)
+            after, optimizer_state = trees.where(
+                jax.lax.psum(counted.sum(), AXIS) > 0,  # Or momentum alone would move the rule.
+                (optax.apply_updates(before, change), optimizer_state),
+                (before, state.optimizer_state),
+            )
         state = DiscoveryState(
             state.step + 1, state.key_data, after.unpack(), optimizer_state, tuple(members)
         )

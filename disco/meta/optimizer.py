@@ -43,6 +43,7 @@ def mean_over_agents(gradients: Tree, counts: Array) -> Tree:
     return jax.lax.psum(mean, AXIS)
 
 
+@jax.named_scope("agreement")
 def agreement(gradients: Tree, counts: Array) -> Array:
     """[]: the mean cosine between two agents' `gradients` [N, ...]. NaN without two to compare."""
     usable = counts & (jax.vmap(optax.tree.norm)(gradients) > 0)

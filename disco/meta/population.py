@@ -10,9 +10,9 @@ import optax
 from disco import rollout, trees
 from disco.agent import Agent, AgentState, Experience
 from disco.devices import AXIS
+from disco.maths.mapping import map_in_place
 from disco.meta.critic import Critic, CriticState
 from disco.meta.gradient import MetaLoss, Validation, meta_gradient
-from disco.meta.mapping import map_in_place
 from disco.meta.optimizer import per_agent_normalizer
 from disco.meta.settings import DiscoverySettings
 from disco.packing import pack
@@ -73,7 +73,9 @@ class Group:
         """A meta-step of this device's agents: them, raw and normalised gradients, and reports."""
 
         def step_one(member: Member, index: Array) -> Tree:
-            member, *results = self._step(rule_params, member, index, jax.random.fold_in(key, index))
+            member, *results = self._step(
+                rule_params, member, index, jax.random.fold_in(key, index)
+            )
             return member, results
 
         # XLA's batched matrix products are slow on a CPU, and an accelerator needs them.
@@ -88,9 +90,13 @@ class Group:
         settings, agent = self._settings.meta_gradient, self.agent
         birth_key, train_key, validation_key = jax.random.split(key, 3)
         due = member.steps_left <= 0
-        member = jax.lax.cond(
-            due, lambda m: self._birth(rule_params, index, m.births, birth_key), lambda m: m, member
-        )
+        with jax.named_scope("birth"):
+            member = jax.lax.cond(
+                due,
+                lambda m: self._birth(rule_params, index, m.births, birth_key),
+                lambda m: m,
+                member,
+            )
 
         age = 1 - member.steps_left / member.lifetime
 
@@ -103,14 +109,15 @@ class Group:
             (member.agent, member.critic),
             jax.random.split(train_key, settings.rollouts),
         )
-        validation_actor, held_out, _ = rollout.collect(
-            agent.env,
-            member.task,
-            agent.policy(state.learner.params),
-            member.validation_actor,
-            settings.validation_length,
-            validation_key,
-        )
+        with jax.named_scope("validation_rollout"):
+            validation_actor, held_out, _ = rollout.collect(
+                agent.env,
+                member.task,
+                agent.policy(state.learner.params),
+                member.validation_actor,
+                settings.validation_length,
+                validation_key,
+            )
         critic, advantage = self._critic.update(critic, held_out)
 
         updates = jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), experience.updates)

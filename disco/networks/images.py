@@ -8,6 +8,7 @@ import haiku as hk
 import jax
 import jax.numpy as jnp
 
+from disco.maths.linear import product
 from disco.types import Array
 
 Encoder: TypeAlias = Literal["auto", "flat", "conv", "resnet"]
@@ -70,10 +71,11 @@ class Convolution(hk.Module):
         if jax.default_backend() != "cpu":
             layout = ("NHWC", "HWIO", "NHWC")
             return b + jax.lax.conv_general_dilated(
-                x, w, (stride, stride), "VALID", dimension_numbers=layout
+                x.astype(w.dtype), w, (stride, stride), "VALID", dimension_numbers=layout
             )
         for axis in (2, 1):  # Each pixel gathers its patch: along a row, and then the rows.
             reach = x.shape[axis] - kernel + 1
             shifted = [jax.lax.slice_in_dim(x, i, i + reach, stride, axis) for i in range(kernel)]
             x = jnp.concatenate(shifted, axis=-1)
-        return (jax.lax.collapse(x, 0, 3) @ w.reshape(-1, channels) + b).reshape(*x.shape[:3], -1)
+        patches = jax.lax.collapse(x, 0, 3)
+        return (product(patches, w.reshape(-1, channels)) + b).reshape(*x.shape[:3], -1)

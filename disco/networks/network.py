@@ -12,9 +12,10 @@ from haiku.initializers import TruncatedNormal
 
 from disco import trees
 from disco.maths.categorical import at_action
+from disco.maths.linear import Linear, Precision, in_precision
 from disco.maths.lstm import lstm_step
 from disco.networks import images
-from disco.networks.linear import Embedding, Linear
+from disco.networks.embedding import Embedding
 from disco.packing import Packed, pack, unpacked
 from disco.settings import NonNegative, Settings, Size, Sizes
 from disco.types import Array, Head, Heads, Key, Tree
@@ -45,6 +46,8 @@ class NetworkSettings(Settings):
     """Hidden widths of that MLP."""
     head_deviation: NonNegative = 0.01
     """Initial deviation of the linear heads' weights."""
+    precision: Precision = "float32"
+    """Of the layers' products, the GRU's apart. Parameters and all else stay float32."""
 
 
 class Features(NamedTuple):
@@ -92,22 +95,26 @@ class Network:
             return self._head("logits", embedding, (self._num_actions,)), next_memory
 
         one_step = jax.tree.map(lambda x: x[None], (observation, first))
-        return _apply(logits, params, *one_step)
+        return self._apply(logits, params, *one_step)
 
     def features(self, params: Tree, observation: Tree, first: Array, memory: Tree) -> Features:
         """Unrolls over `observation` [T, B, ...] and `first` [T, B], from `memory` [B, M]."""
-        return _apply(self._features, params, observation, first, memory)[0]
+        return self._apply(self._features, params, observation, first, memory)[0]
 
     def read(self, params: Tree, features: Features, action: Array | None = None) -> Heads:
         """Finishes the heads: for all actions, or only for `action` [T, B]."""
         if features.action_lstm is not None:
-            return _apply(self._read, params, features, action)
+            return self._apply(self._read, params, features, action)
         return self._read(features, action)
 
     def unroll(self, params: Tree, observation: Tree, first: Array, memory: Tree) -> Heads:
         """Every head, [T, B, ...]."""
         params = unpacked(params)
         return self.read(params, self.features(params, observation, first, memory))
+
+    def _apply(self, function: Callable[..., Any], params: Tree, *arguments: Any) -> Any:
+        params = in_precision(unpacked(params), self._settings.precision)
+        return hk.transform(function).apply(params, None, *arguments)
 
     def _encode(self, observation: Tree) -> Array:
         """[T * B, D] floats, from any tree of arrays. uint8 is taken for pixels, and scaled."""
@@ -144,7 +151,9 @@ class Network:
         if settings.memory_size is None:
             return Embedding(x), None
         x = x.reshape(*first.shape, -1)
-        w_inits = (TruncatedNormal(1 / math.sqrt(size)) for size in (x.shape[-1], settings.memory_size))
+        w_inits = (
+            TruncatedNormal(1 / math.sqrt(size)) for size in (x.shape[-1], settings.memory_size)
+        )
         gru = hk.GRU(settings.memory_size, *w_inits, name="memory")
 
         def remember(memory: Array, step: tuple[Array, Array]) -> tuple[Array, Array]:
@@ -217,7 +226,3 @@ class Network:
     @property
     def _lstm_deviation(self) -> float:
         return 1 / math.sqrt(self._num_actions + self._settings.action_lstm_size)
-
-
-def _apply(function: Callable[..., Any], params: Tree, *arguments: Any) -> Any:
-    return hk.transform(function).apply(unpacked(params), None, *arguments)

@@ -4,7 +4,6 @@ Each holds the weights of the plain layer that its docstring describes, and spli
 so that nothing is computed twice.
 """
 
-import math
 from collections.abc import Sequence
 
 import haiku as hk
@@ -12,37 +11,28 @@ import jax
 import jax.numpy as jnp
 
 from disco.maths.categorical import expectation
+from disco.maths.linear import Linear, product
 from disco.maths.lstm import lstm_step
 from disco.maths.statistics import masked_mean
 from disco.types import Array, Tree
-
-
-class Weights(hk.Module):
-    """The matrix [I, O] and bias [O] of a linear layer, with Haiku's usual initial values."""
-
-    def __call__(self, inputs: int, outputs: int) -> tuple[Array, Array]:
-        w_init = hk.initializers.TruncatedNormal(1 / math.sqrt(inputs))
-        return (
-            hk.get_parameter("w", (inputs, outputs), init=w_init),
-            hk.get_parameter("b", (outputs,), init=jnp.zeros),
-        )
 
 
 class Embeddings:
     """φ for each of N encoders: a softmax, then an MLP with one hidden layer and one output."""
 
     def __init__(self, names: Sequence[str], prediction_size: int, width: int):
-        hidden = [Weights(f"{name}_hidden")(prediction_size, width) for name in names]
-        self._outputs = [Weights(f"{name}_output")(width, 1) for name in names]
-        self._w, self._b = (jnp.concatenate(part, axis=-1) for part in zip(*hidden, strict=True))
+        hidden = [Linear(f"{name}_hidden", prediction_size, width) for name in names]
+        self._outputs = [Linear(f"{name}_output", width, 1) for name in names]
+        self._w = jnp.concatenate([layer.w for layer in hidden], axis=-1)
+        self._b = jnp.concatenate([layer.b for layer in hidden])
 
     def __call__(self, logits: Array) -> list[Array]:
         """N arrays [...], from `logits` [..., P]. They share the softmax and the first product."""
         hidden = jax.nn.relu(expectation(logits, self._w) + self._b)
         parts = jnp.split(hidden, len(self._outputs), axis=-1)
         return [
-            jnp.sum(x * w[:, 0], axis=-1) + b[0]
-            for x, (w, b) in zip(parts, self._outputs, strict=True)
+            jnp.sum(x * output.w[:, 0], axis=-1) + output.b[0]
+            for x, output in zip(parts, self._outputs, strict=True)
         ]
 
 
@@ -54,10 +44,10 @@ def action_block(
     `x` is [..., A, C] and `legal` [..., A]. `common` [..., U] stands before each action's `x`.
     """
     common_size = 0 if common is None else common.shape[-1]
-    w, b = Weights(name)(2 * (common_size + x.shape[-1]), channels)
-    w_own, w_mean = jnp.split(w, 2)
+    layer = Linear(name, 2 * (common_size + x.shape[-1]), channels)
+    w_own, w_mean = jnp.split(layer.w, 2)
     mean = masked_mean(x, None if legal is None else legal[..., None], axis=-2)
-    shared = mean @ w_mean[common_size:] + b
+    shared = mean @ w_mean[common_size:] + layer.b
     if common is not None:
         shared += common @ (w_own[:common_size] + w_mean[:common_size])  # It is its own mean.
     return jax.nn.relu(x @ w_own[common_size:] + shared[..., None, :])
@@ -68,9 +58,9 @@ def backward_lstm(name: str, size: int, x: Array, continues: Array) -> Array:
 
     The state is zero at the start, and again before each step where `continues` [T, B] is false.
     """
-    w, b = Weights(name)(x.shape[-1] + size, 4 * size)
-    w_input, w_hidden = jnp.split(w, [x.shape[-1]])
-    return _recur(x @ w_input + b, w_hidden, continues[..., None].astype(x.dtype))
+    layer = Linear(name, x.shape[-1] + size, 4 * size)
+    w_input, w_hidden = jnp.split(layer.w, [x.shape[-1]])
+    return _recur(product(x, w_input) + layer.b, w_hidden, continues[..., None].astype(x.dtype))
 
 
 def _scan(from_input: Array, w_hidden: Array, keep: Array) -> Array:
@@ -78,7 +68,7 @@ def _scan(from_input: Array, w_hidden: Array, keep: Array) -> Array:
 
     def read(state: hk.LSTMState, step: tuple[Array, Array]) -> tuple[hk.LSTMState, Array]:
         from_input, keep_next = step
-        state = lstm_step(from_input + state.hidden @ w_hidden, state.cell)
+        state = lstm_step(from_input + product(state.hidden, w_hidden), state.cell)
         return hk.LSTMState(*(keep_next * part for part in state)), state.hidden
 
     zero = jnp.zeros((keep.shape[1], len(w_hidden)), from_input.dtype)
@@ -88,14 +78,14 @@ def _scan(from_input: Array, w_hidden: Array, keep: Array) -> Array:
 
 def _scan_forward(from_input: Array, w_hidden: Array, keep: Array) -> tuple[Array, Tree]:
     hidden, pull_back = jax.vjp(lambda x: _scan(x, w_hidden, keep), from_input)
-    return hidden, (pull_back, keep[:-1] * hidden[1:])
+    return hidden, (pull_back, (keep[:-1] * hidden[1:]).astype(w_hidden.dtype))
 
 
 def _scan_backward(kept: Tree, cotangent: Array) -> tuple[Array, Array, None]:
     """The weights' gradient is one large product after the loop, and not a small one each step."""
     pull_back, earlier = kept
     (by_gates,) = pull_back(cotangent)
-    return by_gates, jax.lax.collapse(earlier, 0, 2).T @ jax.lax.collapse(by_gates[:-1], 0, 2), None
+    return by_gates, jnp.tensordot(earlier, by_gates[:-1].astype(earlier.dtype), [(0, 1)] * 2), None
 
 
 _recur = jax.custom_vjp(_scan)

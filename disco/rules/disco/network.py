@@ -5,6 +5,7 @@ from typing import NamedTuple
 import haiku as hk
 import jax.numpy as jnp
 
+from disco.maths.linear import Linear
 from disco.maths.statistics import masked_mean
 from disco.rules.disco.encoder import Embedded, encode
 from disco.rules.disco.layers import Embeddings, action_block, backward_lstm
@@ -19,6 +20,11 @@ class Proposal(NamedTuple):
     policy: Array  # [T, B, A]
     y: Array  # [T, B, P]
     z: Array  # [T, B, P]
+
+
+def is_wide(layer: str) -> bool:
+    """Whether a layer is among those that do nearly all the arithmetic."""
+    return layer in ("trajectory_lstm", "y_target", "z_target") or layer.endswith("_hidden")
 
 
 def propose(
@@ -55,8 +61,8 @@ def propose(
     size, deviation = settings.trajectory_size, settings.output_deviation
     hidden = backward_lstm("trajectory_lstm", size, encodings[0].per_step, rollout.continues)
     u = hidden * linear("gate", size, settings.gate_deviation, settings.gate_bias)(lifetime.hidden)
-    y = linear("y_target", settings.prediction_size, deviation)(u)
-    z = linear("z_target", settings.prediction_size, deviation)(u)
+    y = Linear("y_target", size, settings.prediction_size, deviation)(u)
+    z = Linear("z_target", size, settings.prediction_size, deviation)(u)
     block = action_block(
         "policy_block", settings.policy_channels, encodings[0].per_action, rollout.step_mask, u
     )

@@ -10,10 +10,11 @@ import jax.numpy as jnp
 
 from disco.maths import categorical, transforms
 from disco.maths.categorical import cross_entropy, dense_kl, kl, mask_logits
+from disco.maths.linear import in_precision
 from disco.maths.statistics import Moments, masked_mean
 from disco.packing import Packed, pack
 from disco.rules.base import Rule
-from disco.rules.disco.network import Proposal, propose
+from disco.rules.disco.network import Proposal, is_wide, propose
 from disco.rules.disco.settings import DiscoSettings
 from disco.rules.disco.values import Values, compute_values
 from disco.types import Array, Head, Heads, Key, Outputs, Rollout, Tree
@@ -86,6 +87,7 @@ class DiscoRule(Rule):
     ) -> tuple[DiscoTargets, DiscoState]:
         online, target = outputs.online, _target_heads(outputs)
         values, moments = (outputs.constants or self.constants(state, rollout, outputs)).unpack()
+        params = in_precision(params, self.settings.precision, is_wide)
         proposal, lifetime = self._network.apply(
             params, None, state.lifetime, rollout, values, online, target
         )

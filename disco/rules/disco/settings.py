@@ -4,6 +4,7 @@ from typing import Annotated
 
 import pydantic
 
+from disco.maths.linear import Precision
 from disco.settings import Decay, NonNegative, Positive, Settings, Share, Size, Sizes
 
 
@@ -39,6 +40,8 @@ class DiscoSettings(Settings):
     """Whether the lifetime LSTM has an encoder of its own, or shares the first."""
     residual_policy: bool = False
     """Whether the policy target is the agent's logits plus the network's output."""
+    precision: Precision = "float32"
+    """Of the wide layers' products. Parameters, statistics and targets stay float32."""
 
     output_deviation: NonNegative = 0.3
     """Initial deviation of the weights that make the y and z targets."""

@@ -1,10 +1,23 @@
-"""Maps a step over a population, a few agents at a time, without a second copy of it."""
+"""Maps a function over agents, in the ways that suit both a CPU and an accelerator."""
 
 from collections.abc import Callable
 
 import jax
+import jax.numpy as jnp
 
+from disco import trees
 from disco.types import Array, Tree
+
+
+def each(function: Callable[..., Tree]) -> Callable[..., Tree]:
+    """`vmap`, except that a lone agent is computed plainly, which keeps its branches cheap."""
+
+    def mapped(*agents: Tree) -> Tree:
+        if len(jax.tree.leaves(agents)[0]) > 1:
+            return jax.vmap(function)(*agents)
+        return jax.tree.map(lambda x: jnp.asarray(x)[None], function(*trees.index(agents, 0)))
+
+    return mapped
 
 
 def map_in_place(
@@ -19,7 +32,6 @@ def map_in_place(
     size = max(size for size in range(1, min(at_most, total) + 1) if total % size == 0)
     if size == total > 1:
         return jax.vmap(step)(states, indices)
-    # A lone agent is computed plainly, which keeps its branches cheap.
     part_shape, step_part = ((), step) if size == 1 else ((size,), jax.vmap(step))
 
     def advance(parts: Tree, place: Array) -> tuple[Tree, Tree]:
@@ -30,7 +42,7 @@ def map_in_place(
     parts, split_indices = jax.tree.map(
         lambda x: x.reshape(total // size, *part_shape, *x.shape[1:]), (states, indices)
     )
-    done = jax.lax.scan(advance, parts, jax.numpy.arange(total // size))
+    done = jax.lax.scan(advance, parts, jnp.arange(total // size))
     return jax.tree.map(lambda x: x.reshape(total, *x.shape[1 + len(part_shape) :]), done)
 
 

@@ -1,29 +1,9 @@
-"""Linear layers, and the shortcut through two in a row."""
+"""What a torso hands to the heads, with a shortcut through two linear layers in a row."""
 
-import math
 from typing import NamedTuple, Self
 
-import haiku as hk
-import jax.numpy as jnp
-
+from disco.maths.linear import Linear, product
 from disco.types import Array
-
-
-class Linear(hk.Module):
-    """As `hk.Linear`, with its weights in the open. `deviation` is their initial one."""
-
-    def __init__(self, name: str, inputs: int, outputs: int, deviation: float | None = None):
-        super().__init__(name)
-        w_init = hk.initializers.TruncatedNormal(
-            1 / math.sqrt(inputs) if deviation is None else deviation
-        )
-        dtype = jnp.result_type(float)
-        self.w = hk.get_parameter("w", (inputs, outputs), dtype, w_init)
-        self.b = hk.get_parameter("b", (outputs,), dtype, jnp.zeros)
-
-    def __call__(self, x: Array) -> Array:
-        """[N, outputs], from `x` [N, inputs]."""
-        return x @ self.w + self.b
 
 
 class Embedding(NamedTuple):
@@ -50,4 +30,4 @@ class Embedding(NamedTuple):
         """[N, O]: what `layer` makes of the embedding."""
         if self.pending is None:
             return layer(self.x)
-        return self.x @ (self.pending.w @ layer.w) + layer(self.pending.b)
+        return product(self.x, self.pending.w @ layer.w) + layer(self.pending.b)

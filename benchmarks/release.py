@@ -1,0 +1,188 @@
+"""Times this project beside a checkout of the official release, google-deepmind/disco_rl.
+
+  python -m benchmarks.release --peer=PATH [--only=NAME] [--json=FILE]
+
+The two take turns, with the same networks, sizes, precision and weights. The checkout's code is
+run, so give only one that you trust. docs/performance.md has the method and the figures.
+"""
+
+import contextlib
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+import tabulate
+from absl import flags
+
+from benchmarks import command
+from benchmarks.sides import peer, process
+from benchmarks.sides.ours import Ours
+from benchmarks.sides.process import Side
+from disco.errors import InputError, unknown_name
+from disco.storage.files import write_json
+from disco.storage.metrics_log import read_metrics
+
+# Each row's unit in the JSON, and its unit and scale in the table.
+ROWS = {
+    "learner_step": ("seconds", "ms", 1e3),
+    "actor": ("seconds", "ms", 1e3),
+    "meta_step": ("seconds", "s", 1.0),
+    "meta_memory": ("bytes", "MB", 1e-6),
+    "meta_compile": ("seconds", "s", 1.0),
+    "catch_discovery": ("seconds", "s", 1.0),
+}
+_RELEASE_META_STEPS = 800
+_GRADIENT_TOLERANCE = 2e-3
+
+_PEER = flags.DEFINE_string("peer", None, "The checkout. Without it this project runs alone.")
+_ONLY = flags.DEFINE_multi_string("only", [], f"Measure only these, of {', '.join(ROWS)}.")
+_JSON = flags.DEFINE_string("json", None, "A file to write the figures to.")
+_REPEATS = flags.DEFINE_integer("repeats", 15, "Timed calls of each side.", 1)
+_COMPILES = flags.DEFINE_integer("compiles", 3, "Cold compilations for meta_compile.", 1)
+_TUNE_PEER = flags.DEFINE_bool("tune_peer", False, "Give the release our process settings too.")
+
+
+class Figure(NamedTuple):
+    samples: list[list[float]]  # Ours, then the peer's if there is one.
+    notes: dict[str, float]
+
+
+def find_checkout(text: str) -> Path:
+    checkout = Path(text).expanduser().resolve()
+    for part in (peer.WEIGHTS, peer.NOTEBOOK):
+        if not (checkout / part).is_file():
+            raise InputError(f"--peer={text} is not a checkout of disco_rl: it has no {part}")
+    return checkout
+
+
+@contextlib.contextmanager
+def _sides(checkout: Path | None) -> Iterator[list[Side]]:
+    with contextlib.ExitStack() as stack:
+        weights = None if checkout is None else checkout / peer.WEIGHTS
+        sides = [stack.enter_context(process.started(Ours, weights, ours=True))]
+        if checkout is not None:
+            theirs = process.started(peer.Peer, checkout, ours=_TUNE_PEER.value)
+            sides.append(stack.enter_context(theirs))
+        yield sides
+
+
+def _prepare(sides: list[Side], name: str) -> list[process.Prepared]:
+    command.say(f"Compiling {name}")
+    weights = sides[0].call("agent_weights", name)
+    return [side.prepare(name, weights) for side in sides]
+
+
+def _gradient_difference(sides: list[Side]) -> float:
+    """Of one update, relative to each array's largest value. It shows that the work is the same."""
+    for side in sides:
+        side.run()
+    ours, theirs = (side.inspect("first_moment") for side in sides)
+    errors = jax.tree.map(lambda a, b: abs(a - b).max() / abs(b).max(), peer.renamed(ours), theirs)
+    return float(np.max(jax.tree.leaves(errors)))
+
+
+def measure_agent(checkout: Path | None, names: list[str]) -> Iterator[tuple[str, Figure]]:
+    with _sides(checkout) as sides:
+        for name in names:
+            _prepare(sides, name)
+            notes = {}
+            if name == "learner_step" and checkout is not None:
+                difference = notes["gradient_difference"] = _gradient_difference(sides)
+                if not difference < _GRADIENT_TOLERANCE:
+                    command.say(f"warning: the two sides' gradients differ by {difference:.1e}")
+            yield name, Figure(process.alternate(sides, _REPEATS.value), notes)
+
+
+def measure_meta_step(checkout: Path | None, names: list[str]) -> Iterator[tuple[str, Figure]]:
+    rounds = []
+    for _ in range(_COMPILES.value - 1 if "meta_compile" in names else 0):
+        with _sides(checkout) as sides:  # Only a new process has traced nothing yet.
+            rounds.append(_prepare(sides, "meta_step"))
+    with _sides(checkout) as sides:
+        rounds.append(_prepare(sides, "meta_step"))
+        if {"meta_step", "catch_discovery"} & set(names):
+            yield "meta_step", Figure(process.alternate(sides, _REPEATS.value), {})
+    yield "meta_memory", Figure([[side.temporary_bytes] for side in rounds[0]], {})
+    by_side = zip(*rounds, strict=True)
+    yield "meta_compile", Figure([[one.compile_seconds for one in side] for side in by_side], {})
+
+
+def measure_catch(figures: dict[str, Figure]) -> Figure:
+    """Our whole command, from an empty cache, against an estimate of the notebook's run."""
+    command.say("Discovering with configs/catch.py")
+    with tempfile.TemporaryDirectory() as folder:
+        run = [sys.executable, "-m", "disco", "meta_train", "--config=catch", f"--workdir={folder}"]
+        cold = os.environ | {"JAX_ENABLE_COMPILATION_CACHE": "false"}
+        started = time.perf_counter()
+        subprocess.run(run, env=cold, cwd=Path(__file__).parents[1], check=True)
+        samples = [[time.perf_counter() - started]]
+        score = read_metrics(Path(folder))[-1]["validation_score/catch/5x5"]
+    if "meta_step" in figures and len(figures["meta_step"].samples) > 1:
+        step, compiling = (
+            statistics.median(figures[name].samples[1]) for name in ("meta_step", "meta_compile")
+        )
+        samples.append([_RELEASE_META_STEPS * step + compiling])
+    return Figure(samples, {"normalized_score": score})
+
+
+def as_json(name: str, figure: Figure) -> dict[str, Any]:
+    """Without a peer, its fields and the ratio are None."""
+    ours, theirs, *_ = [*figure.samples, None]
+    medians = [None if side is None else statistics.median(side) for side in (ours, theirs)]
+    return {
+        "ours": medians[0],
+        "peer": medians[1],
+        "ratio": medians[0] and medians[1] and medians[1] / medians[0],
+        "unit": ROWS[name][0],
+        "ours_samples": ours,
+        "peer_samples": theirs,
+        "format_version": 1,
+        **figure.notes,
+    }
+
+
+def as_table(figures: dict[str, Figure]) -> str:
+    rows = []
+    for name, figure in figures.items():
+        _, unit, scale = ROWS[name]
+        ours, theirs, *_ = [*(command.spread(side, scale) for side in figure.samples), ""]
+        ratio = as_json(name, figure)["ratio"]
+        notes = ", ".join(f"{key.replace('_', ' ')} {x:.2g}" for key, x in figure.notes.items())
+        rows.append((name, unit, ours, theirs, f"{ratio:.2f}×" if ratio else "", notes))
+    headers = ("name", "unit", "ours", "the release", "ratio", "")
+    return tabulate.tabulate(rows, headers, "github", disable_numparse=True)
+
+
+def main() -> None:
+    asked = [name.strip() for names in _ONLY.value for name in names.split(",")]
+    for name in set(asked) - ROWS.keys():
+        raise unknown_name("benchmark", name, ROWS)
+    names = [name for name in ROWS if name in asked or not asked]
+    checkout = None if _PEER.value is None else find_checkout(_PEER.value)
+    output = _JSON.value and command.check_writable(Path(_JSON.value).expanduser())
+
+    figures: dict[str, Figure] = {}
+    if of_agent := [name for name in names if name in ("learner_step", "actor")]:
+        figures.update(measure_agent(checkout, of_agent))
+    estimated = "catch_discovery" in names and checkout is not None
+    if estimated or any(name.startswith("meta_") for name in names):
+        figures.update(measure_meta_step(checkout, names))
+    if "catch_discovery" in names:
+        figures["catch_discovery"] = measure_catch(figures)
+
+    figures, hardware = {name: figures[name] for name in names}, command.hardware()
+    print(f"{as_table(figures)}\n\nMedians, with the least and the most. {hardware}.")
+    if output:
+        write_json(output, {n: as_json(n, f) | {"hardware": hardware} for n, f in figures.items()})
+
+
+if __name__ == "__main__":
+    command.run(main)

@@ -1,0 +1,33 @@
+"""A meta-step of any config, as work to be timed."""
+
+from collections.abc import Mapping
+
+import jax
+
+from benchmarks.sides.work import Work
+from disco import Agent, make_env, trees
+from disco.cli.discovery_run import DiscoveryRun, load_meta_train_config
+from disco.types import Tree
+
+
+class MetaStep:
+    def __init__(self, config: str, overrides: Mapping[str, str]):
+        self._run = DiscoveryRun(load_meta_train_config(config, overrides))
+
+    def meta_step(self) -> Work:
+        work = Work(self._run.discovery.compile, None)
+        work.state = self._run.discovery.init(jax.random.key(0), self._run.initial_params)
+        return work
+
+    def agent_bytes(self) -> int:
+        """One agent's parameters, target network, optimiser state and batch."""
+        config, rule, key = self._run.config, self._run.rule, jax.random.key(0)
+        agent = Agent(make_env(config.envs[0]), rule, config.agent)
+
+        def one_update() -> Tree:
+            task = agent.env.sample_task(key)
+            _, experience = agent.step(rule.init_params(key), task, agent.init(task, key), key)
+            update = trees.index(experience.updates, 0)
+            return update.learner._replace(rule_state=None), update.batch
+
+        return trees.num_bytes(jax.eval_shape(one_update))
