@@ -53,6 +53,7 @@ class OurPPO:
 class RejaxPPO:
     def train(self, game: str) -> Work:
         import rejax
+        from gymnax.wrappers.compat import LegacyStepAPIWrapper
 
         algorithm = rejax.PPO.create(
             env=f"{game}-MinAtar",
@@ -64,13 +65,15 @@ class RejaxPPO:
             num_epochs=EPOCHS,
             num_minibatches=MINIBATCHES,
         )
+        state = algorithm.init_state(jax.random.PRNGKey(0))
+        # rejax knows only the `step` of older versions of gymnax.
+        algorithm = algorithm.replace(env=LegacyStepAPIWrapper(algorithm.env))
 
         def train(state: Tree) -> Tree:
             return jax.lax.scan(
                 lambda state, _: (algorithm.train_iteration(state), None), state, length=_ROLLOUTS
             )
 
-        state = algorithm.init_state(jax.random.PRNGKey(0))
         return Work(lambda: jax.jit(train).lower(state).compile(), state)
 
 

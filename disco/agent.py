@@ -128,12 +128,10 @@ class Agent:
                 order = minibatches.shuffle(
                     shuffle_key, batch, settings.epochs, settings.minibatches
                 )
-            batch, rate_share = self._rescaled(batch), settings.rate_share(age)
+            batch, share = self._rescaled(batch), settings.rate_share(age)
             with jax.named_scope("update"):
-                after, _, *kept = self.learner.update(
-                    rule_params, learner, batch, rate_share, order
-                )
-            record = Updates(learner, batch, rate_share, order, ready, *kept)
+                after, _, *kept = self.learner.update(rule_params, learner, batch, share, order)
+            record = Updates(learner, batch, share, order, ready, *kept)
             return after if ready is None else trees.where(ready, after, learner), record
 
         keys = jax.random.split(key, settings.updates_per_rollout)

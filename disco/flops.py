@@ -6,10 +6,16 @@ XLA's own cost analysis counts a loop's body once, and nearly all our work is in
 import math
 
 from jax.extend import core
+from jax.interpreters import partial_eval
 
 
 def count(jaxpr: core.Jaxpr) -> int:
-    """Over all devices. A branch counts as its dearest arm, and a `while` as one round."""
+    """Over all devices, less dead code. A branch is its dearest arm, and a `while` one round."""
+    live, _ = partial_eval.dce_jaxpr(jaxpr, [True] * len(jaxpr.outvars))
+    return _count_all(live)
+
+
+def _count_all(jaxpr: core.Jaxpr) -> int:
     return sum(_count_equation(equation) for equation in jaxpr.eqns)
 
 
@@ -20,7 +26,7 @@ def _count_equation(equation: core.JaxprEqn) -> int:
         left, result = equation.invars[0].aval, equation.outvars[0].aval
         depth = math.prod(left.shape[axis] for axis in contracted)  # type: ignore[attr-defined]
         return 2 * depth * result.size  # type: ignore[attr-defined]
-    inner = [count(jaxpr) for jaxpr in core.jaxprs_in_params(params)]
+    inner = [_count_all(jaxpr) for jaxpr in core.jaxprs_in_params(params)]
     if name == "scan":
         return params["length"] * sum(inner)
     if name == "shard_map":

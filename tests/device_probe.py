@@ -42,7 +42,7 @@ def resuming(directory):
             return checkpoints.restore(3)
 
     def next_gradient(count, state):
-        return [float(x) for x in jax.tree.leaves(steps[count](state)[1].gradient)]
+        return steps[count](state)[1].gradient.vector.tolist()
 
     state = runs[4].init(jax.random.key(0))
     for _ in range(3):

@@ -120,7 +120,7 @@ def test_the_target_network_moves_a_tenth_of_the_way_to_the_online_one():
         params=jax.tree.map(np.ones_like, update.learner.params),
         target_params=jax.tree.map(np.zeros_like, update.learner.params),
     )
-    after, _ = jax.jit(agent.apply)(rule_params, update._replace(learner=learner))
+    after = jax.jit(agent.learner.update)(rule_params, learner, update.batch).state
     assert_close(after.target_params, jax.tree.map(lambda x: 0.1 * x, learner.params))
 
 

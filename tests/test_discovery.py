@@ -164,8 +164,8 @@ def test_the_papers_config_has_the_papers_shapes():
     assert load_config("paper:disco103", {})["population"]["size"] == 206
 
 
-def test_the_catch_config_has_the_notebooks_sizes():
-    config, _, state = configured("catch")
+def test_the_notebook_config_has_the_notebooks_sizes():
+    config, _, state = configured("notebook")
     assert state.members[0].agent.actor.observation.shape == (2, 32, 5, 5)
     assert (config.meta_steps, config.meta_gradient.rollouts) == (800, 2)
     assert sum(leaf.size for leaf in jax.tree.leaves(state.rule_params)) == 754_778

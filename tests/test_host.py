@@ -1,6 +1,7 @@
 """Host environments: the same rollouts as jittable ones, in evaluation and in discovery."""
 
 import json
+import threading
 from unittest import mock
 
 import gymnasium
@@ -22,8 +23,11 @@ from disco import (
     make_env,
     rollout,
 )
+from disco.agent import AgentState
 from disco.envs.gymnasium_adapter import Gymnasium
+from disco.evaluation.overlap import train_overlapped
 from disco.evaluation.scoring import score_policy
+from disco.learner import LearnerState
 from experiments import meta_train
 
 AGENT = AgentSettings().updated({"network": {"torso": ()}, "num_envs": 2, "rollout_length": 2})
@@ -225,3 +229,40 @@ def test_a_discovery_on_both_kinds_of_environment_learns_resumes_and_leaks_no_ga
     stored = load_rule(tmp_path / "rule.npz", allow_import=True)
     assert stored.params["weight"] > 0
     assert stored.has_seen("games:HostCounter") == "training"
+
+
+def test_overlapped_games_give_what_one_program_gives_for_the_same_game():
+    lagging = AGENT.updated({"overlap": True, "learning_rate": 0.3, "fresh_share": 0.5})
+    options = "terminate_at=3,bonus=1"
+    [host], [jitted], [prompt] = (
+        evaluate(f"games:{game}:{options}", 320, agent=agent)
+        for game, agent in [
+            ("HostCounter", lagging),
+            ("Counter", lagging),
+            ("Counter", lagging.updated({"overlap": False})),
+        ]
+    )
+    assert_close(host.curve_returns, jitted.curve_returns)
+    assert host.score == jitted.score
+    assert jitted.curve_returns != prompt.curve_returns
+
+
+def test_overlapped_games_are_played_while_the_agent_learns():
+    playing = [threading.Event() for _ in range(3)]
+
+    def act(number, params, actor):
+        playing[number].set()
+        return actor, (number, params), None
+
+    def learn(number, learner, replay, fresh):
+        assert number == 2 or playing[number + 1].wait(10)
+        return learner._replace(params=learner.params + 1), [*replay, fresh]
+
+    start = AgentState(LearnerState(0, None, None, None), None, [], 0)
+    state, _ = train_overlapped(act, learn, start, range(3))
+    assert (state.replay, state.lagged_params) == ([(0, 0), (1, 0), (2, 1)], 2)
+
+
+def test_a_failure_inside_an_overlapped_game_ends_the_run():
+    with pytest.raises(InputError, match="the joystick fell off"):
+        evaluate("games:HostCounter:fail_at=3", 10**9, agent=AGENT.updated({"overlap": True}))

@@ -1,15 +1,22 @@
 """Distributions, value transforms, running statistics and the agents' optimiser."""
 
+import functools
+
+import hypothesis
+import hypothesis.strategies as st
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from builders import assert_close
+import scipy.special
+from builders import assert_close, assert_identical
 
 from disco.maths import categorical, transforms
+from disco.maths.mapping import map_in_place
 from disco.maths.optimizers import agent_optimizer, clip_by_norm
 from disco.maths.statistics import Moments, masked_mean
+from disco.packing import pack
 
 WITH_IMPOSSIBLE_ACTION = np.array([0.0, 0.0, -np.inf], np.float32)
 
@@ -114,3 +121,32 @@ def test_weight_decay_and_clipping_step_as_optaxs_adamw_does():
 def test_clipping_has_a_finite_derivative_at_a_gradient_of_zero():
     derivative = jax.jacobian(lambda g: clip_by_norm(1.0).update(g, ())[0])(jnp.zeros(2))
     assert_close(derivative, np.eye(2))
+
+
+@pytest.mark.parametrize("offset", [0, 1000])
+def test_the_quick_forms_for_wide_distributions_are_the_plain_ones(offset):
+    rng = np.random.default_rng(0)
+    p, q = (offset + 5 * rng.normal(size=(2, 4, 50))).astype(np.float32)
+    values = rng.normal(size=(50, 2)).astype(np.float32)
+    log_p, log_q = (scipy.special.log_softmax(x.astype(float), axis=-1) for x in (p, q))
+    assert_close(categorical.dense_kl(p, q), np.sum(np.exp(log_p) * (log_p - log_q), axis=-1))
+    assert_close(categorical.expectation(p, values), np.exp(log_p) @ values)
+    slope = jax.grad(lambda q: categorical.dense_kl(p, q).sum())(q)
+    assert_close(slope, np.exp(log_q) - np.exp(log_p))
+
+
+@hypothesis.given(st.lists(st.lists(st.integers(1, 3), max_size=3), min_size=1, max_size=4))
+@hypothesis.settings(max_examples=10)
+def test_a_packed_tree_unpacks_to_itself_even_when_stacked(shapes):
+    rng = np.random.default_rng(0)
+    tree = {str(i): rng.normal(size=shape).astype(np.float32) for i, shape in enumerate(shapes)}
+    assert_identical(pack(tree).unpack(), tree)
+    twice = functools.partial(jax.tree.map, lambda x: np.stack([x, -x]))
+    assert_identical(twice(pack(tree)).unpack(), twice(tree))
+
+
+@pytest.mark.parametrize("at_most", [1, 2, 5, 6, 9])
+def test_a_population_is_mapped_alike_in_parts_of_any_size(at_most):
+    states, indices = np.arange(12.0).reshape(6, 2), np.arange(10, 16)
+    new, sums = map_in_place(lambda x, i: (x * i, x.sum()), states, indices, at_most)
+    assert_close((new, sums), (states * indices[:, None], states.sum(axis=1)))

@@ -84,7 +84,7 @@ def test_the_meta_gradient_equals_finite_differences():
         gradient, loss = jax.jit(meta_gradient, static_argnums=0)(
             agent, rule_params, updates, final, validation, ENTROPY_COST
         )
-        rule_params, gradient = jax.device_get((rule_params, gradient))
+        rule_params, gradient = jax.device_get((rule_params, gradient.unpack()))
         assert {leaf.dtype for leaf in jax.tree.leaves(gradient)} == {np.dtype("float64")}
 
         def loss_at(params):

@@ -4,8 +4,10 @@ import haiku as hk
 import jax
 import numpy as np
 import pytest
+import scipy.stats
 from builders import KEY, assert_close
 
+from disco import Head, flops
 from disco.networks.images import Convolution
 from disco.networks.network import Network, NetworkSettings
 
@@ -13,7 +15,7 @@ from disco.networks.network import Network, NetworkSettings
 def weight_shapes(observation, **settings):
     network = Network(NetworkSettings(torso=(7,), **settings), {}, 2)
     batch = jax.tree.map(lambda x: x[None], observation)
-    params = jax.eval_shape(network.init, KEY, batch)
+    params = jax.eval_shape(lambda: network.init(KEY, batch).unpack())
     return {name: layer["w"].shape for name, layer in params.items() if "w" in layer}
 
 
@@ -74,3 +76,49 @@ def test_a_recurrent_resnet_acts_as_it_unrolls():
     acted, unrolled = both_ways()
     assert_close(acted, unrolled)
     assert np.abs(acted[0][0] - acted[0][1]).max() > 1e-3
+
+
+@pytest.mark.parametrize(("rows", "folded"), [(1, False), (50, True)])
+def test_a_linear_last_layer_gives_the_same_heads_folded_or_not(rows, folded):
+    settings = NetworkSettings(torso=(6, 9), activate_torso=False)
+    network, rng = Network(settings, {"y": Head((4,))}, 2), np.random.default_rng(0)
+    x, first = rng.normal(size=(1, rows, 3)), np.ones((1, rows), bool)
+    shapes = jax.eval_shape(lambda: network.init(KEY, x[0]).unpack())
+    params = jax.tree.map(lambda leaf: rng.normal(size=leaf.shape), shapes)
+
+    def layer(name, x):
+        return x @ params[name]["w"] + params[name]["b"]
+
+    embedding = layer("torso_1", np.maximum(layer("torso_0", x), 0))
+    unroll = jax.jit(lambda params: network.unroll(params, x, first, None))
+    assert_close(unroll(params), {h: layer(f"head_{h}", embedding) for h in ("logits", "y")}, 1e-4)
+    plain = 2 * rows * (3 * 6 + 6 * 9 + 9 * 6)
+    assert (flops.count(unroll.trace(params).jaxpr.jaxpr) < plain) == folded
+
+
+def test_one_actions_lstm_heads_are_its_share_of_all():
+    settings = NetworkSettings(torso=(5,), action_heads="lstm", action_lstm_size=4)
+    network, rng = (
+        Network(settings, {"q": Head((2,), per_action=True)}, 3),
+        np.random.default_rng(0),
+    )
+    x, action = rng.normal(size=(2, 4, 3)), rng.integers(3, size=(2, 4))
+
+    @jax.jit
+    def both_ways():
+        params = network.init(KEY, x[0])
+        features = network.features(params, x, np.ones((2, 4), bool), None)
+        return [network.read(params, features, chosen)["q"] for chosen in (None, action)]
+
+    every, taken = both_ways()
+    assert_close(taken, np.take_along_axis(every, action[..., None, None], 2)[:, :, 0])
+    assert np.abs(every[:, :, 0] - every[:, :, 1]).max() > 1e-3
+
+
+def test_fresh_weights_have_each_layers_deviation_and_biases_are_zero():
+    network = Network(NetworkSettings(torso=(400, 100), head_deviation=0.3), {}, 50)
+    params = jax.jit(lambda: network.init(KEY, np.zeros((1, 25))).unpack())()
+    cut = scipy.stats.truncnorm(-2, 2).std()
+    expected = {"torso_0": cut / 5, "torso_1": cut / 20, "head_logits": cut * 0.3}
+    assert {name: x["w"].std() for name, x in params.items()} == pytest.approx(expected, rel=0.03)
+    assert not any(layer["b"].any() for layer in params.values())

@@ -1,1 +1,1 @@
-"""The two sides of `benchmarks.release`: the same work, done by this project and by the release."""
+"""The sides of a timed comparison: the same work, done by this project and by its peers."""

@@ -11,7 +11,7 @@ import numpy as np
 import disco
 from benchmarks.sides import work
 from benchmarks.sides.work import Work
-from disco import compilation, flops, rollout
+from disco import compilation, flops
 from disco.cli.config import apply_overrides
 from disco.cli.discovery_run import DiscoveryRun, load_meta_train_config
 from disco.types import Key, Tree
@@ -87,9 +87,7 @@ class Ours:
         agent = self._agent
 
         def act(actor: Tree, params: Tree, key: Key) -> Tree:
-            return rollout.collect(agent.env, None, agent.policy(params), actor, work.STEPS, key)[
-                :2
-            ]
+            return agent.act(params, None, actor, key, 0.0)[:2]
 
         actor = jax.jit(lambda key: agent.start_actor(None, work.TRAJECTORIES, key))(self._key)
         return _work(act, actor, jax.device_put(weights), self._key)

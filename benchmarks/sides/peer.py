@@ -52,7 +52,7 @@ def renamed(packed: Packed) -> Tree:
 
 class Peer:
     def __init__(self, checkout: Path):
-        chex.Array = jax.Array  # type: ignore[misc]  # Or its isinstance checks fail under jit.
+        chex.Array = jax.Array  # Or its isinstance checks fail under jit.
         sys.dont_write_bytecode = True  # The checkout is left as it was.
         sys.path.insert(0, str(checkout))
         self._rule_params: dict[str, dict[str, jax.Array]] = {}

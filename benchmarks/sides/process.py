@@ -4,15 +4,22 @@ import concurrent.futures
 import contextlib
 import multiprocessing
 import os
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import jax
 
 from disco import compilation
 from disco.errors import InputError
 
+_WARM_UP = 2
 _held: dict[str, Any] = {}  # In a side's process: the side, and the work that it has prepared.
+
+
+class Prepared(NamedTuple):
+    compile_seconds: float  # With tracing.
+    temporary_bytes: int
+    state_bytes: int
 
 
 class Side:
@@ -24,8 +31,8 @@ class Side:
     def call(self, method: str, *arguments: Any) -> Any:
         return self._ask(_call, method, *arguments)
 
-    def prepare(self, name: str, *arguments: Any) -> tuple[float, int]:
-        """Compiles the work `name`. Returns the seconds of that, and its temporary bytes."""
+    def prepare(self, name: str, *arguments: Any) -> Prepared:
+        """Compiles the work that the side's method `name` returns."""
         return self._ask(_prepare, name, *arguments)
 
     def run(self) -> float:
@@ -53,6 +60,12 @@ def started(make: Callable[..., Any], *arguments: Any, ours: bool) -> Iterator[S
         yield side
 
 
+def alternate(sides: Sequence[Side], repeats: int) -> list[list[float]]:
+    """Each side's seconds, after a warm-up. They take turns, so a slow spell falls on all."""
+    rounds = [[side.run() for side in sides] for _ in range(_WARM_UP + repeats)]
+    return [list(seconds) for seconds in zip(*rounds[_WARM_UP:], strict=True)]
+
+
 def _start(make: Callable[..., Any], arguments: tuple[Any, ...], ours: bool) -> None:
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # Both sides share a GPU.
     jax.config.update("jax_enable_compilation_cache", False)
@@ -65,9 +78,9 @@ def _call(method: str, *arguments: Any) -> Any:
     return getattr(_held["side"], method)(*arguments)
 
 
-def _prepare(name: str, *arguments: Any) -> tuple[float, int]:
+def _prepare(name: str, *arguments: Any) -> Prepared:
     work = _held["work"] = _call(name, *arguments)
-    return work.compile_seconds, work.temporary_bytes
+    return Prepared(work.compile_seconds, work.temporary_bytes, work.state_bytes)
 
 
 def _run() -> float:

@@ -45,6 +45,7 @@ class Work:
         # XLA gives one device's share.
         devices = len(jax.tree.leaves(self._program.output_shardings)[0].device_set)
         self.temporary_bytes = memory.temp_size_in_bytes * devices
+        self.state_bytes = memory.output_size_in_bytes * devices
         self.state, self._constants = state, constants
 
     def run(self) -> float:

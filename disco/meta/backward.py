@@ -55,17 +55,16 @@ def pull_back(
     """
     with jax.named_scope("update_backward"):
         if update.order is None:
-            pulled = _by_slope(learner, rule_params, update, after, penalty_weight, position)
+            pulled = by_slope(learner, rule_params, update, after, penalty_weight, position)
         else:
-            pulled = _by_redoing(learner, rule_params, update, after, penalty_weight)
+            pulled = by_redoing(learner, rule_params, update, after, penalty_weight)
     if update.applied is None:
         return pulled
-    return trees.where(
-        update.applied, pulled, Pulled(trees.zeros(rule_params), after, jnp.zeros(()))
-    )
+    skipped = Pulled(trees.zeros(rule_params), after, jnp.zeros(()))
+    return trees.where(update.applied, pulled, skipped)
 
 
-def _by_redoing(
+def by_redoing(
     learner: Learner, rule_params: Tree, update: Updates, after: Sensitivity, penalty_weight: float
 ) -> Pulled:
     """For an update in minibatches, which has too many gradients to record."""
@@ -76,10 +75,11 @@ def _by_redoing(
         return floats(done.state), penalty_weight * done.penalty
 
     (_, penalty), pull = jax.vjp(redo, rule_params, floats(update.learner))
-    return Pulled(*pull((after, jnp.ones_like(penalty))), penalty)
+    rule_gradient, before = pull((after, jnp.ones_like(penalty)))
+    return Pulled(rule_gradient, before, penalty)
 
 
-def _by_slope(
+def by_slope(
     learner: Learner,
     rule_params: Tree,
     update: Updates,

@@ -1,5 +1,6 @@
 """The agents of one environment: their births, their lives and their meta-gradients."""
 
+import functools
 from typing import NamedTuple
 
 import jax
@@ -73,9 +74,8 @@ class Group:
         """A meta-step of this device's agents: them, raw and normalised gradients, and reports."""
 
         def step_one(member: Member, index: Array) -> Tree:
-            member, *results = self._step(
-                rule_params, member, index, jax.random.fold_in(key, index)
-            )
+            its_key = jax.random.fold_in(key, index)
+            member, *results = self._step(rule_params, member, index, its_key)
             return member, results
 
         # XLA's batched matrix products are slow on a CPU, and an accelerator needs them.
@@ -90,13 +90,8 @@ class Group:
         settings, agent = self._settings.meta_gradient, self.agent
         birth_key, train_key, validation_key = jax.random.split(key, 3)
         due = member.steps_left <= 0
-        with jax.named_scope("birth"):
-            member = jax.lax.cond(
-                due,
-                lambda m: self._birth(rule_params, index, m.births, birth_key),
-                lambda m: m,
-                member,
-            )
+        bear = functools.partial(self._birth, rule_params, index, member.births, birth_key)
+        member = jax.lax.cond(due, lambda _: bear(), lambda member: member, member)
 
         age = 1 - member.steps_left / member.lifetime
 
@@ -152,6 +147,7 @@ class Group:
             rollout.stop(agent.env, actor, member.steps_left <= 0)
         return member, (gradient, normalized), report
 
+    @jax.named_scope("birth")
     def _birth(self, rule_params: Tree, index: Array, births: Array, key: Key) -> Member:
         task_key, agent_key, actor_key, critic_key, life_key = jax.random.split(key, 5)
         task = self.agent.env.sample_task(task_key)

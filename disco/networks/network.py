@@ -134,7 +134,7 @@ class Network:
     def _embed(
         self, observation: Tree, first: Array, memory: Tree, readers: int
     ) -> tuple[Embedding, Tree]:
-        """The embedding [T * B, E] and the memory after it. `readers` outputs will be made of it."""
+        """The embedding [T * B, E] for heads of `readers` outputs in all, and the next memory."""
         settings = self._settings
         x = self._encode(observation)
         for depth, width in enumerate(settings.torso):
@@ -151,10 +151,9 @@ class Network:
         if settings.memory_size is None:
             return Embedding(x), None
         x = x.reshape(*first.shape, -1)
-        w_inits = (
-            TruncatedNormal(1 / math.sqrt(size)) for size in (x.shape[-1], settings.memory_size)
-        )
-        gru = hk.GRU(settings.memory_size, *w_inits, name="memory")
+        sizes = x.shape[-1], settings.memory_size
+        w_i_init, w_h_init = (TruncatedNormal(1 / math.sqrt(size)) for size in sizes)
+        gru = hk.GRU(settings.memory_size, w_i_init, w_h_init, name="memory")
 
         def remember(memory: Array, step: tuple[Array, Array]) -> tuple[Array, Array]:
             x, first = step
@@ -168,7 +167,8 @@ class Network:
 
     def _features(self, observation: Tree, first: Array, memory: Tree) -> tuple[Features, Tree]:
         settings, actions = self._settings, (self._num_actions,)
-        per_state, per_action = {"logits": actions}, {}
+        per_state: dict[str, tuple[int, ...]] = {"logits": actions}
+        per_action = {}
         for name, head in self._heads.items():
             if not head.per_action:
                 per_state[name] = head.shape

@@ -1,0 +1,50 @@
+"""The benchmarks' bookkeeping. Their timings are not tested."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from benchmarks import command, second_run
+
+ROOT = Path(__file__).parents[1]
+
+
+def release(*flags):
+    run = [sys.executable, "-m", "benchmarks.release", *flags]
+    return subprocess.run(run, cwd=ROOT, capture_output=True, text=True)
+
+
+def test_without_a_peer_ours_is_timed_alone(tmp_path):
+    done = release("--only=actor", "--repeats=3", f"--json={tmp_path / 'out.json'}")
+    assert done.returncode == 0, done.stderr
+    ((name, figure),) = json.loads((tmp_path / "out.json").read_text()).items()
+    assert (name, figure["peer"], figure["ratio"]) == ("actor", None, None)
+    assert figure["ours"] == sorted(figure["ours_samples"])[1] > 0
+    assert "| actor" in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("flag", "message"),
+    [
+        ("--peer=docs", "--peer=docs is not a checkout of disco_rl"),
+        ("--only=actr", "did you mean 'actor'"),
+        ("--json=no/such/out.json", "a directory that exists"),
+    ],
+)
+def test_a_bad_flag_is_one_line(flag, message):
+    done = release(flag)
+    assert (done.returncode, done.stderr.count("\n")) == (2, 1)
+    assert message in done.stderr
+
+
+def test_a_spread_is_the_median_and_the_ends_to_three_figures():
+    assert command.spread([0.3, 0.1234, 0.1], 1e3) == "123 (100 to 300)"
+    assert command.spread([0.01234]) == "0.0123"
+    assert command.spread([1596.3]) == "1,596"
+
+
+def test_time_that_two_spans_share_counts_once():
+    assert second_run.covered([(5, 6), (0, 3), (1, 2), (2, 4)]) == 5

@@ -1,0 +1,110 @@
+"""Each shortcut of the backward pass gives what plain reverse mode gives."""
+
+import functools
+from unittest import mock
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+from builders import KEY, RULES, assert_close
+from games import Counter
+
+from disco import Agent, AgentSettings, flops, learner, trees
+from disco.maths.derivatives import differentiable_if, mixed_mode_grad
+from disco.meta.gradient import Validation, meta_gradient, validation_loss
+from disco.packing import pack
+
+W = np.random.default_rng(0).normal(size=(3, 3)).astype(np.float32)
+
+
+def two_outputs(x, w):
+    return {"read": jnp.tanh(x @ w), "unread": x @ w.T}
+
+
+def total(needed, x):
+    return differentiable_if(needed, two_outputs, x, W)["read"].sum()
+
+
+def test_a_backward_pass_that_is_not_needed_gives_zero_and_the_same_value():
+    both = jax.jit(jax.value_and_grad(total, argnums=1))
+    value, slope = np.tanh(W @ W).sum(), (1 - np.tanh(W @ W) ** 2) @ W.T
+    assert_close(both(True, W), (value, slope))
+    assert_close(both(False, W), (value, 0 * slope))
+
+
+def test_an_unread_output_costs_nothing_backward():
+    program = jax.make_jaxpr(jax.grad(total, argnums=1))(True, W)
+    assert flops.count(program.jaxpr) == 2 * (2 * 3**3)  # One product each way.
+
+
+def test_mixed_mode_gives_the_second_derivatives():
+    def loss(x, scale, power):
+        return jnp.sum(scale * x**3 * power)
+
+    def outer(x, scale):
+        return jnp.sum(mixed_mode_grad(loss)(x, scale, jnp.int32(2)) * W)
+
+    # The gradient is 6 scale x², so the outer loss is Σ 6 scale x² W.
+    x = W + 1
+    assert_close(jax.grad(outer, (0, 1))(x, 0.5), (6 * x * W, np.sum(6 * x**2 * W)), 1e-4)
+
+
+SMALL = AgentSettings().updated(
+    {
+        "network": {"torso": (5,), "head_deviation": 0.5, "action_lstm_size": 3, "action_mlp": ()},
+        "num_envs": 3,
+        "rollout_length": 4,
+        "learning_rate": 0.1,
+        "adam_epsilon": 1e-2,
+    }
+)
+# Between them: four updates that count, so that the target network's path does too.
+AGENTS = {
+    "folded LSTM heads, replay that warms up, clipping and decay": {
+        "network": {"action_heads": "lstm", "activate_torso": False},
+        "replay_warmup": 6,
+        "replay_capacity": 9,
+        "max_update": 0.5,
+        "max_gradient_norm": 0.3,
+        "weight_decay": 0.1,
+        "final_rate_share": 0.5,
+    },
+    "recurrent minibatches": {"network": {"memory_size": 2}, "minibatches": 3},
+}
+
+
+@pytest.mark.parametrize("changes", AGENTS.values(), ids=AGENTS)
+def test_the_meta_gradient_is_that_of_plain_reverse_mode(changes):
+    env = Counter(truncate_at=3, reward=-0.5, bonus=1.0, legal=[1, 0, 1])
+    rule = RULES["residual_disco"]
+    agent = Agent(env, rule, SMALL.updated(changes))
+
+    def redone_loss(rule_params, updates, validation):
+        def redo(state, update):
+            arguments = update.batch, update.rate_share, update.order
+            after, penalty, *_ = agent.learner.update(rule_params, state, *arguments)
+            applied = True if update.applied is None else update.applied
+            return trees.where(applied, (after, penalty), (state, 0.0))
+
+        final, penalties = jax.lax.scan(redo, trees.index(updates.learner, 0), updates)
+        return validation_loss(agent, final.params, validation, 0.1).total + penalties.mean()
+
+    @jax.jit
+    def both_ways():
+        rule_params = rule.init_params(KEY)
+        step = functools.partial(agent.step, rule_params, None, age=0.3)
+        state, experience = jax.lax.scan(step, agent.init(None, KEY), jax.random.split(KEY, 5))
+        updates = jax.tree.map(lambda x: x[:, 0], experience.updates)
+        batch = trees.index(updates.batch, 4)
+        validation = Validation(batch, jax.random.normal(KEY, batch.reward.shape))
+        gradient, loss = meta_gradient(agent, rule_params, updates, state.learner, validation, 0.1)
+        with mock.patch.object(learner, "mixed_mode_grad", jax.grad):
+            value, plain = jax.value_and_grad(redone_loss)(rule_params, updates, validation)
+        return loss.total, value, gradient, pack(plain)
+
+    loss, plain_loss, gradient, plain = both_ways()
+    assert loss == pytest.approx(plain_loss, rel=1e-5)
+    assert optax.tree.norm(plain) > 1e-3
+    assert optax.tree.norm(optax.tree.sub(gradient, plain)) < 1e-4 * optax.tree.norm(plain)

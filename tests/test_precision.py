@@ -1,0 +1,59 @@
+"""bfloat16 changes the wide products, and nothing that is kept."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+from builders import KEY, SMALL_DISCO
+from jax.extend import core
+
+from disco import Agent, AgentSettings, InputError, make_env, make_rule
+from disco.meta.gradient import Validation, meta_gradient
+
+
+def one_meta_gradient(precision):
+    network = {"torso": (8,), "action_heads": "lstm", "action_lstm_size": 4, "action_mlp": (4,)}
+    network |= {"image_encoder": "conv", "channels": 2, "precision": precision}
+    settings = {"network": network, "num_envs": 4, "rollout_length": 6, "optimizer": "sgd"}
+    rule = make_rule("disco", SMALL_DISCO | {"precision": precision})
+    agent = Agent(make_env("catch/5x5"), rule, AgentSettings.from_dict(settings))
+
+    def run():
+        rule_params = rule.init_params(KEY)
+        state, experience = agent.step(rule_params, None, agent.init(None, KEY), KEY)
+        validation = Validation(experience.rollout, experience.rollout.reward)
+        gradient, _ = meta_gradient(
+            agent, rule_params, experience.updates, state.learner, validation, 0.1
+        )
+        return state, experience.updates.gradient, gradient
+
+    return jax.jit(run)
+
+
+def product_types(jaxpr):
+    for equation in jaxpr.eqns:
+        if equation.primitive.name == "dot_general":
+            yield equation.invars[0].aval.dtype
+        for inner in core.jaxprs_in_params(equation.params):
+            yield from product_types(inner)
+
+
+def test_bfloat16_gives_nearly_the_same_gradients_and_keeps_float32():
+    programs = [one_meta_gradient(precision) for precision in ("float32", "bfloat16")]
+    (_, *exact), (state, *rounded) = (program() for program in programs)
+    for a, b in zip(exact, rounded, strict=True):
+        error = optax.tree.norm(optax.tree.sub(a, b)) / optax.tree.norm(a)
+        assert 1e-5 < error < 0.05
+    kept = {leaf.dtype for leaf in jax.tree.leaves((state, rounded))}
+    assert {dtype for dtype in kept if jnp.issubdtype(dtype, jnp.floating)} == {np.dtype("float32")}
+    shares = [
+        np.mean([dtype == jnp.bfloat16 for dtype in product_types(program.trace().jaxpr.jaxpr)])
+        for program in programs
+    ]
+    assert shares[0] == 0 < 0.5 < shares[1]
+
+
+def test_another_precision_is_refused():
+    with pytest.raises(InputError, match=r"precision.*'float32' or 'bfloat16'"):
+        make_rule("disco", {"precision": "float16"})
