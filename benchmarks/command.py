@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import jax
-from absl import app
+from absl import app, logging
 
 from disco.cli.command import fail
 from disco.errors import InputError
@@ -18,6 +18,7 @@ def run(main: Callable[[], None]) -> None:
     """As `absl.app.run`. It leaves this process's compiler settings alone, for peers to inherit."""
 
     def guarded(arguments: Sequence[str]) -> int:
+        logging.set_verbosity(logging.WARNING)
         try:
             if arguments[1:]:
                 raise InputError(f"unexpected argument {arguments[1]!r}; see --help")

@@ -12,14 +12,17 @@ import jax
 from disco import allocator, flops, trees
 from disco.limits import check_fits
 
-# Measured with `python -m benchmarks.compiler`: see docs/results.md.
+# Measured with `python -m benchmarks.options`: see docs/performance.md.
 CPU_OPTIONS: dict[str, Any] = {
     "xla_backend_optimization_level": 1,
     "xla_cpu_use_fusion_emitters": False,
 }
-# Compiles small loops, such as those of the random-number generator, as single kernels. XLA
-# takes this one only from the environment, and ignores it where it does not know it.
-_SMALL_LOOPS_FLAG = "--xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshold=65536"
+# Small loops, such as the random-number generator's, become single kernels, and no loop is
+# unrolled. XLA takes these only from the environment, and ignores those that it does not know.
+_LOOPS_FLAG = (
+    "--xla_backend_extra_options="
+    "xla_cpu_small_while_loop_byte_threshold=65536,xla_cpu_disable_loop_unrolling=1"
+)
 
 
 @functools.cache
@@ -92,7 +95,7 @@ def prepare_process(cache: Path | None) -> None:
     allocator.keep_freed_memory()
     flags = os.environ.get("XLA_FLAGS", "")
     if "xla_backend_extra_options" not in flags:
-        os.environ["XLA_FLAGS"] = f"{flags} {_SMALL_LOOPS_FLAG}".strip()
+        os.environ["XLA_FLAGS"] = f"{flags} {_LOOPS_FLAG}".strip()
     if cache is not None and jax.config.values["jax_compilation_cache_dir"] is None:
         jax.config.update("jax_compilation_cache_dir", str(cache))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)

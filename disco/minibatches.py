@@ -11,13 +11,25 @@ import jax.numpy as jnp
 from disco.errors import InputError
 from disco.types import Array, Key, Rollout, Tree
 
+# It leaves 18 random bits, so two steps tie, and keep their order, once in 262,144 pairs.
+_INDEX_MASK = 2**14 - 1
+
 
 def shuffle(key: Key, batch: Rollout, epochs: int, minibatches: int) -> Array:
     """[epochs * minibatches, N] int: what each minibatch holds. An epoch drops its remainder."""
     count = batch.action.size if batch.memory is None else batch.action.shape[1]
     size = count // minibatches
-    orders = jax.vmap(lambda key: jax.random.permutation(key, count))(jax.random.split(key, epochs))
-    return orders[:, : size * minibatches].reshape(-1, size)
+    return _permutations(key, epochs, count)[:, : size * minibatches].reshape(-1, size)
+
+
+def _permutations(key: Key, number: int, count: int) -> Array:
+    """[number, count] int"""
+    if count > _INDEX_MASK + 1:
+        return jax.vmap(lambda k: jax.random.permutation(k, count))(jax.random.split(key, number))
+    # Random high bits over each index: XLA sorts one array far faster than two that go together.
+    high = jax.random.bits(key, (number, count), jnp.uint32) & ~jnp.uint32(_INDEX_MASK)
+    tagged = jnp.sort(high | jnp.arange(count, dtype=jnp.uint32), stable=False)
+    return (tagged & _INDEX_MASK).astype(jnp.int32)
 
 
 def take(batch: Rollout, targets: Tree, chosen: Array) -> tuple[Rollout, Tree]:

@@ -45,7 +45,7 @@ def is_key(leaf: Any) -> bool:
 
 def all_finite(tree: Tree) -> Array:
     """[] bool: no leaf holds a NaN or an infinity."""
-    return jnp.isfinite(jnp.concatenate([jnp.ravel(x) for x in jax.tree.leaves(tree)])).all()
+    return jnp.array([jnp.isfinite(x).all() for x in jax.tree.leaves(tree)]).all()
 
 
 def num_bytes(shapes: Tree) -> int:

@@ -133,7 +133,7 @@ def test_the_learner_sees_the_actors_logits_and_stays_finite(library):
         ]
         legal = True if batch.action_mask is None else batch.step_mask
         assert_close(np.where(legal, logits[:-1], -1e9), batch.behaviour_logits, 1e-4)
-    before, after = (state.learner.params["head_value"]["w"] for state in (states[0], states[-1]))
+    before, after = (states[i].learner.params.unpack()["head_value"]["w"] for i in (0, -1))
     assert np.isfinite(after).all()
     assert (after != before).any()
     if whole.action_mask is not None:

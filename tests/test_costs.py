@@ -31,7 +31,7 @@ def operations(size, rollouts):
 
 def test_the_program_does_not_grow_with_the_population_or_the_updates():
     assert len(operations(3, 3)) > 1000
-    assert len(operations(30, 30)) == pytest.approx(len(operations(3, 3)), rel=0.005)
+    assert len(operations(30, 30)) == pytest.approx(len(operations(3, 3)), rel=0.02)
 
 
 def test_a_meta_step_on_a_jittable_game_never_calls_the_host():

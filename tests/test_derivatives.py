@@ -105,6 +105,6 @@ def test_the_meta_gradient_is_that_of_plain_reverse_mode(changes):
         return loss.total, value, gradient, pack(plain)
 
     loss, plain_loss, gradient, plain = both_ways()
-    assert loss == pytest.approx(plain_loss, rel=1e-5)
+    assert_close(loss, plain_loss)
     assert optax.tree.norm(plain) > 1e-3
     assert optax.tree.norm(optax.tree.sub(gradient, plain)) < 1e-4 * optax.tree.norm(plain)

@@ -98,10 +98,8 @@ def test_a_linear_last_layer_gives_the_same_heads_folded_or_not(rows, folded):
 
 def test_one_actions_lstm_heads_are_its_share_of_all():
     settings = NetworkSettings(torso=(5,), action_heads="lstm", action_lstm_size=4)
-    network, rng = (
-        Network(settings, {"q": Head((2,), per_action=True)}, 3),
-        np.random.default_rng(0),
-    )
+    network = Network(settings, {"q": Head((2,), per_action=True)}, 3)
+    rng = np.random.default_rng(0)
     x, action = rng.normal(size=(2, 4, 3)), rng.integers(3, size=(2, 4))
 
     @jax.jit

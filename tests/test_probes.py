@@ -53,7 +53,8 @@ def trained(name):
     changes = {"discount": DISCOUNT}
     small = {"network": {"torso": (32,)}, "learning_rate": 1e-2, "num_envs": 8, "rollout_length": 8}
     if name == "disco103":
-        changes |= {"num_bins": 11, "value_limit": 5.0}
+        # At their usual weight the values jostle with y and z, and end up to 0.25 off.
+        changes |= {"num_bins": 11, "value_limit": 5.0, "value_cost": 2.0}
         small |= {"batch_size": 8, "fresh_share": 1.0, "replay_warmup": 0}
     stored = stored.updated(changes, small | {"minibatches": min(stored.agent.minibatches, 2)})
     agent, rollouts = Agent(Probes(), stored.rule, stored.agent), 500

@@ -14,7 +14,11 @@ Precision: TypeAlias = Literal["float32", "bfloat16"]
 
 def product(x: Array, w: Array) -> Array:
     """`x` [..., I] @ `w` [I, O], computed in the type of `w` and given in that of `x`."""
-    return (x.astype(w.dtype) @ w).astype(x.dtype) if w.dtype == jnp.bfloat16 else x @ w
+    # With more than two axes, XLA would transpose a copy to get the weights' gradient.
+    rows = x.reshape(-1, x.shape[-1])
+    if w.dtype == jnp.bfloat16:
+        return (rows.astype(w.dtype) @ w).astype(x.dtype).reshape(*x.shape[:-1], -1)
+    return (rows @ w).reshape(*x.shape[:-1], -1)
 
 
 def in_precision(

@@ -77,5 +77,4 @@ class Convolution(hk.Module):
             reach = x.shape[axis] - kernel + 1
             shifted = [jax.lax.slice_in_dim(x, i, i + reach, stride, axis) for i in range(kernel)]
             x = jnp.concatenate(shifted, axis=-1)
-        patches = jax.lax.collapse(x, 0, 3)
-        return (product(patches, w.reshape(-1, channels)) + b).reshape(*x.shape[:3], -1)
+        return product(x, w.reshape(-1, channels)) + b

@@ -12,7 +12,7 @@ from haiku.initializers import TruncatedNormal
 
 from disco import trees
 from disco.maths.categorical import at_action
-from disco.maths.linear import Linear, Precision, in_precision
+from disco.maths.linear import Linear, Precision, in_precision, product
 from disco.maths.lstm import lstm_step
 from disco.networks import images
 from disco.networks.embedding import Embedding
@@ -221,7 +221,7 @@ class Network:
         rows = hk.get_parameter("actions", shape, cell.dtype, w_init)
         if action is None:
             return lstm_step(gates[..., None, :] + rows, cell[..., None, :]).hidden
-        return lstm_step(gates + jax.nn.one_hot(action, len(rows)) @ rows, cell).hidden
+        return lstm_step(gates + product(jax.nn.one_hot(action, len(rows)), rows), cell).hidden
 
     @property
     def _lstm_deviation(self) -> float:

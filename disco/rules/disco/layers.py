@@ -66,14 +66,14 @@ def backward_lstm(name: str, size: int, x: Array, continues: Array) -> Array:
 def _scan(from_input: Array, w_hidden: Array, keep: Array) -> Array:
     """[T, B, H], from `from_input` [T, B, 4H], `w_hidden` [H, 4H] and `keep` [T, B, 1]."""
 
-    def read(state: hk.LSTMState, step: tuple[Array, Array]) -> tuple[hk.LSTMState, Array]:
-        from_input, keep_next = step
-        state = lstm_step(from_input + product(state.hidden, w_hidden), state.cell)
-        return hk.LSTMState(*(keep_next * part for part in state)), state.hidden
+    # The state is one array, or XLA would update the cell in place, which it does not vectorise.
+    def read(state: Array, step: tuple[Array, Array]) -> tuple[Array, Array]:
+        (hidden, cell), (from_input, keep_next) = jnp.split(state, 2, axis=-1), step
+        after = lstm_step(from_input + product(hidden, w_hidden), cell)
+        return keep_next * jnp.concatenate(after, axis=-1), after.hidden
 
-    zero = jnp.zeros((keep.shape[1], len(w_hidden)), from_input.dtype)
-    steps = (from_input, jnp.roll(keep, 1, axis=0))
-    return jax.lax.scan(read, hk.LSTMState(zero, zero), steps, reverse=True)[1]
+    zero = jnp.zeros((keep.shape[1], 2 * len(w_hidden)), from_input.dtype)
+    return jax.lax.scan(read, zero, (from_input, jnp.roll(keep, 1, axis=0)), reverse=True)[1]
 
 
 def _scan_forward(from_input: Array, w_hidden: Array, keep: Array) -> tuple[Array, Tree]:
@@ -85,7 +85,8 @@ def _scan_backward(kept: Tree, cotangent: Array) -> tuple[Array, Array, None]:
     """The weights' gradient is one large product after the loop, and not a small one each step."""
     pull_back, earlier = kept
     (by_gates,) = pull_back(cotangent)
-    return by_gates, jnp.tensordot(earlier, by_gates[:-1].astype(earlier.dtype), [(0, 1)] * 2), None
+    earlier, later = (jax.lax.collapse(x, 0, 2) for x in (earlier, by_gates[:-1]))
+    return by_gates, earlier.T @ later.astype(earlier.dtype), None
 
 
 _recur = jax.custom_vjp(_scan)
