@@ -6,7 +6,6 @@ so that nothing is computed twice.
 
 from collections.abc import Sequence
 
-import haiku as hk
 import jax
 import jax.numpy as jnp
 
