@@ -3,6 +3,7 @@
 import platform
 import statistics
 import sys
+import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -34,6 +35,7 @@ def check_writable(path: Path) -> Path:
     """Refuses now a file that could not be written once the work is done."""
     if path.is_dir() or not path.parent.is_dir():
         raise InputError(f"{path} should name a file in a directory that exists")
+    tempfile.TemporaryFile(dir=path.parent).close()
     return path
 
 

@@ -16,7 +16,7 @@ import disco
 from benchmarks import command
 from benchmarks.sides import process
 from benchmarks.sides.discovery import MetaStep
-from disco import compilation, learner
+from disco import allocator, compilation, learner
 from disco.meta import backward
 
 
@@ -24,7 +24,6 @@ class Variant(NamedTuple):
     label: str
     overrides: dict[str, str] = {}  # noqa: RUF012 (never changed)
     patch: Callable[[], Any] | None = None
-    process_settings: bool = True
 
 
 def _redo_updates() -> None:
@@ -40,6 +39,11 @@ def _plain_gradient() -> None:
 
 def _default_compiler() -> None:
     compilation.CPU_OPTIONS.clear()
+    mock.patch.object(compilation, "_LOOPS_FLAG", "").start()
+
+
+def _default_allocator() -> None:
+    mock.patch.object(allocator, "keep_freed_memory").start()
 
 
 def _device_for_each_core() -> None:
@@ -55,7 +59,7 @@ GROUPS = {
         [
             Variant("as it is"),
             Variant("reverse-over-reverse", patch=_redo_updates),
-            Variant("the allocator left alone", process_settings=False),
+            Variant("the allocator left alone", patch=_default_allocator),
             Variant("XLA's default options", patch=_default_compiler),
             Variant("both agents under vmap", {"population.agents_at_once": "2"}),
             Variant("bfloat16", _BFLOAT16),
@@ -88,6 +92,7 @@ class Patched(MetaStep):
     def __init__(self, config: str, variant: Variant):
         if variant.patch is not None:
             variant.patch()
+        compilation.prepare_process(None)
         super().__init__(config, variant.overrides)
 
 
@@ -96,7 +101,7 @@ def compare(config: str, variants: list[Variant]) -> str:
         sides, prepared = [], []
         for variant in variants:
             command.say(f"Compiling {config}, {variant.label}")
-            starting = process.started(Patched, config, variant, ours=variant.process_settings)
+            starting = process.started(Patched, config, variant, ours=False)
             sides.append(stack.enter_context(starting))
             prepared.append(sides[-1].prepare("meta_step"))
         seconds = process.alternate(sides, _REPEATS.value)

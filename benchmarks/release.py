@@ -7,6 +7,7 @@ run, so give only one that you trust. docs/performance.md has the method and the
 """
 
 import contextlib
+import math
 import os
 import statistics
 import subprocess
@@ -40,6 +41,7 @@ ROWS = {
     "catch_discovery": ("seconds", "s", 1.0),
 }
 _RELEASE_META_STEPS = 800
+_SOLVED = 0.9
 _GRADIENT_TOLERANCE = 2e-3
 
 _PEER = flags.DEFINE_string("peer", None, "The checkout. Without it this project runs alone.")
@@ -47,7 +49,7 @@ _ONLY = flags.DEFINE_multi_string("only", [], f"Measure only these, of {', '.joi
 _JSON = flags.DEFINE_string("json", None, "A file to write the figures to.")
 _REPEATS = flags.DEFINE_integer("repeats", 15, "Timed calls of each side.", 1)
 _COMPILES = flags.DEFINE_integer("compiles", 3, "Cold compilations for meta_compile.", 1)
-_TUNE_PEER = flags.DEFINE_bool("tune_peer", False, "Give the release our process settings too.")
+_TUNE_PEER = flags.DEFINE_bool("tune_peer", False, "Give the release our compiler and allocator.")
 
 
 class Figure(NamedTuple):
@@ -69,7 +71,7 @@ def _sides(checkout: Path | None) -> Iterator[list[Side]]:
         weights = None if checkout is None else checkout / peer.WEIGHTS
         sides = [stack.enter_context(process.started(Ours, weights, ours=True))]
         if checkout is not None:
-            theirs = process.started(peer.Peer, checkout, ours=_TUNE_PEER.value)
+            theirs = process.started(peer.Peer, checkout, _TUNE_PEER.value, ours=_TUNE_PEER.value)
             sides.append(stack.enter_context(theirs))
         yield sides
 
@@ -122,15 +124,20 @@ def measure_catch(figures: dict[str, Figure]) -> Figure:
         run = [sys.executable, "-m", "disco", "meta_train", "--config=catch", f"--workdir={folder}"]
         cold = os.environ | {"JAX_ENABLE_COMPILATION_CACHE": "false"}
         started = time.perf_counter()
-        subprocess.run(run, env=cold, cwd=Path(__file__).parents[1], check=True)
+        if subprocess.run(run, env=cold, cwd=Path(__file__).parents[1]).returncode:
+            raise InputError("the discovery with configs/catch.py failed")
         samples = [[time.perf_counter() - started]]
-        score = read_metrics(Path(folder))[-1]["validation_score/catch/5x5"]
-    if "meta_step" in figures and len(figures["meta_step"].samples) > 1:
+        normalized = read_metrics(Path(folder))[-1]["validation_score/catch/5x5"]
+    # The random policy's return is -0.6, and the best is 1.
+    score = math.nan if normalized is None else -0.6 + 1.6 * normalized
+    if not score >= _SOLVED:
+        command.say(f"warning: its rule scores under {_SOLVED}, so its time is not compared")
+    elif "meta_step" in figures and len(figures["meta_step"].samples) > 1:
         step, compiling = (
             statistics.median(figures[name].samples[1]) for name in ("meta_step", "meta_compile")
         )
         samples.append([_RELEASE_META_STEPS * step + compiling])
-    return Figure(samples, {"normalized_score": score})
+    return Figure(samples, {"score": score})
 
 
 def as_json(name: str, figure: Figure) -> dict[str, Any]:
@@ -144,6 +151,7 @@ def as_json(name: str, figure: Figure) -> dict[str, Any]:
         "unit": ROWS[name][0],
         "ours_samples": ours,
         "peer_samples": theirs,
+        "peer_tuned": _TUNE_PEER.value,
         "format_version": 1,
         **figure.notes,
     }
@@ -155,10 +163,18 @@ def as_table(figures: dict[str, Figure]) -> str:
         _, unit, scale = ROWS[name]
         ours, theirs, *_ = [*(command.spread(side, scale) for side in figure.samples), ""]
         ratio = as_json(name, figure)["ratio"]
-        notes = ", ".join(f"{key.replace('_', ' ')} {x:.2g}" for key, x in figure.notes.items())
+        notes = ", ".join(f"{key.replace('_', ' ')} {x:.3g}" for key, x in figure.notes.items())
         rows.append((name, unit, ours, theirs, f"{ratio:.2f}×" if ratio else "", notes))
     headers = ("name", "unit", "ours", "the release", "ratio", "")
     return tabulate.tabulate(rows, headers, "github", disable_numparse=True)
+
+
+def report(figures: dict[str, Figure], output: Path | None) -> None:
+    hardware = command.hardware()
+    tuned = " The release had our compiler and allocator settings." if _TUNE_PEER.value else ""
+    print(f"{as_table(figures)}\n\nMedians, with the least and the most. {hardware}.{tuned}")
+    if output is not None:
+        write_json(output, {n: as_json(n, f) | {"hardware": hardware} for n, f in figures.items()})
 
 
 def main() -> None:
@@ -167,21 +183,20 @@ def main() -> None:
         raise unknown_name("benchmark", name, ROWS)
     names = [name for name in ROWS if name in asked or not asked]
     checkout = None if _PEER.value is None else find_checkout(_PEER.value)
-    output = _JSON.value and command.check_writable(Path(_JSON.value).expanduser())
+    output = command.check_writable(Path(_JSON.value).expanduser()) if _JSON.value else None
 
     figures: dict[str, Figure] = {}
-    if of_agent := [name for name in names if name in ("learner_step", "actor")]:
-        figures.update(measure_agent(checkout, of_agent))
-    estimated = "catch_discovery" in names and checkout is not None
-    if estimated or any(name.startswith("meta_") for name in names):
-        figures.update(measure_meta_step(checkout, names))
-    if "catch_discovery" in names:
-        figures["catch_discovery"] = measure_catch(figures)
-
-    figures, hardware = {name: figures[name] for name in names}, command.hardware()
-    print(f"{as_table(figures)}\n\nMedians, with the least and the most. {hardware}.")
-    if output:
-        write_json(output, {n: as_json(n, f) | {"hardware": hardware} for n, f in figures.items()})
+    try:
+        if of_agent := [name for name in names if name in ("learner_step", "actor")]:
+            figures.update(measure_agent(checkout, of_agent))
+        estimated = "catch_discovery" in names and checkout is not None
+        if estimated or any(name.startswith("meta_") for name in names):
+            figures.update(measure_meta_step(checkout, names))
+        if "catch_discovery" in names:
+            figures["catch_discovery"] = measure_catch(figures)
+    finally:  # A failure keeps what was measured before it.
+        if measured := {name: figures[name] for name in names if name in figures}:
+            report(measured, output)
 
 
 if __name__ == "__main__":

@@ -74,7 +74,7 @@ def share_of_peak() -> str:
 def save_plot(path: Path, curves: dict[str, list[Point]]) -> None:
     panels = {
         "One meta-step (s)": lambda point: statistics.median(point.seconds),
-        "Peak memory (MB)": lambda point: point.peak_bytes / 1e6,
+        "Peak memory, as compiled (MB)": lambda point: point.peak_bytes / 1e6,
         "Tracing and compiling (s)": lambda point: point.compile_seconds,
     }
     with styled():
@@ -106,8 +106,7 @@ def main() -> None:
             )
             for point in curves[axis]
         ]
-    save_plot(plot, curves)
-    headers = ("size", "one meta-step (s)", "peak memory (MB)", "compiling (s)")
+    headers = ("size", "one meta-step (s)", "peak memory, as compiled (MB)", "compiling (s)")
     print(tabulate.tabulate(rows, headers, "github", disable_numparse=True), end="\n\n")
     if "updates" in curves:
         most = curves["updates"][-1]
@@ -115,8 +114,10 @@ def main() -> None:
         each = (most.peak_bytes - base.peak_bytes) / (updates * config.agent.updates_per_rollout)
         print(
             f"Each further update adds {each / 1e6:.3g} MB: {each / base.agent_bytes:.2f} times "
-            "one agent's parameters, target network, optimiser state and batch."
+            "the parameters, target networks, optimiser states and batches of the agents that "
+            "are computed at once."
         )
+    save_plot(plot, curves)
     print(f"{share_of_peak()}\nSaved {plot}. {command.hardware()}.")
 
 

@@ -1,9 +1,11 @@
 """Compiler settings for long programs made of small arrays, which is what this library runs."""
 
+import contextlib
 import functools
+import gc
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -77,12 +79,26 @@ class Compiled:
         return Cost(*_memory(traced.lower().compile(_options())), flops.count(traced.jaxpr.jaxpr))
 
     def _compile(self, args: tuple[Any, ...]) -> jax.stages.Compiled:
-        traced = self._jitted.trace(*args)
-        # A lower bound that is known without compiling.
-        check_fits(trees.num_bytes(traced.out_info) // jax.device_count(), self._what)
-        program = traced.lower().compile(_options())
+        with _collector_paused():
+            traced = self._jitted.trace(*args)
+            # A lower bound that is known without compiling.
+            check_fits(trees.num_bytes(traced.out_info) // jax.device_count(), self._what)
+            lowered = traced.lower()
+        program = lowered.compile(_options())
         check_fits(sum(_memory(program)), self._what)
         return program
+
+
+@contextlib.contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Tracing makes millions of objects that live on, and each collection would walk them all."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 def _memory(program: jax.stages.Compiled) -> tuple[int, int]:

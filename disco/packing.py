@@ -5,7 +5,6 @@ Such kernels would be most of what a meta-step has to compile.
 """
 
 import dataclasses
-import math
 from typing import Any
 
 import jax
@@ -21,21 +20,28 @@ class Packed:
 
     vector: Array  # [..., P]: that tree's leaves, flattened, in JAX's order.
     structure: Any = dataclasses.field(metadata={"static": True})
-    shapes: tuple[tuple[int, ...], ...] = dataclasses.field(metadata={"static": True})
+    leaves: tuple[jax.ShapeDtypeStruct, ...] = dataclasses.field(metadata={"static": True})
 
     def unpack(self) -> Tree:
         """The tree. Leading axes of the vector lead in every leaf."""
-        sizes, leading = [math.prod(shape) for shape in self.shapes], self.vector.shape[:-1]
-        parts = jax.lax.split(self.vector, sizes, len(leading))
-        leaves = [x.reshape(leading + shape) for x, shape in zip(parts, self.shapes, strict=True)]
+        leading = self.vector.shape[:-1]
+        parts = jax.lax.split(self.vector, [like.size for like in self.leaves], len(leading))
+        leaves = [
+            part.reshape(leading + like.shape).astype(like.dtype)
+            for part, like in zip(parts, self.leaves, strict=True)
+        ]
         return jax.tree.unflatten(self.structure, leaves)
+
+    def shapes(self) -> Tree:
+        """The tree of shapes, without leading axes."""
+        return jax.tree.unflatten(self.structure, self.leaves)
 
 
 def pack(tree: Tree) -> Packed:
     """`tree` must have at least one leaf, and floats alone."""
     leaves, structure = jax.tree.flatten(tree)
-    vector = jnp.concatenate([jnp.ravel(leaf) for leaf in leaves])
-    return Packed(vector, structure, tuple(jnp.shape(leaf) for leaf in leaves))
+    like = tuple(jax.ShapeDtypeStruct(jnp.shape(x), jnp.result_type(x)) for x in leaves)
+    return Packed(jnp.concatenate([jnp.ravel(leaf) for leaf in leaves]), structure, like)
 
 
 def unpacked(tree: Tree) -> Tree:

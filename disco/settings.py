@@ -43,6 +43,11 @@ class Settings(pydantic.BaseModel):
     )
 
     @classmethod
+    def defaults(cls) -> dict[str, Any]:
+        """What a stored file means by a key that it lacks, which a later version added."""
+        return cls.model_construct().model_dump()
+
+    @classmethod
     def from_dict(cls, values: Mapping[str, Any], prefix: str = "") -> Self:
         """Checks and converts `values`. Errors name the key, with `prefix` before it."""
         try:

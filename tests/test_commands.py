@@ -160,10 +160,17 @@ def test_evaluate_does_only_the_runs_that_are_missing(tmp_path, capsys):
     assert run("--seeds=3") == (0, [])
     assert read_json(path)[:2] == first_two
     assert [record["seed"] for record in read_json(path)] == [0, 1, 2, 3]
+    # A setting that did not exist when a record was written counts as its default.
+    path.write_text(path.read_text().replace('"overlap": false,', ""))
+    assert "overlap" not in path.read_text()
+    assert run("--seeds=4") == (0, [])
 
     capsys.readouterr()
     assert run("--steps=128", "--config.agent.learning_rate=1") == (2, [])
-    assert "steps (64 there, 128 here), agent.learning_rate (0.1 there" in capsys.readouterr().err
+    assert (
+        "agent.learning_rate (0.1 there, 1.0 here), steps (64 there, 128 here)"
+        in capsys.readouterr().err
+    )
     save(2.0)
     assert run() == (2, [])
     assert "differs in rule_digest" in capsys.readouterr().err

@@ -140,6 +140,7 @@ def test_the_quick_forms_for_wide_distributions_are_the_plain_ones(offset):
 def test_a_packed_tree_unpacks_to_itself_even_when_stacked(shapes):
     rng = np.random.default_rng(0)
     tree = {str(i): rng.normal(size=shape).astype(np.float32) for i, shape in enumerate(shapes)}
+    tree["narrow"] = np.ones(2, np.float16)
     assert_identical(pack(tree).unpack(), tree)
     twice = functools.partial(jax.tree.map, lambda x: np.stack([x, -x]))
     assert_identical(twice(pack(tree)).unpack(), twice(tree))

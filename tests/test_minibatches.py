@@ -79,3 +79,10 @@ def test_an_update_is_plain_descent_on_each_minibatch_with_the_first_targets(nam
         ]
 
     assert_close(*both_ways())
+
+
+@pytest.mark.parametrize("length", [2**14, 2**14 + 1], ids=["one sort", "too many for that"])
+def test_every_epoch_is_another_order_of_all_steps(length):
+    orders = np.asarray(minibatches.shuffle(KEY, spell("." * length), 2, 1))
+    assert (np.sort(orders) == np.arange(length)).all()
+    assert np.abs(np.corrcoef([*orders, np.arange(length)]) - np.eye(3)).max() < 0.05

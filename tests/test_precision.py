@@ -9,6 +9,7 @@ from builders import KEY, SMALL_DISCO
 from jax.extend import core
 
 from disco import Agent, AgentSettings, InputError, make_env, make_rule
+from disco.maths.linear import product
 from disco.meta.gradient import Validation, meta_gradient
 
 
@@ -31,12 +32,13 @@ def one_meta_gradient(precision):
     return jax.jit(run)
 
 
-def product_types(jaxpr):
+def products_in_bfloat16(jaxpr):
     for equation in jaxpr.eqns:
         if equation.primitive.name == "dot_general":
-            yield equation.invars[0].aval.dtype
+            narrow = any(factor.aval.dtype == jnp.bfloat16 for factor in equation.invars)
+            yield narrow or "BF16" in str(equation.params["precision"])
         for inner in core.jaxprs_in_params(equation.params):
-            yield from product_types(inner)
+            yield from products_in_bfloat16(inner)
 
 
 def test_bfloat16_gives_nearly_the_same_gradients_and_keeps_float32():
@@ -48,10 +50,22 @@ def test_bfloat16_gives_nearly_the_same_gradients_and_keeps_float32():
     kept = {leaf.dtype for leaf in jax.tree.leaves((state, rounded))}
     assert {dtype for dtype in kept if jnp.issubdtype(dtype, jnp.floating)} == {np.dtype("float32")}
     shares = [
-        np.mean([dtype == jnp.bfloat16 for dtype in product_types(program.trace().jaxpr.jaxpr)])
-        for program in programs
+        np.mean(list(products_in_bfloat16(program.trace().jaxpr.jaxpr))) for program in programs
     ]
     assert shares[0] == 0 < 0.5 < shares[1]
+
+
+def test_the_factors_are_rounded_and_the_result_is_not():
+    x, w = np.float32([[1.001, 2**-12]]), jnp.ones((2, 1), jnp.bfloat16)
+    assert jax.jit(product)(x, w).item() == 1 + 2**-12
+
+
+@pytest.mark.parametrize("platform", ["cuda", "tpu"])
+def test_an_accelerator_is_asked_for_bfloat16_both_ways(monkeypatch, platform):
+    monkeypatch.setattr(jax, "default_backend", lambda: platform)
+    both = jax.jit(jax.value_and_grad(lambda x, w: product(x, w).sum(), (0, 1)))
+    traced = both.trace(np.ones((4, 4), np.float32), np.ones((4, 4), jnp.bfloat16))
+    assert traced.lower(lowering_platforms=[platform]).as_text().count("type = bf16, rhs") == 3
 
 
 def test_another_precision_is_refused():

@@ -179,6 +179,15 @@ def test_overwrite_starts_afresh(halfway):
     assert not (halfway / "results.json").exists()
 
 
+def test_a_setting_that_a_stored_config_lacks_counts_as_its_default(halfway, capsys):
+    config = json.loads((halfway / "config.json").read_text())
+    del config["agent"]["overlap"], config["agent"]["network"]["precision"]
+    (halfway / "config.json").write_text(json.dumps(config))
+    assert train(halfway, "--config.agent.overlap=True") == 2
+    assert "agent.overlap (False there, True here)" in capsys.readouterr().err
+    assert train(halfway) == 0
+
+
 def test_a_second_run_is_kept_out(halfway, capsys):
     with workdir.claim(halfway):
         assert train(halfway) == 2
@@ -189,7 +198,12 @@ def test_a_checkpoint_that_cannot_be_used_says_why(halfway, capsys):
     about_path = halfway / "checkpoints" / "3" / "about" / "metadata"
     about = json.loads(about_path.read_text())
     for change, message in [
-        ({"format_version": 2}, "is from a newer version of disco"),
+        ({"format_version": 3}, "is from a newer version of disco"),
+        ({"format_version": 1}, "is from before disco's first release"),
+        (
+            {"arrays": about["arrays"] | {"members.0.agent.learner.params": "head/w[9, 3]"}},
+            "head/w[9, 3] there and head_logits/b[3] head_logits/w[9, 3] here",
+        ),
         ({"arrays": about["arrays"] | {"step": "int32[9]"}}, "step is int32[9] there and int32[]"),
     ]:
         about_path.write_text(json.dumps(about | change))

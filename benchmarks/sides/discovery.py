@@ -20,7 +20,7 @@ class MetaStep:
         return work
 
     def agent_bytes(self) -> int:
-        """One agent's parameters, target network, optimiser state and batch."""
+        """The parameters, target networks, optimiser states and batches that are in use at once."""
         config, rule, key = self._run.config, self._run.rule, jax.random.key(0)
         agent = Agent(make_env(config.envs[0]), rule, config.agent)
 
@@ -30,4 +30,7 @@ class MetaStep:
             update = trees.index(experience.updates, 0)
             return update.learner._replace(rule_state=None), update.batch
 
-        return trees.num_bytes(jax.eval_shape(one_update))
+        devices, population = jax.device_count(), config.population
+        per_device = population.agents_at_once or (1 if jax.default_backend() == "cpu" else None)
+        at_once = population.size if per_device is None else per_device * devices
+        return min(at_once, population.size) * trees.num_bytes(jax.eval_shape(one_update))

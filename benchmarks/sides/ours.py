@@ -13,7 +13,7 @@ from benchmarks.sides import work
 from benchmarks.sides.work import Work
 from disco import compilation, flops
 from disco.cli.config import apply_overrides
-from disco.cli.discovery_run import DiscoveryRun, load_meta_train_config
+from disco.cli.discovery_run import load_meta_train_config
 from disco.types import Key, Tree
 
 _BENCHMARKS = Path(__file__).parents[1]
@@ -93,7 +93,10 @@ class Ours:
         return _work(act, actor, jax.device_put(weights), self._key)
 
     def meta_step(self, weights: Tree) -> Work:
-        discovery = DiscoveryRun(load_meta_train_config(NOTEBOOK_CONFIG, {})).discovery
+        config = load_meta_train_config(NOTEBOOK_CONFIG, {})
+        envs = {name: disco.make_env(name) for name in config.envs}
+        rule, one_device = self._agent.learner.rule, jax.devices()[:1]  # The release has one too.
+        discovery = disco.Discovery(rule, envs, config.agent, config, one_device)
         timed = Work(discovery.compile, None)
         # The first step bears the agents. Then they take the weights that both sides share.
         state, _ = discovery.step(discovery.init(self._key, self._rule_params))

@@ -1,4 +1,4 @@
-"""The official release's side, run from the user's checkout with XLA's default options.
+"""The official release's side, run from the user's checkout.
 
 Its agent is driven through its public API. Its rollout and its meta-step exist only in a
 notebook, so those cells are read from the checkout and run.
@@ -18,6 +18,7 @@ import numpy as np
 
 from benchmarks.sides import work
 from benchmarks.sides.work import Work
+from disco.compilation import Compiled
 from disco.errors import InputError
 from disco.packing import Packed
 from disco.types import Key, Tree
@@ -51,7 +52,10 @@ def renamed(packed: Packed) -> Tree:
 
 
 class Peer:
-    def __init__(self, checkout: Path):
+    """If `tuned`, it is compiled with our options."""
+
+    def __init__(self, checkout: Path, tuned: bool = False):
+        self._tuned = tuned
         chex.Array = jax.Array  # Or its isinstance checks fail under jit.
         sys.dont_write_bytecode = True  # The checkout is left as it was.
         sys.path.insert(0, str(checkout))
@@ -101,14 +105,16 @@ class Peer:
             # Its logs are dropped, so that XLA need not compute what our side does not.
             return agent.learner_step(key, batch, state, {}, rule_params, False)[0], None
 
-        return _work(update, state, self._rule_params, batch, self._key)
+        return self._work(update, state, self._rule_params, batch, self._key)
 
     def first_moment(self, state: Tree) -> Tree:
         """Adam's average of gradients, from the state of `learner_step`."""
         return jax.device_get(state.opt_state[0].mu)
 
     def actor(self, weights: Tree) -> Work:
-        return _work(self._act, self._start_actor(), jax.device_put(renamed(weights)), self._key)
+        return self._work(
+            self._act, self._start_actor(), jax.device_put(renamed(weights)), self._key
+        )
 
     def meta_step(self, weights: Tree) -> Work:
         for marker in ("def get_env", "class MetaTrainAgent", "def calculate_meta_gradient"):
@@ -125,7 +131,12 @@ class Peer:
             *state, metrics, log = names["meta_update"](*state, key)
             return state, (metrics, log)
 
-        return _work(step, [self._rule_params, names["meta_opt_state"], agents], self._key)
+        return self._work(step, [self._rule_params, names["meta_opt_state"], agents], self._key)
+
+    def _work(self, function: Callable[..., Tree], *arguments: Tree) -> Work:
+        if self._tuned:
+            return Work(lambda: Compiled(function, "the release").program(*arguments), *arguments)
+        return Work(lambda: jax.jit(function).lower(*arguments).compile(), *arguments)
 
     def _start_actor(self) -> Tree:
         return jax.jit(self._env.reset)(self._key)
@@ -154,7 +165,3 @@ def _with_weights(learner_state: Tree, weights: Tree) -> Tree:
     chex.assert_trees_all_equal_shapes(params, learner_state.params)
     meta_state = learner_state.meta_state | {"target_params": params}
     return dataclasses.replace(learner_state, params=params, meta_state=meta_state)
-
-
-def _work(function: Callable[..., Tree], state: Tree, *constants: Tree) -> Work:
-    return Work(lambda: jax.jit(function).lower(state, *constants).compile(), state, *constants)

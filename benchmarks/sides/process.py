@@ -48,6 +48,8 @@ class Side:
             return self._pool.submit(function, *arguments).result()
         except ModuleNotFoundError as error:
             raise InputError(f"{error}; `./run.sh install` brings what the peers need") from error
+        except concurrent.futures.BrokenExecutor as error:
+            raise InputError("a benchmark's process died; it may have run out of memory") from error
 
 
 @contextlib.contextmanager

@@ -19,7 +19,7 @@ from disco.meta.discovery import Discovery
 from disco.meta.metrics import VALIDATION_SCORE, Metrics, validation_scores
 from disco.meta.settings import DiscoverySettings
 from disco.rules.loading import make_rule
-from disco.settings import Count, PositiveCount, Size, differences, split_values
+from disco.settings import Count, PositiveCount, Size, differences, merge, split_values
 from disco.storage import workdir
 from disco.storage.checkpoints import latest_step
 from disco.storage.metrics_log import read_metrics
@@ -111,7 +111,9 @@ class DiscoveryRun:
         if workdir.CONFIG not in taken:
             raise InputError(f"{directory} already holds {', '.join(taken)}; {_WAYS_OUT}")
         wanted = self.config.meta_steps
-        earlier = workdir.read_config(directory / workdir.CONFIG) | {"meta_steps": wanted}
+        defaults = self.config.defaults() | {"rule": self.rule.settings.defaults()}
+        earlier = merge(defaults, workdir.read_config(directory / workdir.CONFIG))
+        earlier["meta_steps"] = wanted
         if changed := differences(earlier, self.config.model_dump()):
             raise InputError(
                 f"{directory} holds a run that differs in {', '.join(changed)}. "

@@ -18,15 +18,18 @@ def profile_discovery(run: DiscoveryRun) -> dict[str, Events]:
     """The second meta-step, since the first bears the whole population."""
     discovery = run.discovery
     state, _ = discovery.step(discovery.init(jax.random.key(run.config.seed), run.initial_params))
-    return {"meta-step": record(discovery.compile(), state)}
+    events = record(discovery.compile(), state)
+    discovery.raise_if_failed()
+    return {"meta-step": events}
 
 
 def profile_comparison(comparison: Comparison) -> dict[str, Events]:
-    """A few rollouts, with their updates, of each rule on each environment."""
+    """A few rollouts, with their updates, of each rule on each environment, never overlapped."""
     recordings = {}
     for match, evaluator in comparison.evaluators():
         program, arguments = evaluator.first_rollouts(match.params, _ROLLOUTS)
         recordings[f"{match.rule_name} on {match.env_name}"] = record(program, *arguments)
+        match.env.raise_if_failed()
     return recordings
 
 

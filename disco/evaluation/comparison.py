@@ -17,7 +17,7 @@ from disco.envs.base import AnyEnvironment
 from disco.errors import InputError
 from disco.evaluation.evaluator import Evaluator, Result, ScoringSettings
 from disco.rules.base import Rule
-from disco.settings import differences
+from disco.settings import differences, merge
 from disco.types import Tree
 
 Record: TypeAlias = dict[str, Any]
@@ -81,8 +81,11 @@ class Comparison:
     def check_agrees_with(self, earlier: Sequence[Record]) -> None:
         """Refuses records that share a rule's and an environment's name but not their settings."""
         for job in self._jobs:
+            rule_defaults = job.match.rule.settings.defaults()
+            defaults = {"agent": AgentSettings.defaults(), "rule_settings": rule_defaults}
             for record in filter(job.owns, earlier):
-                if changed := differences({key: record.get(key) for key in job.about}, job.about):
+                stated = merge(defaults, {key: record.get(key) for key in job.about})
+                if changed := differences(stated, job.about):
                     names = f"{record['rule']} on {record['env']}"
                     raise InputError(f"its {names} differs in {', '.join(changed)}")
 

@@ -45,10 +45,10 @@ def cross_entropy(probabilities: Array, logits: Array) -> Array:
     return jnp.log(jnp.exp(shifted).sum(axis=-1)) - jnp.sum(probabilities * shifted, axis=-1)
 
 
-def expectation(logits: Array, values: ArrayLike) -> Array:
+def expectation(logits: Array, values: ArrayLike, exact: bool = False) -> Array:
     """[..., V]: softmax(`logits`) @ `values` [N, V]. Dividing last saves a pass."""
     weights = jnp.exp(_shifted(logits))
-    return product(weights, jnp.asarray(values)) / weights.sum(axis=-1, keepdims=True)
+    return product(weights, jnp.asarray(values), exact) / weights.sum(axis=-1, keepdims=True)
 
 
 def _shifted(logits: Array) -> Array:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Literal, TypeAlias
 
 import haiku as hk
+import jax
 import jax.numpy as jnp
 
 from disco.types import Array, Tree
@@ -12,13 +13,20 @@ from disco.types import Array, Tree
 Precision: TypeAlias = Literal["float32", "bfloat16"]
 
 
-def product(x: Array, w: Array) -> Array:
-    """`x` [..., I] @ `w` [I, O], computed in the type of `w` and given in that of `x`."""
+def product(x: Array, w: Array, exact: bool = False) -> Array:
+    """`x` [..., I] @ `w` [I, O]. If `w` is bfloat16 so are the factors, but never the result.
+
+    `exact` forbids the fewer bits that an accelerator multiplies float32 in by default.
+    """
     # With more than two axes, XLA would transpose a copy to get the weights' gradient.
     rows = x.reshape(-1, x.shape[-1])
-    if w.dtype == jnp.bfloat16:
-        return (rows.astype(w.dtype) @ w).astype(x.dtype).reshape(*x.shape[:-1], -1)
-    return (rows @ w).reshape(*x.shape[:-1], -1)
+    if w.dtype != jnp.bfloat16:
+        result = jnp.matmul(rows, w, precision="highest" if exact else None)
+    elif jax.default_backend() == "cpu":  # It lacks the algorithm below for some shapes.
+        result = jnp.matmul(rows.astype(w.dtype), w, preferred_element_type=x.dtype)
+    else:  # This one holds in the backward pass too.
+        result = jnp.matmul(rows, w.astype(x.dtype), precision="BF16_BF16_F32")
+    return result.reshape(*x.shape[:-1], -1)
 
 
 def in_precision(

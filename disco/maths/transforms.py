@@ -30,8 +30,8 @@ def unsquash(x: Array) -> Array:
 
 def value_from_bins(logits: Array, limit: float) -> Array:
     """[...]: the value that `logits` [..., bins] stand for. Bins span ±limit, squashed."""
-    bins = np.linspace(-limit, limit, logits.shape[-1])
-    return unsquash(categorical.expectation(logits, bins[:, None])[..., 0])
+    bins = np.linspace(-limit, limit, logits.shape[-1])  # Their terms nearly cancel.
+    return unsquash(categorical.expectation(logits, bins[:, None], exact=True)[..., 0])
 
 
 def value_to_bins(value: Array, limit: float, num_bins: int) -> Array:

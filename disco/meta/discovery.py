@@ -1,5 +1,6 @@
 """The meta-step: one jitted function from a rule and its population to a better rule."""
 
+import functools
 import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -86,6 +87,10 @@ class Discovery:
 
     def state_shapes(self) -> DiscoveryState:
         """The shape and the devices of each array of a state, without allocating any."""
+        return self._state_shapes
+
+    @functools.cached_property
+    def _state_shapes(self) -> DiscoveryState:
         key_data = jax.random.key_data(jax.random.key(0))
         return self._devices.shapes(jax.eval_shape(self._init, key_data, None), _LAYOUT)
 
@@ -101,9 +106,13 @@ class Discovery:
         """Runs the compiled meta-step. It reuses the memory of `state`, so drop that."""
         state, report = self._compiled_step(state)
         agents = jax.device_get(report.agents)
+        self.raise_if_failed()
+        return state, summarize(self._envs, agents, float(report.agreement))
+
+    def raise_if_failed(self) -> None:
+        """Raises what a host game raised inside `meta_step`. `step` does so itself."""
         for env in self._envs.values():
             env.raise_if_failed()
-        return state, summarize(self._envs, agents, float(report.agreement))
 
     def meta_step(self, state: DiscoveryState) -> tuple[DiscoveryState, StepReport]:
         """The pure function behind `step`."""

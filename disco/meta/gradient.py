@@ -51,8 +51,8 @@ def meta_gradient(
 ) -> tuple[Packed, MetaLoss]:
     """Differentiates the validation loss, plus the updates' mean penalty, by `rule_params`.
 
-    `updates` [K, ...] led to `final`. The backward pass takes them from last to first and
-    recomputes each one, so memory holds one update's activations whatever K is, and neither
+    `updates` [K, ...] led to `final`. The backward pass takes them one at a time, from last to
+    first, so memory holds one update's activations whatever K is, and neither
     acting nor replay is ever differentiated.
     """
     num_updates = len(updates.batch.action)

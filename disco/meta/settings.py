@@ -29,7 +29,8 @@ class PopulationSettings(Settings):
     )
     """Lengths of life in environment steps, drawn in inverse proportion to length."""
     agents_at_once: Size | None = None
-    """Agents that a device computes together. None means one on a CPU, and all elsewhere."""
+    """The most agents that a device computes together, in parts of equal size. None means one on
+    a CPU, and all elsewhere."""
 
 
 class CriticSettings(Settings):

@@ -17,11 +17,12 @@ import jax.numpy as jnp
 from disco import trees
 from disco.devices import SPLIT
 from disco.errors import InputError, describe, is_out_of_memory
+from disco.packing import Packed
 from disco.storage import workdir
 from disco.storage.files import check_version
 from disco.types import Tree
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _KEPT = 2
 _DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
@@ -45,6 +46,7 @@ class Checkpoints:
         self._ocp, self._folder = ocp, (directory / workdir.CHECKPOINTS).resolve()
         self._shapes = shapes
         self._layout = {name: _fixed_shape(x) for name, x in _stored_arrays(shapes).items()}
+        self._layout |= _packed_layouts(shapes)
         options = ocp.CheckpointManagerOptions(max_to_keep=_KEPT, cleanup_tmp_directories=True)
         with self._writing():
             self._manager = ocp.CheckpointManager(self._folder, options=options)
@@ -73,6 +75,11 @@ class Checkpoints:
         path = self._folder / str(step)
         about = self._read(step, about=args.JsonRestore())["about"]
         check_version(about.get("format_version"), FORMAT_VERSION, path)
+        if about["format_version"] == 1:
+            raise InputError(
+                f"{path} is from before disco's first release, and cannot be resumed; to go on "
+                "from its rule, give rule.npz as --config.init_rule with another --workdir"
+            )
         for name in self._layout | about["arrays"]:
             if (saved := about["arrays"].get(name)) != self._layout.get(name):
                 raise InputError(
@@ -146,6 +153,17 @@ def _stored_arrays(state: Tree) -> dict[str, Any]:
         return jax.random.key_data(x)
 
     return {name: plain(x) for name, x in trees.named_leaves(state, ".").items() if x.size}
+
+
+def _packed_layouts(state: Tree) -> dict[str, str]:
+    """What each packed vector holds, in order. Its length alone would not show a change in that."""
+    layouts = {}
+    for path, node in jax.tree.leaves_with_path(state, lambda node: isinstance(node, Packed)):
+        if isinstance(node, Packed):
+            parts = trees.named_leaves(node.shapes()).items()
+            name = jax.tree_util.keystr(path, simple=True, separator=".")
+            layouts[name] = " ".join(f"{part}{list(like.shape)}" for part, like in parts)
+    return layouts
 
 
 def _restored(stored: Any, like: jax.ShapeDtypeStruct) -> jax.Array:
