@@ -16,25 +16,14 @@ import disco
 from benchmarks import command
 from benchmarks.sides import process
 from benchmarks.sides.discovery import MetaStep
-from disco import allocator, compilation, learner
-from disco.meta import backward
+from benchmarks.sides.ours import Ours
+from disco import allocator, compilation
 
 
 class Variant(NamedTuple):
     label: str
     overrides: dict[str, str] = {}  # noqa: RUF012 (never changed)
     patch: Callable[[], Any] | None = None
-
-
-def _redo_updates() -> None:
-    def redo(*arguments: Any) -> backward.Pulled:
-        return backward.by_redoing(*arguments[:-1])
-
-    mock.patch.object(backward, "by_slope", redo).start()
-
-
-def _plain_gradient() -> None:
-    mock.patch.object(learner, "mixed_mode_grad", jax.grad).start()
 
 
 def _default_compiler() -> None:
@@ -51,6 +40,8 @@ def _device_for_each_core() -> None:
 
 
 _BFLOAT16 = {"agent.network.precision": "bfloat16", "rule.precision": "bfloat16"}
+_MIXED = {"meta_gradient.mode": "forward_over_reverse"}
+_REVERSE = {"meta_gradient.mode": "reverse_over_reverse"}
 _MINIBATCHES = {"agent.epochs": "2", "agent.minibatches": "4"}
 # By group: the config, and its variants. The first is what the others are compared with.
 GROUPS = {
@@ -58,33 +49,49 @@ GROUPS = {
         "notebook",
         [
             Variant("as it is"),
-            Variant("reverse-over-reverse", patch=_redo_updates),
             Variant("the allocator left alone", patch=_default_allocator),
             Variant("XLA's default options", patch=_default_compiler),
             Variant("both agents under vmap", {"population.agents_at_once": "2"}),
             Variant("bfloat16", _BFLOAT16),
         ],
     ),
+    "modes": (
+        "notebook",
+        [
+            Variant("as it is"),
+            Variant("forward-over-reverse", _MIXED),
+            Variant("reverse-over-reverse", _REVERSE),
+        ],
+    ),
     "minibatches": (
         "notebook",
         [
-            Variant("forward-over-reverse", _MINIBATCHES),
-            Variant("reverse-over-reverse", _MINIBATCHES, _plain_gradient),
+            Variant("in minibatches", _MINIBATCHES),
+            Variant("in minibatches, forward-over-reverse", _MINIBATCHES | _MIXED),
         ],
     ),
     "quickstart": (
         "quickstart",
         [
             Variant("as it is"),
-            Variant("reverse-over-reverse", patch=_redo_updates),
+            Variant("reverse-over-reverse", _REVERSE),
             Variant("XLA's default options", patch=_default_compiler),
             Variant("a device for each core", patch=_device_for_each_core),
         ],
     ),
 }
-_HOST_RUNS = {"atari/pong": 8192, "gymnasium/Acrobot-v1": 40_960}
+# Sizes at which playing and learning take about as long, which is where overlap can gain most.
+_HOST_GAME, _HOST_STEPS = "atari/pong:num_threads=1", 10_240
+_HOST_AGENT = {
+    "network": {"image_encoder": "flat", "torso": (32,)},
+    "num_envs": 8,
+    "rollout_length": 8,
+    "epochs": 4,
+    "minibatches": 1,
+}
+_NAMES = [*GROUPS, "allocator", "overlap"]
 
-_ONLY = flags.DEFINE_multi_enum("only", [*GROUPS, "overlap"], [*GROUPS, "overlap"], "Groups.")
+_ONLY = flags.DEFINE_multi_enum("only", _NAMES, _NAMES, "The tables to make.")
 _REPEATS = flags.DEFINE_integer("repeats", 7, "Timed calls of each variant.", 1)
 
 
@@ -119,35 +126,51 @@ def compare(config: str, variants: list[Variant]) -> str:
 
 
 class HostTraining:
-    """ppo with its default settings for the game."""
-
-    def __init__(self, env: str, overlap: bool):
-        stored = disco.load_rule("ppo").for_env(env)
-        agent = stored.agent.updated({"overlap": overlap})
+    def __init__(self, overlap: bool):
+        agent = disco.AgentSettings.from_dict(_HOST_AGENT | {"overlap": overlap})
+        env, rule = disco.make_env(_HOST_GAME), disco.make_rule("ppo")
         scoring = disco.ScoringSettings(episodes=1, max_episode_steps=1)
-        self._evaluator = disco.Evaluator(disco.make_env(env), stored.rule, agent, scoring)
+        self._evaluator = disco.Evaluator(env, rule, agent, scoring)
 
-    def seconds(self, steps: int) -> float:
-        return self._evaluator.run({}, [0], steps)[0].seconds
+    def seconds(self) -> float:
+        return self._evaluator.run({}, [0], _HOST_STEPS)[0].seconds
 
 
 def compare_overlap() -> str:
-    rows = []
-    for env, steps in _HOST_RUNS.items():
-        command.say(f"Training on {env}")
-        with (
-            process.started(HostTraining, env, False, ours=True) as in_turn,
-            process.started(HostTraining, env, True, ours=True) as overlapped,
-        ):
-            rounds = [[s.call("seconds", steps) for s in (in_turn, overlapped)] for _ in range(3)]
-        rows.append((f"{env}, {steps:,} steps", *map(command.spread, zip(*rounds, strict=True))))
+    with (
+        process.started(HostTraining, False, ours=True) as in_turn,
+        process.started(HostTraining, True, ours=True) as overlapped,
+    ):
+        rounds = [[side.call("seconds") for side in (in_turn, overlapped)] for _ in range(3)]
+    row = (f"{_HOST_GAME}, {_HOST_STEPS:,} steps", *map(command.spread, zip(*rounds, strict=True)))
     headers = ("ppo", "in turn (s)", "overlapped (s)")
-    return tabulate.tabulate(rows, headers, "github", disable_numparse=True)
+    return tabulate.tabulate([row], headers, "github", disable_numparse=True)
+
+
+class DefaultAllocator(Ours):
+    def __init__(self) -> None:
+        _default_allocator()
+        compilation.prepare_process(None)
+        super().__init__(None)
+
+
+def compare_allocator() -> str:
+    with (
+        process.started(Ours, None, ours=True) as kept,
+        process.started(DefaultAllocator, ours=False) as returned,
+    ):
+        for side in (kept, returned):
+            side.prepare("learner_step", side.call("agent_weights", "learner_step"))
+        seconds = process.alternate([kept, returned], 3 * _REPEATS.value)
+    row = ("learner_step", *(command.spread(side, 1e3) for side in seconds))
+    headers = ("work", "as it is (ms)", "the allocator left alone (ms)")
+    return tabulate.tabulate([row], headers, "github", disable_numparse=True)
 
 
 def main() -> None:
+    others = {"allocator": compare_allocator, "overlap": compare_overlap}
     for name in _ONLY.value:
-        print(compare_overlap() if name == "overlap" else compare(*GROUPS[name]), "\n", flush=True)
+        print(others[name]() if name in others else compare(*GROUPS[name]), "\n", flush=True)
     print(f"{command.hardware()}.")
 
 

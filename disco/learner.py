@@ -1,5 +1,6 @@
 """One update of a network by a rule. It knows nothing of where the batch came from."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -7,7 +8,6 @@ import optax
 from jax.typing import ArrayLike
 
 from disco import minibatches, trees
-from disco.maths.derivatives import mixed_mode_grad
 from disco.maths.statistics import masked_mean
 from disco.networks.network import Features, Network
 from disco.packing import unpacked
@@ -50,11 +50,12 @@ class Learner:
         batch: Rollout,
         rate_share: ArrayLike = 1.0,
         order: Array | None = None,
+        grad: Callable[..., Callable[..., Tree]] | None = None,
     ) -> Updated:
         """Computes the targets once, and learns from them.
 
         The optimiser takes one step on the whole batch, or one on each minibatch of `order`
-        [M, N]. `rate_share` [] scales its steps.
+        [M, N]. `rate_share` [] scales its steps. `grad` stands in for `jax.grad`.
         """
         network, rule = self.network, self.rule
         inputs = (batch.observation, batch.first, batch.memory)
@@ -76,19 +77,22 @@ class Learner:
             heads = network.read(params, trees.index(features, slice(-1)), batch.action)
             return self.loss(rule_params, targets, batch, heads)
 
-        def minibatch_loss(params: Tree, rule_params: Tree, part: Rollout, targets: Tree) -> Array:
+        def whole_loss(params: Tree, rule_params: Tree, part: Rollout, targets: Tree) -> Array:
             return self.loss(rule_params, targets, part, self.taken_heads(params, part))
 
         def learn_from(state: LearnerState, chosen: Array) -> tuple[LearnerState, None]:
             with jax.named_scope("gradient"):
                 part = minibatches.take(batch, targets, chosen)
-                gradient = mixed_mode_grad(minibatch_loss)(state.params, rule_params, *part)
+                gradient = (grad or jax.grad)(whole_loss)(state.params, rule_params, *part)
             return self.descend(state, gradient, rate_share), None
 
         if order is None:
             with jax.named_scope("gradient"):
-                direct, indirect = jax.grad(batch_loss, argnums=(0, 1))(params, features)
-                (gradient,) = pack_alike(optax.tree.add(direct, *pull_back(indirect)))
+                if grad is None:
+                    direct, indirect = jax.grad(batch_loss, argnums=(0, 1))(params, features)
+                    (gradient,) = pack_alike(optax.tree.add(direct, *pull_back(indirect)))
+                else:
+                    gradient = grad(whole_loss)(state.params, rule_params, batch, targets)
             after = self.descend(state, gradient, rate_share)
         else:
             after, gradient = jax.lax.scan(learn_from, state, order)

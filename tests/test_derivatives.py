@@ -1,7 +1,6 @@
 """Each shortcut of the backward pass gives what plain reverse mode gives."""
 
 import functools
-from unittest import mock
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +10,7 @@ import pytest
 from builders import KEY, RULES, assert_close
 from games import Counter
 
-from disco import Agent, AgentSettings, flops, learner, trees
+from disco import Agent, AgentSettings, flops, trees
 from disco.maths.derivatives import differentiable_if, mixed_mode_grad
 from disco.meta.gradient import Validation, meta_gradient, validation_loss
 from disco.packing import pack
@@ -60,9 +59,9 @@ SMALL = AgentSettings().updated(
         "adam_epsilon": 1e-2,
     }
 )
-# Between them: four updates that count, so that the target network's path does too.
+# At least four of the five updates count, so that the target network's path does too.
 AGENTS = {
-    "folded LSTM heads, replay that warms up, clipping and decay": {
+    "replay": {
         "network": {"action_heads": "lstm", "activate_torso": False},
         "replay_warmup": 6,
         "replay_capacity": 9,
@@ -75,11 +74,18 @@ AGENTS = {
 }
 
 
-@pytest.mark.parametrize("changes", AGENTS.values(), ids=AGENTS)
-def test_the_meta_gradient_is_that_of_plain_reverse_mode(changes):
+@pytest.mark.parametrize(
+    ("name", "mode"),
+    [
+        ("replay", "auto"),
+        ("replay", "forward_over_reverse"),
+        ("recurrent minibatches", "forward_over_reverse"),
+    ],
+)
+def test_the_meta_gradient_is_that_of_plain_reverse_mode(name, mode):
     env = Counter(truncate_at=3, reward=-0.5, bonus=1.0, legal=[1, 0, 1])
     rule = RULES["residual_disco"]
-    agent = Agent(env, rule, SMALL.updated(changes))
+    agent = Agent(env, rule, SMALL.updated(AGENTS[name]))
 
     def redone_loss(rule_params, updates, validation):
         def redo(state, update):
@@ -99,9 +105,10 @@ def test_the_meta_gradient_is_that_of_plain_reverse_mode(changes):
         updates = jax.tree.map(lambda x: x[:, 0], experience.updates)
         batch = trees.index(updates.batch, 4)
         validation = Validation(batch, jax.random.normal(KEY, batch.reward.shape))
-        gradient, loss = meta_gradient(agent, rule_params, updates, state.learner, validation, 0.1)
-        with mock.patch.object(learner, "mixed_mode_grad", jax.grad):
-            value, plain = jax.value_and_grad(redone_loss)(rule_params, updates, validation)
+        gradient, loss = meta_gradient(
+            agent, rule_params, updates, state.learner, validation, 0.1, mode
+        )
+        value, plain = jax.value_and_grad(redone_loss)(rule_params, updates, validation)
         return loss.total, value, gradient, pack(plain)
 
     loss, plain_loss, gradient, plain = both_ways()

@@ -65,7 +65,7 @@ def test_an_accelerator_is_asked_for_bfloat16_both_ways(monkeypatch, platform):
     monkeypatch.setattr(jax, "default_backend", lambda: platform)
     both = jax.jit(jax.value_and_grad(lambda x, w: product(x, w).sum(), (0, 1)))
     traced = both.trace(np.ones((4, 4), np.float32), np.ones((4, 4), jnp.bfloat16))
-    assert traced.lower(lowering_platforms=[platform]).as_text().count("type = bf16, rhs") == 3
+    assert traced.lower(lowering_platforms=(platform,)).as_text().count("type = bf16, rhs") == 3
 
 
 def test_another_precision_is_refused():

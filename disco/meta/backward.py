@@ -14,7 +14,8 @@ import optax
 from disco import trees
 from disco.agent import Updates
 from disco.learner import Learner, LearnerState
-from disco.maths.derivatives import differentiable_if
+from disco.maths.derivatives import differentiable_if, mixed_mode_grad
+from disco.meta.settings import Mode
 from disco.packing import unpacked
 from disco.types import Array, Heads, Outputs, Rollout, Tree
 
@@ -47,6 +48,7 @@ def pull_back(
     after: Sensitivity,
     penalty_weight: float,
     position: Array,
+    mode: Mode,
 ) -> Pulled:
     """Carries the sensitivity `after` one update to before it.
 
@@ -54,24 +56,32 @@ def pull_back(
     rule's parameters have not yet touched are left incomplete, since nothing reads them.
     """
     with jax.named_scope("update_backward"):
-        if update.order is None:
-            pulled = by_slope(learner, rule_params, update, after, penalty_weight, position)
+        if mode == "auto" and update.order is None:
+            pulled = _by_slope(learner, rule_params, update, after, penalty_weight, position)
         else:
-            pulled = by_redoing(learner, rule_params, update, after, penalty_weight)
+            pulled = _by_redoing(learner, rule_params, update, after, penalty_weight, mode)
     if update.applied is None:
         return pulled
     skipped = Pulled(trees.zeros(rule_params), after, jnp.zeros(()))
     return trees.where(update.applied, pulled, skipped)
 
 
-def by_redoing(
-    learner: Learner, rule_params: Tree, update: Updates, after: Sensitivity, penalty_weight: float
+def _by_redoing(
+    learner: Learner,
+    rule_params: Tree,
+    update: Updates,
+    after: Sensitivity,
+    penalty_weight: float,
+    mode: Mode,
 ) -> Pulled:
-    """For an update in minibatches, which has too many gradients to record."""
+    """Works for any update. One in minibatches has too many gradients to record."""
+    grad = mixed_mode_grad if mode == "forward_over_reverse" else None
 
     def redo(rule_params: Tree, before: Sensitivity) -> tuple[Sensitivity, Array]:
         state = _with_floats(update.learner, before)
-        done = learner.update(rule_params, state, update.batch, update.rate_share, update.order)
+        done = learner.update(
+            rule_params, state, update.batch, update.rate_share, update.order, grad
+        )
         return floats(done.state), penalty_weight * done.penalty
 
     (_, penalty), pull = jax.vjp(redo, rule_params, floats(update.learner))
@@ -79,7 +89,7 @@ def by_redoing(
     return Pulled(rule_gradient, before, penalty)
 
 
-def by_slope(
+def _by_slope(
     learner: Learner,
     rule_params: Tree,
     update: Updates,

@@ -12,6 +12,7 @@ from disco.learner import LearnerState
 from disco.maths import categorical
 from disco.maths.statistics import masked_mean
 from disco.meta.backward import floats, pull_back
+from disco.meta.settings import Mode
 from disco.packing import Packed, pack
 from disco.types import Array, Rollout, Tree
 
@@ -48,6 +49,7 @@ def meta_gradient(
     final: LearnerState,
     validation: Validation,
     entropy_cost: float,
+    mode: Mode = "auto",
 ) -> tuple[Packed, MetaLoss]:
     """Differentiates the validation loss, plus the updates' mean penalty, by `rule_params`.
 
@@ -56,6 +58,7 @@ def meta_gradient(
     acting nor replay is ever differentiated.
     """
     num_updates = len(updates.batch.action)
+    weight = 1 / num_updates
 
     def final_loss(params: Tree) -> tuple[Array, MetaLoss]:
         loss = validation_loss(agent, params, validation, entropy_cost)
@@ -63,7 +66,7 @@ def meta_gradient(
 
     def step_back(carry: Tree, step: tuple[Updates, Array]) -> tuple[Tree, Array]:
         (gradient, after), (update, position) = carry, step
-        pulled = pull_back(agent.learner, rule_params, update, after, 1 / num_updates, position)
+        pulled = pull_back(agent.learner, rule_params, update, after, weight, position, mode)
         gradient = optax.tree.add(gradient, pack(pulled.rule_gradient))
         return (gradient, pulled.before), pulled.penalty
 

@@ -123,6 +123,7 @@ class Group:
             state.learner,
             Validation(held_out, advantage),
             settings.entropy_cost,
+            settings.mode,
         )
         normalized, normalizer_state = self._normalizer.update(gradient, member.normalizer_state)
 

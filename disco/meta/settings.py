@@ -1,6 +1,6 @@
 """The settings of the outer loop."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, TypeAlias
 
 import pydantic
 
@@ -16,6 +16,8 @@ from disco.settings import (
     Size,
     Sizes,
 )
+
+Mode: TypeAlias = Literal["auto", "forward_over_reverse", "reverse_over_reverse"]
 
 
 class PopulationSettings(Settings):
@@ -57,6 +59,9 @@ class MetaGradientSettings(Settings):
     """Steps of each."""
     entropy_cost: NonNegative = 0.06
     """Weight in the meta-loss of the updated policy's entropy."""
+    mode: Mode = "auto"
+    """How updates are differentiated. It changes only time and memory, and auto is the fastest.
+    With minibatches, forward_over_reverse takes less memory."""
     critic: CriticSettings = CriticSettings()
 
 
