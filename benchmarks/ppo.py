@@ -3,7 +3,8 @@
 python -m benchmarks.ppo
 
 rejax gives the policy and the value an MLP each, and ours share one. So ours is also timed with a
-first layer twice as wide, which makes the two sides' arithmetic equal.
+first layer twice as wide, which makes the two sides' arithmetic equal. Neither side clips its
+gradient, since rejax can clip only element by element.
 """
 
 import contextlib
@@ -32,7 +33,6 @@ class OurPPO:
         settings = {
             "network": {"image_encoder": "flat", "torso": self._torso},
             "learning_rate": 1e-3,
-            "max_gradient_norm": 0.5,
             "num_envs": NUM_ENVS,
             "rollout_length": LENGTH,
             "epochs": EPOCHS,
@@ -59,7 +59,6 @@ class RejaxPPO:
             env=f"{game}-MinAtar",
             agent_kwargs={"hidden_layer_sizes": TORSO, "activation": "relu"},
             learning_rate=1e-3,
-            max_grad_norm=0.5,
             num_envs=NUM_ENVS,
             num_steps=LENGTH,
             num_epochs=EPOCHS,
