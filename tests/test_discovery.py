@@ -157,7 +157,7 @@ def test_the_papers_config_has_the_papers_shapes():
     assert jax.tree.map(jnp.shape, after) == jax.tree.map(jnp.shape, state)
     assert spy.call_count == len(config.envs)
     for call in spy.call_args_list:
-        _, _, updates, _, validation, _ = call.args
+        _, _, updates, _, validation, *_ = call.args
         assert updates.batch.first.shape == (20, 29, 96)
         assert validation.rollout.first.shape == (29, 48)
     assert config.agent.fresh_per_batch == 10
