@@ -8,7 +8,7 @@ import numpy as np
 
 from disco._src.core.errors import InputError
 from disco._src.core.types import Tree
-from disco._src.envs import arcade, physics
+from disco._src.envs import arcade, bins, graded, motion, physics
 from disco._src.envs.families import FAMILIES, NUM_STATES
 from disco._src.envs.tabular import Tabular, TabularTask, exact_scores
 from disco._src.envs.task_set import TaskSet
@@ -51,6 +51,9 @@ DISTRIBUTIONS = {
     "generated": _Distribution(tuple(FAMILIES), _tabular_task, Tabular),
     "physics": _Distribution(physics.FAMILIES, physics.draw_task, physics.Physics),
     "arcade": _Distribution(arcade.FAMILIES, arcade.draw_task, arcade.Arcade),
+    "graded": _Distribution(tuple(graded.FAMILIES), graded.draw_task, graded.Graded),
+    "motion": _Distribution(motion.FAMILIES, motion.draw_task, motion.Motion),
+    "bins": _Distribution(bins.FAMILIES, bins.draw_task, bins.Bins),
 }
 
 

@@ -74,8 +74,7 @@ class Discovery:
         if devices is None and alone_on_cpu():
             devices = jax.devices()[:size]
         self.devices = mesh = Devices(devices)
-        edges = [size * i // len(envs) for i in range(len(envs) + 1)]
-        indices = [range(*ends) for ends in itertools.pairwise(edges)]
+        indices = _divide(size, settings.population.shares or (1,) * len(envs), len(envs))
         agents = [Agent(env, rule, agent) for env in envs.values()]
         limits = [one.at_once(size, settings.population.agents_at_once) for one in agents]
         placements = place(list(map(len, indices)), limits, mesh.count)
@@ -222,6 +221,16 @@ class Discovery:
             members,
             regrets,
         )
+
+
+def _divide(size: int, shares: Sequence[int], num_envs: int) -> list[range]:
+    """Each environment's places in the population."""
+    if len(shares) != num_envs:
+        raise InputError(f"population.shares has {len(shares)} entries for {num_envs} environments")
+    edges = [size * x // sum(shares) for x in itertools.accumulate(shares, initial=0)]
+    if not all(indices := [range(*ends) for ends in itertools.pairwise(edges)]):
+        raise InputError(f"with these population.shares, {size} agents leave an environment none")
+    return indices
 
 
 def _joined(cohorts: Sequence[Tree]) -> Tree:

@@ -77,11 +77,16 @@ class Evolution(Estimator):
         fitness = done.tracker.value / self._score_range(task)
         plus, minus = (trees.index(done.state, sign) for sign in (0, 1))
         state = AntitheticState(minus, optax.tree.add(state.noise, noise), done.tracker.last)
+
+        def effective(agent: AgentState) -> Packed:
+            rule, its_state = self.agent.learner.rule, agent.learner.rule_state
+            return pack(rule.effective_noise(state.noise.unpack(), its_state))
+
         return Estimate(
             agent=plus,
             state=state,
             rollouts=count,
-            direction=state.noise,
+            direction=optax.tree.scale(0.5, optax.tree.add(*map(effective, (plus, minus)))),
             fitness=fitness,
             loss=-fitness.mean(),
             entropy=done.tracker.entropy.mean() / count,
@@ -94,7 +99,10 @@ class Evolution(Estimator):
         if self._settings.fitness_shaping == "ranks":  # As in Salimans et al. (2017).
             ranks = rankdata(jnp.where(counted[:, None], fitness, jnp.inf)).reshape(-1, 2)
             fitness = ranks / jnp.maximum(2 * counted.sum() - 1, 1)
-        return (fitness[:, 1] - fitness[:, 0]) / (2 * self._settings.deviation**2)
+        gap = fitness[:, 1] - fitness[:, 0]
+        if self._settings.fitness_shaping == "pair_ranks":
+            gap = jnp.tanh(gap / self._settings.tie_width)
+        return gap / (2 * self._settings.deviation**2)
 
     def stop(self, state: AntitheticState, condition: Array) -> None:
         rollout.stop(self.agent.env, state.agent.actor, condition)

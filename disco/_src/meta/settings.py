@@ -24,7 +24,7 @@ Mode: TypeAlias = Literal["auto", "forward_over_reverse", "reverse_over_reverse"
 
 class PopulationSettings(Settings):
     size: Size = 8
-    """Agents, shared evenly among the environments. In evolution each is an antithetic pair."""
+    """Agents, shared among the environments. In evolution each is an antithetic pair."""
     lifetimes: Annotated[tuple[PositiveCount, ...], ONE_OR_MORE, pydantic.Field(min_length=1)] = (
         16_384,
         32_768,
@@ -32,6 +32,8 @@ class PopulationSettings(Settings):
         65_536,
     )
     """Lifetimes in environment steps, drawn in inverse proportion to length."""
+    shares: Sizes | None = None
+    """For each environment, its share of those agents, as in (2, 1, 1). None means even shares."""
     agents_at_once: Size | None = None
     """The most agents that a device computes together, in parts of equal size. None means one on
     a CPU, and all elsewhere."""
@@ -79,8 +81,11 @@ class EvolutionSettings(Settings):
     """Rollouts of each agent in a meta-step, for persistent evolution. None means a lifetime."""
     lateness: NonNegative = 1.0
     """Fitness is the mean training return over a lifetime, weighted by age to this power."""
-    fitness_shaping: Literal["none", "ranks"] = "none"
-    """With ranks, a fitness counts by its rank in the whole population, so no outlier dominates."""
+    fitness_shaping: Literal["none", "ranks", "pair_ranks"] = "none"
+    """With ranks, a fitness counts by its rank in the whole population, so no outlier dominates.
+    With pair_ranks it is ranked within its pair, on the same task, so no task does."""
+    tie_width: Positive = 0.15
+    """For pair_ranks: a pair counts as tanh(gap / this), so that a near tie counts for little."""
 
 
 class CurriculumSettings(Settings):
@@ -122,8 +127,10 @@ class DiscoverySettings(Settings):
     def _idle(self) -> Idle:
         plain = self.meta_gradient.bootstrap_rollouts is None
         by_sign = self.meta_optimizer.per_agent == "unit_norm"
+        by_pairs = self.evolution.fitness_shaping == "pair_ranks"
         return [
             ("evolution.fitness_shaping", by_sign, "meta_optimizer.per_agent is unit_norm"),
+            ("evolution.tie_width", not by_pairs, "evolution.fitness_shaping is not pair_ranks"),
             ("evolution.*", self.estimator != "evolution", "estimator is not evolution"),
             ("curriculum.*", not self.curriculum.baseline, "curriculum.baseline is not set"),
             ("meta_gradient.bootstrap_step", plain, "bootstrap_rollouts is not set"),

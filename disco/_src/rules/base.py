@@ -133,6 +133,13 @@ class Rule(abc.ABC):
         """
         return inputs.step, inputs.step_state
 
+    def effective_noise(self, noise: Tree, state: Tree) -> Tree:
+        """Optional: the part of evolution's `noise` that acted on a lifetime that led to `state`.
+
+        The rest adds only variance to evolution's estimate. `noise` is like the meta-parameters.
+        """
+        return noise
+
     def logged_scalars(
         self, params: Tree, targets: Tree, rollout: Rollout, outputs: Outputs
     ) -> Mapping[str, ArrayLike]:

@@ -7,6 +7,7 @@ from disco._src.core.errors import InputError, describe, unknown_name
 from disco._src.core.imports import import_object, is_import_path
 from disco._src.rules.actor_critic import ActorCritic
 from disco._src.rules.base import Rule
+from disco._src.rules.controller.rule import Controller
 from disco._src.rules.disco.control import Control
 from disco._src.rules.disco.rule import DiscoRule
 from disco._src.rules.grpo import GRPO
@@ -27,6 +28,7 @@ BASELINES: dict[str, type[Rule]] = {
 KINDS: dict[str, type[Rule]] = {
     "disco": DiscoRule,
     "control": Control,
+    "controller": Controller,
     "lpg": LPG,
     "lpo": LPO,
     **BASELINES,
@@ -37,7 +39,7 @@ def make_rule(kind: str, settings: Mapping[str, Any] | None = None) -> Rule:
     """Makes a rule, without meta-parameters.
 
     Args:
-        kind: disco, control, lpg, lpo, a baseline's name, or the import path of a Rule subclass.
+        kind: disco, control, controller, lpg, lpo, a baseline's name, or a Rule's import path.
         settings: Changes to its default hyperparameters.
 
     Returns:

@@ -14,8 +14,8 @@ from disco._src.maths.linear import product
 from disco._src.maths.statistics import masked_mean
 
 # A rule's state is made before any observation is seen, so larger ones are folded to this size.
-_INPUTS, _HIDDEN, _FEATURES = 256, 64, 32
-_MAX_INPUT = 5.0  # In standard deviations.
+MAX_INPUTS, _HIDDEN, _FEATURES = 256, 64, 32
+_CLIP = 5.0  # In standard deviations.
 _ADAM = optax.scale_by_adam()
 
 
@@ -30,18 +30,18 @@ class Novelty(NamedTuple):
 
     @classmethod
     def untrained(cls) -> Self:
-        predictor, zeros = _random_network(seed=0), jnp.zeros(_INPUTS)
+        predictor, zeros = _random_network(seed=0), jnp.zeros(MAX_INPUTS)
         return cls(predictor, _ADAM.init(predictor), zeros, zeros, jnp.zeros(()))
 
     def measure(self, observation: Tree, valid: Array, rate: ArrayLike) -> tuple[Array, Self]:
         """The error [T, B] on `observation` [T, B, ...], and the state after a step on it."""
-        x, seen = _folded(observation), valid.reshape(-1, 1)
+        x, seen = folded(observation), valid.reshape(-1, 1)
         width, share = x.shape[1], 1 / (self.batches + 1)
         old_mean, old_variance = self.mean[:width], self.variance[:width]
         mean = old_mean + share * (masked_mean(x, seen, 0) - old_mean)
         spread = masked_mean((x - old_mean) * (x - mean), seen, 0)
         variance = old_variance + share * (spread - old_variance)
-        x = jnp.clip((x - mean) * jax.lax.rsqrt(jnp.abs(variance) + 1e-8), -_MAX_INPUT, _MAX_INPUT)
+        x = jnp.clip((x - mean) * jax.lax.rsqrt(jnp.abs(variance) + 1e-8), -_CLIP, _CLIP)
         wanted = _apply(_random_network(seed=1), x)
 
         def loss(predictor: Tree) -> tuple[Array, Array]:
@@ -59,19 +59,19 @@ class Novelty(NamedTuple):
         )
 
 
-def _folded(observation: Tree) -> Array:
+def folded(observation: Tree) -> Array:
     """[T * B, at most I]. Numbers I apart are added up, each with a fixed random sign."""
     leaves = [x.reshape(math.prod(x.shape[:2]), -1) for x in jax.tree.leaves(observation)]
     x = jnp.concatenate([leaf.astype(float) for leaf in leaves], axis=1)
-    if x.shape[1] <= _INPUTS:
+    if x.shape[1] <= MAX_INPUTS:
         return x
     x *= jax.random.rademacher(jax.random.key(0), x.shape[1:], float)
-    x = jnp.pad(x, [(0, 0), (0, -x.shape[1] % _INPUTS)])
-    return sum(jnp.split(x, x.shape[1] // _INPUTS, axis=1), jnp.zeros(()))
+    x = jnp.pad(x, [(0, 0), (0, -x.shape[1] % MAX_INPUTS)])
+    return sum(jnp.split(x, x.shape[1] // MAX_INPUTS, axis=1), jnp.zeros(()))
 
 
 def _random_network(seed: int) -> dict[str, Array]:
-    shapes = {"w_in": (_INPUTS, _HIDDEN), "b": (_HIDDEN,), "w_out": (_HIDDEN, _FEATURES)}
+    shapes = {"w_in": (MAX_INPUTS, _HIDDEN), "b": (_HIDDEN,), "w_out": (_HIDDEN, _FEATURES)}
     rng = np.random.default_rng(seed)
     return {
         name: jnp.asarray(rng.normal(size=x) / math.sqrt(_HIDDEN)) for name, x in shapes.items()

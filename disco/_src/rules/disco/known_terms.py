@@ -21,8 +21,17 @@ _MIN_LOG_PROBABILITY = -20.0
 _ENTROPY_UNIT = 0.1  # So that good weights for all four are of one size.
 
 
-def known_terms(rollout: Rollout, values: Values, online: Heads, target: Heads) -> Array:
-    """[T, B, A, 4], from the online and the target network's heads [T+1, B, ...]."""
+def known_terms(
+    rollout: Rollout,
+    values: Values,
+    online: Heads,
+    target: Heads,
+    negative_weight: Array | None = None,
+) -> Array:
+    """[T, B, A, 4], from the online and the target network's heads [T+1, B, ...].
+
+    `negative_weight` [] scales the first term where the action taken did worse than usual.
+    """
 
     def clipped(advantage: Array) -> Array:
         return jnp.clip(advantage / values.deviation, -_MAX_ADVANTAGE, _MAX_ADVANTAGE)
@@ -34,6 +43,8 @@ def known_terms(rollout: Rollout, values: Values, online: Heads, target: Heads) 
     taken = jax.nn.one_hot(rollout.action, values.mu.shape[-1])
     log_pi = log_policy(online)
     centred = values.advantage - masked_mean(values.advantage, rollout.valid)
+    if negative_weight is not None:
+        centred *= jnp.where(centred < 0, negative_weight, 1)
     terms = (
         taken * clipped(centred)[..., None] / jnp.maximum(values.mu, _MIN_PROBABILITY),
         clipped(values.q_advantage[:-1]),

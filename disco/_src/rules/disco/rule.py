@@ -102,22 +102,19 @@ class DiscoRule(Rule):
     @full_precision
     def constants(self, state: DiscoState, rollout: Rollout, outputs: Outputs) -> Packed:
         """The values, and the next statistics."""
-        online, target = outputs.online, _target_heads(outputs)
+        online, target = outputs.online, target_heads(outputs)
         return pack(compute_values(self.settings, state.statistics, rollout, online, target))
 
     @full_precision
     def targets(
         self, params: Tree, state: DiscoState, rollout: Rollout, outputs: Outputs
     ) -> tuple[DiscoTargets, DiscoState]:
-        online, target = outputs.online, _target_heads(outputs)
+        online, target = outputs.online, target_heads(outputs)
         constants = outputs.constants or self.constants(state, rollout, outputs)
         if outputs.constants_are_stale(rollout):
             constants = DiscoRule.constants(self, state, rollout, outputs)
         values, statistics = constants.unpack()
-        params = in_precision(params, self.settings.precision, is_wide)
-        proposal, lifetime = self._network.apply(
-            params, None, state.lifetime, rollout, values, online, target, outputs.rate_share
-        )
+        proposal, lifetime = self._propose(params, state.lifetime, rollout, values, outputs)
         policy = proposal.policy
         if self.settings.hand_written_policy:
             terms = known_terms(rollout, values, online, target)
@@ -133,6 +130,20 @@ class DiscoRule(Rule):
             values=values,
         )
         return targets, DiscoState(lifetime, statistics)
+
+    def _propose(
+        self,
+        params: Tree,
+        lifetime: hk.LSTMState,
+        rollout: Rollout,
+        values: Values,
+        outputs: Outputs,
+    ) -> tuple[Proposal, hk.LSTMState]:
+        params = in_precision(params, self.settings.precision, is_wide)
+        heads = outputs.online, target_heads(outputs)
+        return self._network.apply(
+            params, None, lifetime, rollout, values, *heads, outputs.rate_share
+        )
 
     def loss(self, params: Tree, targets: DiscoTargets, rollout: Rollout, heads: Heads) -> Array:
         settings, (_, y, z) = self.settings, targets.proposal
@@ -150,7 +161,7 @@ class DiscoRule(Rule):
         return loss
 
     def update_penalty(self, targets: DiscoTargets, rollout: Rollout, outputs: Outputs) -> Array:
-        slow_logits = jax.lax.stop_gradient(_target_heads(outputs)["logits"][:-1])
+        slow_logits = jax.lax.stop_gradient(target_heads(outputs)["logits"][:-1])
         drift = kl(mask_logits(slow_logits, rollout.legal_actions), targets.policy)
         # A softmax ignores the mean of its logits, so nothing else holds that mean in place.
         policy, *predictions = targets.proposal
@@ -177,7 +188,7 @@ class DiscoRule(Rule):
         )
 
 
-def _target_heads(outputs: Outputs) -> Heads:
+def target_heads(outputs: Outputs) -> Heads:
     if outputs.target is None:
         raise ValueError("the DiscoRL rule reads a target network, and outputs.target is None")
     return outputs.target

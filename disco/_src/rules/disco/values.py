@@ -12,7 +12,7 @@ from disco._src.maths.distributions import behaviour_policy, policy_at_steps
 from disco._src.maths.statistics import Moments
 from disco._src.rules.disco.settings import DiscoSettings
 
-_REWARD_DECAY = 0.9995  # Slow, because values must be learned anew when the scale changes.
+REWARD_DECAY = 0.9995  # Slow, because values must be learned anew when the scale changes.
 
 
 class Statistics(NamedTuple):
@@ -48,7 +48,7 @@ def compute_values(
     online, target = jax.lax.stop_gradient((online, target))
     moments, rewards = statistics
     if rewards is not None and settings.reward_size is not None:
-        rewards = rewards.update(rollout.reward, rollout.valid, _REWARD_DECAY)
+        rewards = rewards.update(rollout.reward, rollout.valid, REWARD_DECAY)
         scale = settings.reward_size / rewards.root_mean_square
         rollout = dataclasses.replace(
             rollout, reward=jnp.where(rollout.valid, scale * rollout.reward, 0)
@@ -59,7 +59,7 @@ def compute_values(
 
     pi = policy(online["logits"], rollout.action_mask)
     if settings.action_values:
-        q, target_q = _value(settings, online["q"]), _value(settings, target["q"])
+        q, target_q = value_of(settings, online["q"]), value_of(settings, target["q"])
     else:
         q = target_q = jnp.zeros_like(pi)
     v, target_v = jnp.sum(pi * q, axis=-1), jnp.sum(pi * target_q, axis=-1)
@@ -97,7 +97,7 @@ def value_loss(settings: DiscoSettings, returns: Array, head: Array) -> Array:
     return categorical.cross_entropy(two_hot, head)
 
 
-def _value(settings: DiscoSettings, head: Array) -> Array:
+def value_of(settings: DiscoSettings, head: Array) -> Array:
     """[...], from `head` [..., bins]."""
     if settings.num_bins == 1:
         return transforms.unsquash(head[..., 0])

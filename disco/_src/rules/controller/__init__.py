@@ -1,0 +1,1 @@
+"""A rule whose lifetime network sets the coefficients of a known algorithm."""

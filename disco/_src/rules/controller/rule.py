@@ -1,0 +1,188 @@
+"""The control's update, with its coefficients set at each update from the agent's life so far."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import haiku as hk
+import jax
+import jax.numpy as jnp
+import optax
+from jax.typing import ArrayLike
+
+from disco._src.core.types import Array, Head, Heads, Key, Outputs, Rollout, Tree
+from disco._src.maths import transforms
+from disco._src.maths.categorical import mask_logits
+from disco._src.maths.distributions import behaviour_policy
+from disco._src.rules.base import Advantages, Rule, StepInputs
+from disco._src.rules.controller import network
+from disco._src.rules.controller.counts import Counts
+from disco._src.rules.controller.network import Coefficients
+from disco._src.rules.controller.settings import ControllerSettings
+from disco._src.rules.controller.statistics import INPUTS, Life
+from disco._src.rules.controller.values import Estimates, estimate
+from disco._src.rules.disco import known_terms
+from disco._src.rules.disco.network import Proposal
+from disco._src.rules.disco.rule import DiscoRule, DiscoTargets, target_heads
+from disco._src.rules.disco.values import Values, value_loss, value_of
+from disco._src.runtime.precision import full_precision
+
+_CONTROLLER = "controller"
+
+
+class ControllerState(NamedTuple):
+    life: Life
+    counts: Counts
+    step_size: Array  # []: of the latest update.
+    input_products: Array  # [12, 12]: the sum of the outer products of the network's inputs.
+    lifetime: hk.LSTMState  # The meta-network's.
+
+
+class ControllerTargets(NamedTuple):
+    disco: DiscoTargets
+    returns: Array  # [T, B]: less the offset.
+    novelty_returns: Array  # [T, B], squashed.
+    coefficients: Coefficients
+    inputs: tuple[Array, ...]  # Each [], so that minibatches leave them whole.
+
+
+class Controller(Rule):
+    """Retrace, a regularised policy target and a count bonus, under a small lifetime network.
+
+    With `trajectory_network`, DiscoRL's meta-network adds to the policy target.
+    """
+
+    settings_type = ControllerSettings
+    settings: ControllerSettings
+    traced_settings = True
+
+    @property
+    def target_decay(self) -> float:
+        return self.settings.target_decay
+
+    @property
+    def ignores_reward_scale(self) -> bool:
+        return True
+
+    @property
+    def _disco(self) -> DiscoRule:
+        """It holds the meta-network, and the parts of the loss that the controller leaves alone."""
+        changes = {"predictions": self.settings.has_predictions, "action_values": False}
+        return DiscoRule(self.settings.model_copy(update=changes))
+
+    def search_space(self) -> Mapping[str, str]:
+        """Each multiplies what the network sets."""
+        keys = "step_size", "bonus", "entropy_weight", "q_weight", "value_cost"
+        starts = {key: getattr(self.settings, key) or 0.1 for key in keys}
+        space = {f"rule.{key}": f"log {x / 4:g}..{x * 4:g}" for key, x in starts.items()}
+        return space | {"rule.discount": "logit 0.9..0.998", "rule.trace_decay": "logit 0.4..0.97"}
+
+    def heads(self, num_actions: int) -> Mapping[str, Head]:
+        q, novelty = Head((self.settings.num_bins,), per_action=True), Head(per_action=True)
+        return {**self._disco.heads(num_actions), "q": q, "novelty": novelty}
+
+    def init_params(self, key: Key) -> Tree:
+        """The meta-network's are always there, so that a later stage can switch it on."""
+        own = network.init_params(self.settings, jax.random.fold_in(key, 1))
+        return DiscoRule(self.settings).init_params(key) | {_CONTROLLER: own}
+
+    def init_state(self) -> ControllerState:
+        products, lifetime = jnp.zeros((network.NUM_ROWS,) * 2), self._disco.init_state().lifetime
+        return ControllerState(Life.new(), Counts.zero(), jnp.ones(()), products, lifetime)
+
+    @full_precision
+    def targets(
+        self, params: Tree, state: ControllerState, rollout: Rollout, outputs: Outputs
+    ) -> tuple[ControllerTargets, ControllerState]:
+        settings, online, target = self.settings, outputs.online, target_heads(outputs)
+        inputs = jax.lax.stop_gradient(state.life.inputs(outputs.rate_share))
+        x = network.with_bias(inputs)
+        c = network.coefficients(settings, params[_CONTROLLER], x)
+        found, life, counts = estimate(settings, c, *state[:2], rollout, online, target)
+
+        values = self._values(found, c, rollout, outputs)
+        entropy_weights = c.entropy_weight, c.final_entropy_weight
+        weights = c.advantage_weight, c.q_weight, entropy_weights, c.target_pull_weight
+        weights_by_age = jnp.stack([jnp.broadcast_to(jnp.asarray(w), 2) for w in weights])
+        terms = known_terms.known_terms(rollout, values, online, target, c.negative_weight)
+        policy = online["logits"][:-1] + known_terms.mix(terms, weights_by_age, outputs.rate_share)
+        proposal, lifetime = Proposal(jnp.zeros_like(policy), None, None), state.lifetime
+        if settings.trajectory_network:
+            proposal, lifetime = self._disco._propose(params, lifetime, rollout, values, outputs)
+        targets = ControllerTargets(
+            disco=DiscoTargets(
+                policy=mask_logits(policy + proposal.policy, rollout.legal_actions),
+                next_policy=jax.lax.stop_gradient(online["logits"][1:]),
+                proposal=proposal,
+                values=values,
+            ),
+            returns=found.returns[0] - found.offset,
+            novelty_returns=transforms.squash(found.returns[1]),
+            coefficients=c,
+            inputs=tuple(inputs),
+        )
+        products = state.input_products + jnp.outer(x, x)
+        return targets, ControllerState(life, counts, c.step_size, products, lifetime)
+
+    def _values(
+        self, found: Estimates, c: Coefficients, rollout: Rollout, outputs: Outputs
+    ) -> Values:
+        """As the meta-network reads them. Advantages are of reward and novelty together."""
+        weights = jnp.stack([1.0, c.bonus * outputs.rate_share]) / found.deviation
+        advantage = jnp.sum(weights[:, None, None] * (found.returns - found.v[:, :-1]), axis=0)
+        q_advantage = jnp.sum(weights[:, None, None, None] * (found.q - found.v[..., None]), axis=0)
+        online, target = jax.lax.stop_gradient((outputs.online, target_heads(outputs)))
+        return Values(
+            reward=found.reward,
+            pi=found.pi,
+            target_pi=jax.nn.softmax(mask_logits(target["logits"], rollout.action_mask)),
+            mu=jax.nn.softmax(behaviour_policy(rollout).logits),
+            v=jnp.sum(found.pi * value_of(self.settings, online["q"]), axis=-1) + found.offset,
+            target_q=found.q[0],
+            returns=found.returns[0],
+            advantage=advantage,
+            normalized_advantage=advantage,
+            q_advantage=q_advantage,
+            normalized_q_advantage=q_advantage,
+            deviation=jnp.ones(()),
+        )
+
+    def loss(
+        self, params: Tree, targets: ControllerTargets, rollout: Rollout, heads: Heads
+    ) -> Array:
+        c, settings = targets.coefficients, self.settings
+        is_better = targets.returns > value_of(settings, heads["q"])
+        weight = 2 * jnp.where(is_better, c.optimism, 1 - c.optimism)
+        of_reward = weight * value_loss(settings, targets.returns, heads["q"])
+        of_novelty = c.novelty_cost * 0.5 * (heads["novelty"] - targets.novelty_returns) ** 2
+        rest = self._disco.loss(params, targets.disco, rollout, heads)
+        return rest + c.value_cost * (of_reward + of_novelty)
+
+    def shape_step(self, params: Tree, inputs: StepInputs) -> tuple[Tree, Tree]:
+        return optax.tree.scale(inputs.rule_state.step_size, inputs.step), inputs.step_state
+
+    def effective_noise(self, noise: Tree, state: ControllerState) -> Tree:
+        products = state.input_products / jnp.maximum(state.life.updates, 1)
+        return noise | {_CONTROLLER: network.along_inputs(noise[_CONTROLLER], products)}
+
+    def logged_scalars(
+        self, params: Tree, targets: ControllerTargets, rollout: Rollout, outputs: Outputs
+    ) -> Mapping[str, ArrayLike]:
+        """The coefficients as they act, and what the lifetime network read."""
+        c, share = targets.coefficients._asdict(), outputs.rate_share
+        c["entropy_weight"] = share * c["entropy_weight"] + (1 - share) * c.pop(
+            "final_entropy_weight"
+        )
+        c["bonus"] *= share
+        return c | {f"input/{name}": x for name, x in zip(INPUTS, targets.inputs, strict=True)}
+
+    def update_penalty(
+        self, targets: ControllerTargets, rollout: Rollout, outputs: Outputs
+    ) -> Array:
+        return self._disco.update_penalty(targets.disco, rollout, outputs)
+
+    def validation_penalty(self, rollout: Rollout, heads: Heads) -> Array:
+        return self._disco.validation_penalty(rollout, heads)
+
+    def advantages(self, targets: ControllerTargets) -> Advantages:
+        values = targets.disco.values
+        return Advantages(values.advantage, values.q_advantage[:-1])

@@ -1,0 +1,107 @@
+"""The controller's hyperparameters. Those that it sets are its starting values."""
+
+from typing import Annotated, Literal, Self
+
+import pydantic
+
+from disco._src.core.settings import Decay, Fraction, Idle, NonNegative, Positive, Size, Sizes
+from disco._src.rules.disco.control import ControlSettings
+
+
+class ControllerSettings(ControlSettings):
+    """The defaults are the control's, as tuned on transfer/validation, with a little of each of
+    the new terms so that evolution can feel them.
+    """
+
+    advantage_weight: NonNegative = 0.123
+    """Weight in the policy target of the advantage of the action taken."""
+    q_weight: NonNegative = 1.52
+    """Weight of every action's value, less the state's."""
+    entropy_weight: NonNegative = 0.515
+    """Weight of the entropy term at the start of a lifetime."""
+    final_entropy_weight: NonNegative = 0.031
+    """That weight once the learning rate has fallen to 0."""
+    target_pull_weight: Fraction = 0.549
+    """Weight of the pull toward the target network's policy."""
+    negative_weight: NonNegative = 1.0
+    """How much a negative advantage counts beside a positive one."""
+    advantage_floor: NonNegative = 0.02
+    """Added to the deviation that divides advantages, so that mere noise is not scaled up."""
+
+    discount: Decay = 0.9814
+    """The discount γ."""
+    trace_decay: Fraction = 0.776
+    """Retrace's λ."""
+    correction: Fraction = 0.8
+    """How much of Retrace's cut of a trace is made. At 0 no trace is cut."""
+    greed: Fraction = 0.1
+    """The fraction of the best action's value in a state's, beside the policy's mean."""
+    optimism: Fraction = 0.5
+    """The expectile that values learn. Above 0.5, good surprises count more than bad ones."""
+    centring: Fraction = 0.2
+    """The fraction of the mean reward's value that is taken out of what the network learns."""
+    reward_size: Positive = 0.25
+    """Rewards are scaled to have this root mean square."""
+    value_cost: NonNegative = 42.7
+    """Weight of the action values in the agent's loss."""
+
+    bonus: NonNegative = 0.3
+    """Weight of the advantage in novelty, beside that in reward. It falls with the learning
+    rate."""
+    novelty_discount: Decay = 0.9
+    """The discount of novelty, whose return runs on across the ends of episodes."""
+    novelty_cost: NonNegative = 0.2
+    """Weight of novelty's action values in the agent's loss, beside those of reward."""
+    step_size: NonNegative = 1.0
+    """Multiplies the optimiser's step."""
+
+    hidden_size: Size | None = None
+    """Units of a hidden layer beside the lifetime network's linear map, or None for none."""
+    trajectory_network: bool = False
+    """Whether DiscoRL's meta-network adds to the policy target, and trains y and z."""
+
+    # That meta-network, at a small size.
+    prediction_size: Size = 8
+    """Size of the predictions y and z, whose meaning the rule discovers."""
+    num_bins: Size = 1
+    """Bins of the action-value head. With 1, it is the squashed value, learned by least squares."""
+    embedding_size: Size = 8
+    """Hidden width of the MLPs that turn y and z into one number each."""
+    action_channels: Annotated[Sizes, pydantic.Field(min_length=1)] = (8, 4)
+    """Channels of the encoder's action blocks."""
+    trajectory_size: Size = 16
+    """Units of the LSTM that reads a trajectory backwards."""
+    policy_channels: Size = 8
+    """Channels of the action block that adds to the policy target."""
+    policy_deviation: NonNegative = 0.0
+    """Initial standard deviation of the weights that add to the policy target."""
+    lifetime_network: bool = False
+    """Whether the meta-network keeps its LSTM that takes a step per update, beside the map."""
+    aux_policy: bool = False
+    """Whether the agent predicts the next step's policy."""
+    action_values: Literal[True] = True
+    """The agent always has action values."""
+    y_cost: NonNegative = 0.1
+    """Weight of the y target in the agent's loss."""
+    z_cost: NonNegative = 0.1
+    """Weight of the z target in the agent's loss."""
+    target_kl_penalty: NonNegative = 0.0
+    """Weight in the meta-loss of KL(target network's policy ‖ policy target)."""
+
+    @property
+    def has_predictions(self) -> bool:
+        return self.predictions and self.trajectory_network
+
+    def _idle(self) -> Idle:
+        of_network = "y_cost z_cost prediction_* embedding_size trajectory_size *_channels"
+        return [
+            *super()._idle(),
+            (of_network, not self.trajectory_network, "rule.trajectory_network is off"),
+            ("residual_policy hand_written_policy", True, "a controller's target is always so"),
+        ]
+
+    @pydantic.model_validator(mode="after")
+    def _check_terms(self) -> Self:
+        if self.known_terms:
+            raise ValueError("a controller weighs the known terms itself; leave known_terms off")
+        return self
