@@ -1,13 +1,42 @@
+"""The discovery of the shipped controller. docs/minidisco2.md is its card.
+
+`minidisco2.py:constants` and `:age` evolve less of it, for the ladder. `:network` goes on from an
+`init_rule`, and trains the meta-network by meta-gradients. `:gpu` does both at a larger size.
+"""
+
 from ml_collections import ConfigDict
 
+_VARIANTS = ("controller", "constants", "age", "network", "gpu")
+_META_NETWORK = ("encoder*", "trajectory*", "policy*", "?_target*")
 
-def get_config(rung: str = "controller") -> ConfigDict:
+
+def get_config(variant: str = "controller") -> ConfigDict:
+    if variant not in _VARIANTS:
+        raise ValueError(f"the variant is one of {', '.join(_VARIANTS)}")
+    config = _evolution()
+    # With fewer rows of the map, σ is larger, so that the coefficients are perturbed as much.
+    if variant == "constants":
+        config.trained, config.meta_steps = ("controller/constants",), 120
+        config.evolution.deviation, config.meta_optimizer.learning_rate = 0.45, 0.3
+    elif variant == "age":
+        config.trained = ("controller/constants", "controller/age")
+        config.evolution.deviation, config.meta_optimizer.learning_rate = 0.33, 0.2
+    elif variant == "network":
+        del config.evolution, config.population
+        config.update(_meta_gradient())
+    elif variant == "gpu":
+        _scale_up(config)
+    return config.lock()
+
+
+def _evolution() -> ConfigDict:
     config = ConfigDict()
     config.seed = 0
     config.meta_steps = 240
     config.envs = ("graded/train", "motion/train", "arcade/train", "bins/train")
-    config.tuned_on = ("transfer/validation",)
+    config.tuned_on = ("transfer/validation",)  # The starting coefficients were.
     config.rule = {"kind": "controller"}
+    # The control's agent.
     config.agent = {
         "network": {
             "image_encoder": "flat",
@@ -31,15 +60,37 @@ def get_config(rung: str = "controller") -> ConfigDict:
         "lifetimes": (8192, 16_384, 16_384, 32_768, 32_768, 65_536),
     }
     config.evolution = {"deviation": 0.2, "lateness": 3.0, "fitness_shaping": "pair_ranks"}
+    # Adam would move the many weights that have no signal as far as the few that have one.
     config.meta_optimizer = {
         "per_agent": "none",
         "kind": "sgd",
         "learning_rate": 0.16,
         "final_rate_share": 0.1,
     }
-    config.validation = {"envs": (), "every": 10}
-    if rung == "constants":
-        config.trained = ("controller/constants",)
-        config.evolution.deviation = 0.45
-        config.meta_optimizer.learning_rate = 0.3
-    return config.lock()
+    config.validation = {"envs": (), "every": 10}  # benchmarks.transfer.ladder validates.
+    return config
+
+
+def _meta_gradient() -> dict[str, object]:
+    return {
+        "meta_steps": 240,
+        "estimator": "meta_gradient",
+        "trained": _META_NETWORK,
+        "rule": {"trajectory_network": True},
+        "population": {"size": 8, "shares": (3, 3, 1, 1), "lifetimes": (8192, 16_384, 32_768)},
+        "meta_gradient": {"rollouts": 1, "entropy_cost": 0.03, "critic": {"image_encoder": "flat"}},
+        "meta_optimizer": {"per_agent": "unit_norm", "kind": "adam", "learning_rate": 2e-3},
+    }
+
+
+def _scale_up(config: ConfigDict) -> None:
+    """A million lifetimes, after the meta-network has been trained at the starting coefficients."""
+    config.earlier_stage = _meta_gradient() | {"meta_steps": 5000}
+    config.earlier_stage.population.size = 256
+    config.earlier_stage.evolution = {"deviation": 0.03, "lateness": 1.0, "fitness_shaping": "none"}
+    config.rule.update({"trajectory_network": True, "hidden_size": 16})
+    config.meta_steps = 500
+    config.population.size = 1000
+    config.population.lifetimes = (16_384, 65_536, 262_144)
+    config.meta_optimizer.learning_rate = 0.5
+    config.validation = {"envs": ("transfer/validation",), "every": 100, "seeds": 16}

@@ -98,7 +98,9 @@ def test_each_length_of_life_fills_the_same_share_of_time():
     lifetimes = (2 * STEPS_PER_META_STEP, 8 * STEPS_PER_META_STEP)
     settings = SETTINGS.updated({"population": {"lifetimes": lifetimes}})
     agent = disco.Agent(CuedBandit(), Reinforce(), AGENT)
-    cohort = Cohort("bandit", agent, range(4), 4, settings, lambda params: params)
+    cohort = Cohort(
+        "bandit", agent, range(4), 4, settings.population.lifetimes, settings, lambda params: params
+    )
     lengths = jax.vmap(lambda key: cohort._lifetime(0, 1, key))(jax.random.split(KEY, 4000))
     tally = Tally(lengths.tolist())
     assert set(tally) == {4, 16}  # In rollouts.

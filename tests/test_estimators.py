@@ -220,3 +220,38 @@ def test_ranks_span_the_whole_population_and_leave_out_its_non_finite_members():
     fitness = jnp.array([[1e6, 0.0], [np.nan, -9.0], [1.0, 2.0], [-1.0, -1.0]])
     weights = estimator.weights(fitness, jnp.array([True, False, True, True]))
     assert_close(weights, np.array([3 - 6, 0, 5 - 4, 0]) / 5 / (2 * 0.5**2))
+
+
+def test_pair_ranks_count_a_wide_gap_as_one_and_a_near_tie_as_little():
+    settings = EvolutionSettings(fitness_shaping="pair_ranks", deviation=0.5, tie_width=0.1)
+    estimator = Evolution(Agent(TwoArms(), Push(), AGENT), settings, None, None)
+    weights = estimator.weights(
+        jnp.array([[1e6, 0.0], [0.0, 3.0], [5.0, 5.001]]), jnp.ones(3, bool)
+    )
+    assert_close(weights, np.array([-1, 1, 0.01]) / (2 * 0.5**2), 1e-3)
+
+
+class KnowsItsNoise(Push):
+    def effective_noise(self, noise, state):
+        return {"extra": 0 * noise["extra"], "push": noise["push"]}
+
+
+def test_evolution_credits_only_the_noise_that_the_rule_calls_effective():
+    few = {"estimator": "evolution", "population": {"size": 64}, "evolution": {"deviation": 0.2}}
+    [(extra, push)], [kept] = gradients(few), gradients(few, rule=KnowsItsNoise)
+    assert extra != 0
+    assert_close(kept, np.array([0, push]))
+
+
+def test_each_environment_can_have_its_own_share_and_lifetime():
+    def discovery(**population):
+        settings = DiscoverySettings(estimator="evolution", population={"size": 4} | population)
+        return Discovery(Push(), {"a": TwoArms(), "b": TwoArms()}, AGENT, settings)
+
+    both = discovery(shares=(3, 1), env_lifetimes=(32, 80))
+    state, _ = both.step(both.init(KEY))
+    assert [members.clock.lived.tolist() for members in state.members] == [[2, 2, 2], [5]]
+    with pytest.raises(InputError, match="shares has 3 entries, for 2 environments"):
+        discovery(shares=(1, 1, 1))
+    with pytest.raises(InputError, match="leave an environment none"):
+        discovery(shares=(1, 9))

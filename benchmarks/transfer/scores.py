@@ -5,19 +5,17 @@
 It resumes under runs/transfer/test. Several processes may each take some of the rules.
 """
 
-import json
 import sys
 import time
-from typing import Any
 
 import disco
 from benchmarks import pages
+from benchmarks.transfer import ladder
 from benchmarks.transfer.rivals import RIVALS, STORED, WORKDIR, tuned, untuned
+from benchmarks.transfer.storing import store_records
 from disco._src.core.errors import check_known
-from disco._src.storage import files, workdir
-from disco._src.storage.results import FORMAT_VERSION
 
-RULES = (*RIVALS, "minidisco", "disco103")
+RULES = (*RIVALS, "constants", "minidisco", "minidisco2", "disco103")
 # It costs a hundred times as much for a step, so it plays the games with this tag, on fewer seeds.
 DISCO103_GAMES, DISCO103_SEEDS = "transfer/test/short", 3
 DISCO103_AGENT = {"num_envs": 1, "batch_size": 32, "fresh_share": 1 / 32, "replay_warmup": 8}
@@ -25,7 +23,7 @@ DISCO103_AGENT = {"num_envs": 1, "batch_size": 32, "fresh_share": 1 / 32, "repla
 
 def score(name: str) -> None:
     envs, seeds, directory = "transfer/test", None, WORKDIR / "test" / name
-    rule = tuned(name) if name in RIVALS else untuned(name)
+    rule = (tuned if name in RIVALS else ladder.rule if name == "constants" else untuned)(name)
     if name == "disco103":
         envs, seeds = DISCO103_GAMES, DISCO103_SEEDS
         rule = rule.updated({"num_bins": 121, "value_limit": 60.0}, DISCO103_AGENT)
@@ -33,16 +31,9 @@ def score(name: str) -> None:
     result = disco.evaluate({name: rule}, envs, seeds=seeds, workdir=directory, writers=())
     print(result, f"{time.monotonic() - started:.0f} s" * is_fresh, sep="\n")
 
-    rows = (_rounded({**record, "format_version": FORMAT_VERSION}) for record in result.records)
-    text = "[\n" + ",\n".join(json.dumps(row, separators=(",", ":")) for row in rows) + "\n]\n"
-    (folder := STORED / "test" / name).mkdir(parents=True, exist_ok=True)
-    (folder / workdir.RESULTS).write_text(text, encoding="utf-8")
-    (folder.parent / "hardware.txt").write_text(pages.hardware(directory) + "\n", encoding="utf-8")
-
-
-def _rounded(record: dict[str, Any]) -> Any:
-    """To the digits that float32 holds."""
-    return json.loads(files.to_json(record), parse_float=lambda text: float(f"{float(text):.7g}"))
+    store_records(STORED / "test" / name, result.records)
+    hardware = pages.hardware(directory)
+    (STORED / "test" / "hardware.txt").write_text(hardware + "\n", encoding="utf-8")
 
 
 def main(*names: str) -> None:

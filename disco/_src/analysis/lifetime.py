@@ -8,13 +8,12 @@ from typing import Annotated, NamedTuple
 
 import jax
 import numpy as np
-import optax
 import pydantic
 
 from disco._src.agents import rollout
 from disco._src.agents.agent import Agent, AgentState
 from disco._src.agents.learner import LearnerState
-from disco._src.agents.lifetime import train_lifetime
+from disco._src.agents.lifetime import CURVE_POINTS, Curve, train_lifetime
 from disco._src.analysis import probes
 from disco._src.analysis.sensitivity import sensitivities
 from disco._src.analysis.terms import Explanation, explain, familiar_updates
@@ -46,6 +45,8 @@ class Snapshot(pydantic.BaseModel):
     terms: Explanation
     sensitivity: dict[str, dict[str, list[float]]]  # By head, input and steps ahead.
     probes: dict[str, dict[str, float | None]]  # R², by head and by what is foretold.
+    # Those that the rule logs: means over successive parts of the span since the last snapshot.
+    scalars: dict[str, list[float]] = {}
 
 
 class _Measured(NamedTuple):
@@ -76,15 +77,14 @@ class Analysis:
         state = Compiled(agent.init, "the agent")(task, init_key)
         initial = state.learner.params
         train, measure = Compiled(self._train, "training"), Compiled(self._measure, "the analysis")
-        per_call, snapshots = math.ceil(_STEPS_PER_CALL / agent.settings.steps_per_rollout), []
+        per_call = math.ceil(_STEPS_PER_CALL / agent.settings.steps_per_rollout)
+        per_call, snapshots = min(per_call, math.ceil(self.rollouts / CURVE_POINTS)), []
         for begin, end in itertools.pairwise(self.rollouts * i // count for i in range(count + 1)):
-            episodes = rollout.Episodes.none()
+            curves = []
             for start in range(begin, end, per_call):
                 span = np.array([start, min(start + per_call, end)])
-                state, ended = jax.block_until_ready(
-                    train(self._rule_params, task, state, span, train_key)
-                )
-                episodes = optax.tree.add(episodes, ended)
+                state, curve = train(self._rule_params, task, state, span, train_key)
+                curves.append(jax.device_get(curve))
                 agent.env.raise_if_failed()
                 on_progress(int(span[1] - start))
             steps, age = end * agent.settings.steps_per_rollout, np.float32(end / self.rollouts)
@@ -93,18 +93,18 @@ class Analysis:
             agent.env.raise_if_failed()
             if not all(np.isfinite(x).all() for x in jax.tree.leaves(measured)):
                 raise InputError(f"the agent turned non-finite within {steps:,} steps")
-            snapshots.append(_summarize(steps, episodes, measured))
+            snapshots.append(_summarize(steps, curves, measured))
         rollout.stop(agent.env, state.actor)
         return snapshots
 
     def _train(
         self, rule_params: Tree, task: Tree, state: AgentState, span: Array, key: Key
-    ) -> tuple[AgentState, rollout.Episodes]:
+    ) -> tuple[AgentState, Curve]:
         part = state, span[0], span[1]
         state, curve, _ = train_lifetime(
             self._agent, rule_params, {}, task, key, self.rollouts, points=1, resume=part
         )
-        return state, trees.index(curve.episodes, 0)
+        return state, trees.index(curve, 0)
 
     def _measure(
         self,
@@ -156,15 +156,18 @@ class Analysis:
         )
 
 
-def _summarize(steps: int, episodes: rollout.Episodes, measured: Tree) -> Snapshot:
+def _summarize(steps: int, curves: list[Curve], measured: Tree) -> Snapshot:
+    episodes, scalars, rollouts = jax.tree.map(lambda *parts: np.stack(parts), *curves)
+    total_return, number = map(np.sum, episodes)
     futures = probes.futures(measured.played, measured.entropy)
     return Snapshot(
         steps=steps,
-        mean_return=float(episodes.total_return / episodes.number) if episodes.number else None,
+        mean_return=float(total_return / number) if number else None,
         terms=explain(measured.update, measured.terms, measured.valid),
         sensitivity=jax.tree.map(np.ndarray.tolist, measured.sensitivity),
         probes={
             name: {what: probes.probe(head, future) for what, future in futures.items()}
             for name, head in measured.predictions.items()
         },
+        scalars={k.removeprefix("rule/"): (x / rollouts).tolist() for k, x in scalars.items()},
     )

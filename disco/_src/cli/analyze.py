@@ -19,8 +19,8 @@ from disco._src.runs.analyze import AnalyzeConfig, analyze
 class AnalyzeFlags(ConfigFlags):
     rule: str | None = None
     """Any rule that evaluate takes."""
-    env: str | None = None
-    """One environment, named as for evaluate."""
+    env: tuple[str, ...] = ()
+    """An environment, named as for evaluate. Repeat the flag to see the rule on several."""
     steps: PositiveCount = 50_000
     """Environment steps of the agent's lifetime."""
     workdir: str = "runs/analysis"
@@ -30,9 +30,14 @@ class AnalyzeFlags(ConfigFlags):
 
 
 def _run(flags: AnalyzeFlags) -> None:
-    what = flags.required("rule"), flags.required("env"), flags.path("workdir")
+    rule, directory, config = (
+        flags.required("rule"),
+        flags.path("workdir"),
+        flags.settings(AnalyzeConfig),
+    )
     options = flags.pick("steps", "overwrite", "allow_import")
-    print(layout(analyze(*what, flags.settings(AnalyzeConfig), **options)))
+    for env in flags.required("env"):
+        print(layout(analyze(rule, env, directory, config, **options)))
 
 
 main = Command(__doc__, AnalyzeFlags, {"": AnalyzeConfig, "agent.": AgentSettings}, _run)

@@ -45,11 +45,16 @@ class Search(pydantic.BaseModel):
     fixed: dict[str, Any]  # By environment, all else that decides a trial's scores.
     max_trials: int | None = None
     max_seconds: float | None = None
+    evolved: int = 0  # Further trials, whose steps went to evolving the meta-parameters first.
     trials: list[Trial] = []
     saved: int | None = None  # The trial whose values are in the rule's file.
 
     def is_done(self, trial: Trial) -> bool:
         return bool(trial.error) or len(trial.runs) >= len(self.envs) * len(self.seeds)
+
+    @property
+    def budget(self) -> tuple[int | None, float | None]:
+        return self.max_trials and self.max_trials + self.evolved, self.max_seconds
 
     @property
     def counted(self) -> list[Trial]:

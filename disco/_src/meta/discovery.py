@@ -74,14 +74,21 @@ class Discovery:
         if devices is None and alone_on_cpu():
             devices = jax.devices()[:size]
         self.devices = mesh = Devices(devices)
-        indices = _divide(size, settings.population.shares or (1,) * len(envs), len(envs))
+        for key in ("shares", "env_lifetimes"):
+            if len(given := getattr(settings.population, key) or envs) != len(envs):
+                raise InputError(
+                    f"population.{key} has {len(given)} entries, for {len(envs)} environments"
+                )
+        indices = _divide(size, settings.population.shares or (1,) * len(envs))
         agents = [Agent(env, rule, agent) for env in envs.values()]
         limits = [one.at_once(size, settings.population.agents_at_once) for one in agents]
         placements = place(list(map(len, indices)), limits, mesh.count)
         cohort = functools.partial(
             Cohort, settings=settings, trained=only_trained(shapes, settings.trained)
         )
-        self._cohorts = list(map(cohort, envs, agents, indices, placements))
+        own = [(x,) for x in settings.population.env_lifetimes or ()]
+        lifetimes = own or [settings.population.lifetimes] * len(envs)
+        self._cohorts = list(map(cohort, envs, agents, indices, placements, lifetimes))
         self._optimizer = rule_optimizer(settings.meta_optimizer, settings.meta_steps)
         self._init = mesh.map(self._init_on_device, COPIED, _LAYOUT)
         self._compiled_init = Compiled(self._init, "the rule and its population")
@@ -223,10 +230,8 @@ class Discovery:
         )
 
 
-def _divide(size: int, shares: Sequence[int], num_envs: int) -> list[range]:
+def _divide(size: int, shares: Sequence[int]) -> list[range]:
     """Each environment's places in the population."""
-    if len(shares) != num_envs:
-        raise InputError(f"population.shares has {len(shares)} entries for {num_envs} environments")
     edges = [size * x // sum(shares) for x in itertools.accumulate(shares, initial=0)]
     if not all(indices := [range(*ends) for ends in itertools.pairwise(edges)]):
         raise InputError(f"with these population.shares, {size} agents leave an environment none")

@@ -1,7 +1,7 @@
 """The agents of one environment: their resets, their lifetimes and their estimates."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import jax
@@ -66,13 +66,14 @@ class Cohort:
         agent: Agent,
         indices: range,
         placement: Placement,
+        lifetimes: Sequence[int],
         settings: DiscoverySettings,
         trained: Callable[[Packed], Packed],
     ):
         """`trained` zeroes the parameters that stay fixed."""
         self.agent = agent
         self.indices = indices  # Each agent's place in the whole population.
-        self._env_name, self.placement = env_name, placement
+        self._env_name, self.placement, self._lifetimes = env_name, placement, lifetimes
         self._settings, self._trained = settings, trained
         self._normalizer = per_agent_normalizer(settings.meta_optimizer)
         self.estimator: Estimator = (
@@ -191,7 +192,7 @@ class Cohort:
     def _lifetime(self, index: Array, resets: Array, key: Key) -> Array:
         """[] int, in rollouts. Each length fills the same fraction of the population's time."""
         population, per_step = self._settings.population, self.estimator.rollouts
-        rollouts = np.array(population.lifetimes) / self.agent.settings.steps_per_rollout
+        rollouts = np.array(self._lifetimes) / self.agent.settings.steps_per_rollout
         length = jax.random.choice(key, rollouts, p=(1 / rollouts) / np.sum(1 / rollouts))
         if per_step is None:
             return jnp.ceil(length).astype(jnp.int32)

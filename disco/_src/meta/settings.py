@@ -32,6 +32,8 @@ class PopulationSettings(Settings):
         65_536,
     )
     """Lifetimes in environment steps, drawn in inverse proportion to length."""
+    env_lifetimes: Annotated[tuple[PositiveCount, ...], ONE_OR_MORE] | None = None
+    """For each environment, the one lifetime that it has in place of those."""
     shares: Sizes | None = None
     """For each environment, its share of those agents, as in (2, 1, 1). None means even shares."""
     agents_at_once: Size | None = None
@@ -132,6 +134,7 @@ class DiscoverySettings(Settings):
             ("evolution.fitness_shaping", by_sign, "meta_optimizer.per_agent is unit_norm"),
             ("evolution.tie_width", not by_pairs, "evolution.fitness_shaping is not pair_ranks"),
             ("evolution.*", self.estimator != "evolution", "estimator is not evolution"),
+            ("population.lifetimes", bool(self.population.env_lifetimes), "env_lifetimes is set"),
             ("curriculum.*", not self.curriculum.baseline, "curriculum.baseline is not set"),
             ("meta_gradient.bootstrap_step", plain, "bootstrap_rollouts is not set"),
         ]

@@ -1,5 +1,6 @@
 """The figure and the table of one rule's analysis."""
 
+import math
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -48,6 +49,26 @@ def analysis_figure(snapshots: Sequence[Snapshot]) -> Figure:
             _plot_sensitivity(axes, head, [s.sensitivity.get(head, {}) for s in snapshots])
         _legend_beside(axes)
     _plot_probes(bottom.subplots(), snapshots)
+    return figure
+
+
+def scalars_figure(by_env: Mapping[str, Sequence[Snapshot]]) -> Figure:
+    """A panel for each scalar that a rule logs, with a line for each environment."""
+    names = dict.fromkeys(name for x in by_env.values() for name in x[0].scalars)
+    names = dict.fromkeys(sorted(names, key=lambda name: "/" in name))
+    columns = min(len(names), 6)
+    rows = math.ceil(len(names) / columns)
+    figure = Figure(figsize=(12, 1.7 * rows + 0.9), layout="constrained")
+    for place, name in enumerate(names, start=1):
+        axes = figure.add_subplot(rows, columns, place)
+        for env, snapshots in by_env.items():
+            series = np.concatenate([x.scalars.get(name, []) for x in snapshots])
+            axes.plot((np.arange(len(series)) + 0.5) / len(series), series, label=printable(env))
+        axes.set_title(printable(name), fontsize=9)
+        axes.set(xlim=(0, 1), xticks=(0, 0.5, 1))
+        axes.tick_params(labelsize=8)
+    figure.supxlabel("fraction of the lifetime", fontsize=10)
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside upper center", ncols=4)
     return figure
 
 

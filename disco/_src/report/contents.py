@@ -32,7 +32,7 @@ def make_sections(runs: Sequence[Run], records: Records) -> list[Section]:
         *_discovery([run for run in runs if run.metrics]),
         *(section for run in runs if run.searches for section in _tuning(run, len(runs) > 1)),
         *_evaluation(records),
-        *(analysis_section(found, run.name) for run in runs for found in run.analyses),
+        *(section for run in runs for section in analysis_sections(run.analyses, run.name)),
         *_settings(runs, records),
         Section(
             "Runs",
@@ -43,10 +43,22 @@ def make_sections(runs: Sequence[Run], records: Records) -> list[Section]:
     ]
 
 
-def analysis_section(found: Findings, run_name: str | None = None) -> Section:
-    title = f"Analysis of {found.rule} on {found.env}" + (f" in {run_name}" if run_name else "")
-    figure, rows = analysis.analysis_figure(found.snapshots), analysis.term_rows(found.snapshots)
-    return Section(title, analysis.NOTE, figure, rows)
+def analysis_sections(analyses: Sequence[Findings], run_name: str = "") -> Iterator[Section]:
+    where = f" in {run_name}" * bool(run_name)
+    for rule in dict.fromkeys(x.rule for x in analyses):
+        if by_env := {
+            x.env: x.snapshots for x in analyses if x.rule == rule and x.snapshots[0].scalars
+        }:
+            note = "What the rule logs, such as the coefficients that it sets, for one agent each."
+            yield Section(f"{rule} over a lifetime{where}", note, analysis.scalars_figure(by_env))
+    for found in analyses:
+        figure, rows = (
+            analysis.analysis_figure(found.snapshots),
+            analysis.term_rows(found.snapshots),
+        )
+        yield Section(
+            f"Analysis of {found.rule} on {found.env}{where}", analysis.NOTE, figure, rows
+        )
 
 
 def _discovery(runs: Sequence[Run]) -> Iterator[Section]:

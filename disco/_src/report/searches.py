@@ -42,7 +42,9 @@ def budget_rows(searches: Sequence[Search]) -> list[dict[str, Any]]:
         rows.append(
             {
                 "rule": label(search, searches),
-                "trials": len(merits),
+                "trials": f"{len(merits)}, after {search.evolved} spent on evolution"
+                if search.evolved
+                else len(merits),
                 "seconds": round(sum(trial.seconds for trial in search.counted)),
                 "merit of its defaults": number(merits[0]),
                 "of the median trial": number(np.median(merits)),

@@ -1,7 +1,7 @@
 """The Rule interface."""
 
 import abc
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import ClassVar, NamedTuple
 
 import jax.numpy as jnp
@@ -68,6 +68,10 @@ class Rule(abc.ABC):
     def search_space(self) -> Mapping[str, str]:
         """What `tune` searches, by key: "0.5..1", "log 1e-4..0.01", "logit 0.9..0.99" or "4, 8"."""
         return {"agent.learning_rate": "log 2e-4..2e-2"}
+
+    def evolution_space(self) -> tuple[Sequence[str], float] | None:
+        """What `tune` may evolve: patterns of meta-parameters' names, and a σ that suits them."""
+        return None
 
     @abc.abstractmethod
     def heads(self, num_actions: int) -> Mapping[str, Head]:

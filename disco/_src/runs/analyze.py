@@ -65,7 +65,7 @@ def analyze(
                 "choose another --workdir, or pass --overwrite"
             )
         with plots.styled():
-            html = page.render_page([contents.analysis_section(x) for x in analyses.values()])
+            html = page.render_page([*contents.analysis_sections([*analyses.values()])])
         ownership.save({directory / workdir.ANALYSIS_PAGE: html.encode(errors="replace")})
     say(f"Saved {directory / workdir.ANALYSIS} and {directory / workdir.ANALYSIS_PAGE}")
     return analysis.term_rows(analyses[rule, env].snapshots)

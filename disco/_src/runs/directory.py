@@ -17,6 +17,8 @@ from disco._src.storage.download import cache_dir
 from disco._src.storage.profile import Events, write_profile
 from disco._src.storage.run_record import edited_files
 
+WAYS_OUT = "choose another --workdir, or pass --overwrite"
+
 
 def prepare_process() -> None:
     compilation.prepare_process(cache_dir() / "jax")

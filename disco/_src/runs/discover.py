@@ -121,11 +121,18 @@ def _train(
         )
     say("Compiling. The first time can take a minute or two.")
     discovery.compile()  # It may yet refuse the sizes, so nothing is deleted before this.
-    resume_at = None if overwrite else latest_step(directory)
+    resume_at, inherited = None if overwrite else latest_step(directory), None
     wait_for_all_processes()
+    if is_leader() and resume_at is None:
+        files.remove(directory, files.RUN_FILES if overwrite else files.DISCOVERY_FILES)
+    if run.earlier is not None and resume_at is None:
+        folder = directory / files.EARLIER_STAGE
+        run_discovery(run.earlier, folder, overwrite, writers, checkpoint_seconds)
+        wait_for_all_processes()
+        inherited = load_rule(folder / files.RULE, run.earlier.import_paths).params
+    if len(run.stages) > 1:
+        say(f"Stage {len(run.stages)}, by {config.estimator.replace('_', '-')}.")
     if is_leader():
-        if resume_at is None:
-            files.remove(directory, files.RUN_FILES if overwrite else files.DISCOVERY_FILES)
         files.write_config(directory, config.model_dump())
         record_start(directory, run.code)
     wait_for_all_processes()
@@ -163,7 +170,7 @@ def _train(
             checkpoints = stack.enter_context(Checkpoints(directory, discovery.state_shapes()))
             step = resume_at or 0
             if resume_at is None:
-                state = run.initial_state()
+                state = run.initial_state(inherited)
                 save(files.UNTRAINED_RULE)
             else:
                 state = discovery.in_place(checkpoints.restore(step))

@@ -80,10 +80,14 @@ class MetaTrainConfig(DiscoverySettings):
     tuned_on: EnvNames = ()
     """Other environments that you looked at to choose these settings. Results will mark them."""
     init_rule: str | None = None
-    """A rule to go on from: minidisco, disco103, or a rule file. `rule` and `agent` then hold
-    changes to its own."""
-    rule: dict[str, Any] = {}  # noqa: RUF012 (pydantic copies defaults)
-    """The rule's hyperparameters. `rule.kind` is disco (default), lpg, lpo or an import path."""
+    """A rule to go on from: minidisco2, minidisco, disco103, or a rule file. `rule` and `agent`
+    then hold changes to its own."""
+    earlier_stage: dict[str, Any] = {}  # noqa: RUF012 (pydantic copies defaults)
+    """Changes to this config for a discovery that runs first, in the folder earlier_stage. This
+    one goes on from its meta-parameters."""
+    rule: dict[str, Any] = {}  # noqa: RUF012
+    """The rule's hyperparameters. `rule.kind` is disco (default), controller, lpg, lpo or an import
+    path."""
     agent: AgentSettings = AgentSettings()
     evaluation_agent: dict[str, Any] = {}  # noqa: RUF012
     """Changes to `agent` for using the rule: in validation, and as the default in rule.npz."""
@@ -102,6 +106,7 @@ def load_discovery_config(
     overrides: Overrides = None,
     allow_import: Trust = False,
     resumed: Path | None = None,
+    stages_back: int = 0,
 ) -> LoadedConfig:
     """`overrides` beat the config's values, which beat those of its `init_rule`."""
     given, changes = _with_rule_as_text(load_config(source)), load_config(None, overrides)
@@ -116,6 +121,10 @@ def load_discovery_config(
     elif parent and changes.get("init_rule") not in (None, given.get("init_rule")):
         given["rule"] = {} if bundled else _if_they_fit(own, parent)
     values = merge(given, changes)
+    for _ in range(stages_back):
+        if "init_rule" in (stage := values.pop("earlier_stage")):
+            raise InputError("init_rule starts the first stage, so set it outside earlier_stage")
+        values = merge(values, stage)
 
     live: dict[str, Any] = {}
     for group in (values, values.get("validation")):

@@ -16,8 +16,10 @@ from disco._src.evaluation.evaluator import Evaluator
 from disco._src.meta.discovery import Discovery, DiscoveryState
 from disco._src.meta.metrics import VALIDATION_SCORE, Metrics, validation_scores
 from disco._src.networks.images import AUTO_IN_0_1, PATCH_LAYER
+from disco._src.rules.base import Rule
 from disco._src.rules.loading import make_rule
 from disco._src.runs.config import Config, Overrides
+from disco._src.runs.directory import WAYS_OUT
 from disco._src.runs.discovery_config import MetaTrainConfig, load_discovery_config
 from disco._src.runs.objects import as_env, game_of, named_envs, suites_of
 from disco._src.runtime.progress import say
@@ -28,8 +30,6 @@ from disco._src.storage.metrics_log import read_metrics
 from disco._src.storage.profile import Events, record
 from disco._src.storage.rule_file import StoredRule, load_rule
 
-_WAYS_OUT = "choose another --workdir, or pass --overwrite"
-
 
 class DiscoveryRun:
     def __init__(
@@ -38,8 +38,9 @@ class DiscoveryRun:
         overrides: Overrides = None,
         allow_import: Trust = False,
         resumed: Path | None = None,
+        stages_back: int = 0,
     ):
-        loaded = load_discovery_config(source, overrides, allow_import, resumed)
+        loaded = load_discovery_config(source, overrides, allow_import, resumed, stages_back)
         config, parent, self.envs, self._validation_envs = loaded
         settings, self._parent = dict(config.rule), parent
         self.kind = str(settings.pop("kind", None) or (parent.kind if parent else "disco"))
@@ -68,9 +69,26 @@ class DiscoveryRun:
             )
             for name, env in self._validation_envs.items()
         }
+        self.earlier: DiscoveryRun | None = None
+        if config.earlier_stage:
+            folder = resumed and resumed / workdir.EARLIER_STAGE
+            try:
+                self.earlier = DiscoveryRun(
+                    source, overrides, allow_import, folder, stages_back + 1
+                )
+            except InputError as error:
+                raise InputError(f"in earlier_stage: {error}") from error
+            if _param_shapes(self.earlier.rule) != _param_shapes(self.rule):
+                raise InputError("the rule of earlier_stage has meta-parameters of other shapes")
 
-    def initial_state(self) -> DiscoveryState:
-        params = self._parent.params if self._parent else None
+    @property
+    def stages(self) -> list["DiscoveryRun"]:
+        """From the first to this one."""
+        return [*(self.earlier.stages if self.earlier else ()), self]
+
+    def initial_state(self, params: Tree = None) -> DiscoveryState:
+        """`params` are the earlier stage's."""
+        params = self._parent.params if params is None and self._parent else params
         return self.discovery.init(jax.random.key(self.config.seed), params)
 
     def profile(self) -> dict[str, Events]:
@@ -85,7 +103,7 @@ class DiscoveryRun:
         if not taken:
             return False
         if workdir.CONFIG not in taken:
-            raise InputError(f"{directory} already holds {', '.join(taken)}; {_WAYS_OUT}")
+            raise InputError(f"{directory} already holds {', '.join(taken)}; {WAYS_OUT}")
         wanted = self.config.meta_steps
         defaults = self.config.defaults() | {"rule": self.rule.settings.defaults()}
         earlier = merge(defaults, workdir.read_config(directory / workdir.CONFIG))
@@ -93,19 +111,19 @@ class DiscoveryRun:
         if changed := differences(earlier, self.config.model_dump()):
             raise InputError(
                 f"{directory} holds a run that differs in {', '.join(changed)}. "
-                f"Only meta_steps may change; {_WAYS_OUT}"
+                f"Only meta_steps may change; {WAYS_OUT}"
             )
         checkpoint = latest_step(directory)
         if checkpoint is not None and checkpoint > wanted:
             raise InputError(
-                f"{directory} is already at meta-step {checkpoint}, past {wanted}; {_WAYS_OUT}"
+                f"{directory} is already at meta-step {checkpoint}, past {wanted}; {WAYS_OUT}"
             )
         if workdir.RULE not in taken:
             return False
         saved = load_rule(directory / workdir.RULE, self.import_paths)
         finished = saved.provenance.get("meta_steps") == wanted and checkpoint in (None, wanted)
         if checkpoint is None and not finished:
-            raise InputError(f"{directory} holds a rule, but no checkpoint to resume; {_WAYS_OUT}")
+            raise InputError(f"{directory} holds a rule, but no checkpoint to resume; {WAYS_OUT}")
         return finished
 
     def scores(self, directory: Path) -> dict[str, float | None]:
@@ -154,9 +172,16 @@ class DiscoveryRun:
             "validation_envs": tuple(self._validation_envs),
             "tuning_envs": self._tuned_on,
         }
-        if self._parent is not None:
+        if self.earlier is not None:
+            before = self.earlier.stored(None, self.earlier.config.meta_steps).provenance
+            provenance["init_rule"] = {"name": workdir.EARLIER_STAGE, **before}
+        elif self._parent is not None:
             provenance["init_rule"] = {"name": self.config.init_rule, **self._parent.provenance}
         return StoredRule(self.kind, self.rule, params, self._agent, provenance)
+
+
+def _param_shapes(rule: Rule) -> Tree:
+    return jax.eval_shape(rule.init_params, jax.random.key(0))
 
 
 def _without_patches(config: MetaTrainConfig) -> MetaTrainConfig:

@@ -38,6 +38,8 @@ def describe_run(run: DiscoveryRun) -> str:
     ]
     table = tabulate.tabulate(rows, tablefmt="plain", disable_numparse=True)
     note = "FLOPs are those of matrix products. Validation on fresh agents is not counted."
+    if run.earlier is not None:
+        note += " Nor is earlier_stage: these figures are of the last."
     if config.curriculum.baseline or (
         config.estimator == "evolution" and not config.evolution.rollouts
     ):
@@ -51,7 +53,12 @@ def _steps_of_a_member(config: MetaTrainConfig) -> tuple[int, int]:
     """In one meta-step: those that the rule learns from, and all."""
     gradient, per_rollout = config.meta_gradient, config.agent.steps_per_rollout
     if config.estimator == "evolution":
-        mean_lifetime = round(statistics.harmonic_mean(config.population.lifetimes))
+        population = config.population
+        mean_lifetime = round(
+            statistics.fmean(population.env_lifetimes, population.shares)
+            if population.env_lifetimes
+            else statistics.harmonic_mean(population.lifetimes)
+        )
         trained = (config.evolution.rollouts or 0) * per_rollout or mean_lifetime
         learned, other = 2 * trained, 0
     else:

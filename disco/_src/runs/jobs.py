@@ -47,6 +47,14 @@ def num_seeds(seeds: int | None, envs: Mapping[str, Any]) -> int:
     return _Budget.from_dict({} if seeds is None else {"seeds": seeds}).seeds
 
 
+def default_steps(name: str, env: Any) -> int:
+    return game_of(env).steps or _suite(name).steps
+
+
+def _suite(env_name: str) -> suites.Suite:
+    return suites.SUITES.get(suites.suite_of(env_name) or "", suites.NO_SUITE)
+
+
 def make_jobs(
     rules: Mapping[str, StoredRule],
     steps: Mapping[str, int | None],
@@ -71,7 +79,6 @@ def make_jobs(
     shapes = {name: jax.tree.leaves(observation_shapes(env)) for name, env in envs.items()}
     jobs = []
     for (rule_name, env_name), stored in settled.items():
-        suite = suites.SUITES.get(suites.suite_of(env_name) or "", suites.NO_SUITE)
         asked, game = steps[env_name], games[env_name]
         notes: Record = {"seen": stored.has_seen(env_name), "changes": flatten(changes)}
         if game.references:
@@ -86,8 +93,8 @@ def make_jobs(
                 stored.params,
                 envs[env_name],
                 stored.agent,
-                steps=(game.steps or suite.steps) if asked is None else asked,
-                scoring=ScoringSettings(**suite.scoring | game.scoring | scoring),
+                steps=default_steps(env_name, live[env_name]) if asked is None else asked,
+                scoring=ScoringSettings(**_suite(env_name).scoring | game.scoring | scoring),
                 notes=notes,
             )
         )

@@ -19,8 +19,12 @@ from disco._src.report import searches as search_tables
 from disco._src.runs import directory as directories
 from disco._src.runs import objects, tuning_plan
 from disco._src.runs.config import Config, Overrides, PathLike, load_config
+from disco._src.runs.directory import WAYS_OUT
+from disco._src.runs.discover import run_discovery
+from disco._src.runs.discovery_run import DiscoveryRun
 from disco._src.runs.evaluate import EvaluationResult, EvaluationRun
-from disco._src.runs.jobs import EvaluateConfig, make_jobs, steps_by_env
+from disco._src.runs.jobs import EvaluateConfig, default_steps, make_jobs, steps_by_env
+from disco._src.runs.specialize import specialization
 from disco._src.runs.tuning_plan import Contender
 from disco._src.runs.writers import DEFAULT_WRITERS, Writers, check_writers
 from disco._src.runtime.progress import progress_bar, say
@@ -28,7 +32,7 @@ from disco._src.runtime.signals import pause_if_asked, stopping_later
 from disco._src.storage import workdir as files
 from disco._src.storage.lifetime_checkpoints import LifetimeCheckpoints
 from disco._src.storage.results import read_results, write_results
-from disco._src.storage.rule_file import StoredRule, save_rule
+from disco._src.storage.rule_file import StoredRule, load_rule, save_rule
 from disco._src.storage.run_record import record_start
 from disco._src.storage.tuning_file import read_searches, write_searches
 
@@ -39,7 +43,6 @@ if TYPE_CHECKING:
 TUNING_SEED_OFFSET = 2_000_000
 DEFAULT_TRIALS, DEFAULT_SEEDS, TRIALS_AT_ONCE = 32, 2, 4
 _PROGRESS_STEPS = 1000
-_WAYS_OUT = "choose another --workdir, or pass --overwrite"
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -76,6 +79,7 @@ def tune(
     per_env: bool = False,
     objective: str = "score",
     trials_at_once: int = TRIALS_AT_ONCE,
+    evolve: int = 0,
     workdir: PathLike | None = None,
     config: Config = None,
     overrides: Overrides = None,
@@ -101,6 +105,7 @@ def tune(
         per_env: Search each environment apart, each with the whole budget.
         objective: The final "score", the "area" under the learning curve, or "both".
         trials_at_once: Trials that are chosen together, and run side by side.
+        evolve: Trials whose steps a discovered rule spends first on evolving its meta-parameters.
         workdir: Where to save, and resume from. With None, only the result is kept.
         config: As for `evaluate`. A setting that it gives is not searched.
         overrides: Changes to that, by dotted key.
@@ -114,6 +119,7 @@ def tune(
     """
     directories.prepare_process()
     budget = {"trials": trials, "seconds": seconds, "seeds": seeds, "test_seeds": test_seeds}
+    budget["evolve"] = evolve
     method = {"per_env": per_env, "objective": objective, "trials_at_once": trials_at_once}
     settings, given = TuningSettings.from_dict(budget | method), load_config(config, overrides)
     run = TuningRun(rules, envs, test_envs, steps, space or {}, settings, given, allow_import)
@@ -138,6 +144,9 @@ class TuningSettings(Settings):
     """What to maximise: the final score, the area under the learning curve, or both alike."""
     trials_at_once: Size = TRIALS_AT_ONCE
     """Trials that are chosen together, and run side by side. Raise it if cores are idle."""
+    evolve: Count = 0
+    """Trials whose steps a discovered rule spends first on evolving its meta-parameters, on a
+    suite file's train split or else on --env. It searches with the rest."""
 
 
 class TuningRun:
@@ -161,7 +170,8 @@ class TuningRun:
         rules = {name: objects.as_stored_rule(x, allow_import) for name, x in sources.items()}
         tuned_on = objects.named_envs(envs, ("validation", "train"))
         self._test_envs = objects.named_envs(test_envs or envs, ("test", "validation", "train"))
-        budgets = steps_by_env(steps, tuned_on | self._test_envs)
+        trained_on = objects.named_envs(envs, ("train", "validation")) if settings.evolve else {}
+        budgets = steps_by_env(steps, trained_on | tuned_on | self._test_envs)
         self._test_steps = {x: budgets[x] for x in self._test_envs}
         has_seeds = any(x.seeds for x in objects.suites_of(self._test_envs.values()))
         usual = None if has_seeds else settings.seeds
@@ -210,6 +220,39 @@ class TuningRun:
                     max_seconds=settings.seconds,
                 )
                 self._searches.append((search, contender))
+        self._evolutions: dict[str, DiscoveryRun] = {}
+        if settings.evolve:
+            lifetimes = {k: budgets[k] or default_steps(k, x) for k, x in trained_on.items()}
+            self._plan_evolutions(settings, trained_on, lifetimes)
+
+    def _plan_evolutions(
+        self, settings: TuningSettings, envs: Mapping[str, Any], lifetimes: Mapping[str, int]
+    ) -> None:
+        if settings.seconds or settings.per_env:
+            raise InputError("--evolve needs a budget of --trials alone, and no --per_env")
+        if settings.evolve >= (trials := settings.trials or DEFAULT_TRIALS):
+            raise InputError(f"--evolve must leave at least one of the {trials} trials")
+        for search, contender in self._searches:
+            budget = settings.evolve * len(search.seeds) * sum(job.steps for job in contender.jobs)
+            stored = self._rules[search.rule]
+            if run := specialization(stored, envs, lifetimes, budget, search.seeds[0]):
+                self._evolutions[search.rule] = run
+                search.evolved, search.max_trials = settings.evolve, trials - settings.evolve
+        if not self._evolutions:
+            warn("--evolve has no effect, because no rule has meta-parameters to evolve")
+
+    def _evolve(self, directory: Path, writers: Writers, checkpoint_seconds: float) -> None:
+        """From here on, each rule that evolves has its new meta-parameters."""
+        for place, (search, contender) in enumerate(self._searches):
+            if run := self._evolutions.get(name := search.rule):
+                say(f"Evolving {name} on {', '.join(run.envs)}.")
+                folder = directory / files.EVOLUTION / name
+                run_discovery(run, folder, False, writers, checkpoint_seconds)
+                evolved = load_rule(folder / files.RULE, run.import_paths)
+                new = {"params": evolved.params, "provenance": evolved.provenance}
+                self._rules[name] = dataclasses.replace(self._rules[name], **new)
+                jobs = [job._replace(params=evolved.params) for job in contender.jobs]
+                self._searches[place] = search, contender._replace(jobs=jobs)
 
     def complete(
         self,
@@ -230,11 +273,13 @@ class TuningRun:
             if overwrite:
                 _forget_scores(directory, self._rules)
                 lifetimes = files.TRIAL_LIFETIMES, files.LIFETIMES
+                files.remove(directory / files.EVOLUTION, list(self._rules))
                 files.remove(directory, [*lifetimes, *(path.name for path in paths.values())])
                 write_searches(directory, others)
             self._resume(directory)
             everyone = [*others, *searches]
             directories.warn_of_edits(directory, self.code)
+            self._evolve(directory, writers, checkpoint_seconds)
             self._search(directory, everyone, checkpoint_seconds)
             winners = {}
             for name, stored in self._rules.items():
@@ -270,7 +315,7 @@ class TuningRun:
                     + " and pass --overwrite"
                     * (not overwrite)
                 )
-            if (other.max_trials, other.max_seconds) != (search.max_trials, search.max_seconds):
+            if other.budget != search.budget:
                 warn(f"{other.rule} had another budget in {directory}; name it too, to even that")
         return others
 
@@ -280,15 +325,15 @@ class TuningRun:
         for name in self._rules:
             before = [x for x in earlier if x.rule == name]
             if not before and (name in scored or (directory / f"{name}.npz").exists()):
-                raise InputError(f"{directory} holds a {name} that no tuning made; {_WAYS_OUT}")
+                raise InputError(f"{directory} holds a {name} that no tuning made; {WAYS_OUT}")
             now = [x for x, _ in self._searches if x.rule == name]
             if before and [sorted(x.envs) for x in before] != [sorted(x.envs) for x in now]:
-                raise InputError(f"{directory} has {name} tuned on other environments; {_WAYS_OUT}")
+                raise InputError(f"{directory} has {name} tuned on other environments; {WAYS_OUT}")
             for old, new in zip(before, now, strict=False):
                 if changed := differences(_deciding(old), _deciding(new)):
                     raise InputError(
                         f"{directory} holds a search for {name} that differs in "
-                        f"{', '.join(changed)}. Only its budget may change; {_WAYS_OUT}"
+                        f"{', '.join(changed)}. Only its budget may change; {WAYS_OUT}"
                     )
                 new.trials, new.saved = old.trials, old.saved
 
@@ -342,7 +387,7 @@ class TuningRun:
 
 def _deciding(search: Search) -> dict[str, Any]:
     """All that decides its trials' values and scores."""
-    fields = search.model_dump(include={"seeds", "objective", "trials_at_once", "fixed"})
+    fields = search.model_dump(include={"seeds", "objective", "trials_at_once", "evolved", "fixed"})
     return fields | {"space": {key: str(x) for key, x in search.space.items()}}
 
 

@@ -27,7 +27,7 @@ FORMAT = "disco.rule"
 FORMAT_VERSION = 2  # Written only for a rule with settings for single environments.
 _PARAMS = "params/"
 _MINIDISCO, _CONTROL = "minidisco", "control"
-_MINIDISCO_FILE = Path(__file__).parents[1] / "rules" / "minidisco.npz"
+_SHIPPED = {x: Path(__file__).parents[1] / "rules" / f"{x}.npz" for x in (_MINIDISCO, "minidisco2")}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -113,8 +113,9 @@ def load_rule(source: str | os.PathLike[str], allow_import: Trust = False) -> St
     """Loads a rule with its meta-parameters.
 
     Args:
-        source: A rule file; `minidisco` or its `control`; `disco103` (Oh et al. 2025) or the path
-            of its weights; a baseline's name; or the import path of a Rule without meta-parameters.
+        source: A rule file; `minidisco2`; `minidisco` or its `control`; `disco103` (Oh et al. 2025)
+            or the path of its weights; a baseline's name; or the import path of a Rule without
+            meta-parameters.
         allow_import: Import the rule, network or optimiser that a file names: any, or these import
             paths.
 
@@ -124,8 +125,8 @@ def load_rule(source: str | os.PathLike[str], allow_import: Trust = False) -> St
     name, path = os.fspath(source), Path(source).expanduser()
     if name == published.NAME:
         return _read(published.fetch(), allow_import)
-    if name == _MINIDISCO:
-        shipped = _read(_MINIDISCO_FILE, allow_import)
+    if name in _SHIPPED:
+        shipped = _read(_SHIPPED[name], allow_import)
         return dataclasses.replace(shipped, suites=defaults.MINIDISCO_SUITES)
     if name not in BASELINES and path.is_file():
         return _read(path, allow_import)
@@ -147,7 +148,7 @@ def load_rule(source: str | os.PathLike[str], allow_import: Trust = False) -> St
         raise InputError(f"{name} is a directory, not a rule file{hint}")
     if path.suffix or len(path.parts) > 1:
         raise InputError(f"the rule file {name} does not exist")
-    raise unknown_name("rule", name, [_MINIDISCO, _CONTROL, published.NAME, *BASELINES])
+    raise unknown_name("rule", name, [*_SHIPPED, _CONTROL, published.NAME, *BASELINES])
 
 
 def _read(path: Path, allow_import: Trust) -> StoredRule:

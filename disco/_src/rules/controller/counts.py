@@ -2,6 +2,7 @@
 
 from typing import NamedTuple, Self
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -29,6 +30,8 @@ class Counts(NamedTuple):
 
     def add(self, rollout: Rollout) -> tuple[Array, Self]:
         """The visits [T, B] to each step's cell and action, this batch's too, and the new table."""
+        if not jax.tree.leaves(rollout.observation):  # Then nothing can be told to be new.
+            return jnp.ones(rollout.action.shape, int), self
         x = folded(rollout.observation)[: rollout.action.size]
         width = x.shape[1]
         origin = jnp.where(self.reach[:width] < 0, x[0], self.origin[:width])

@@ -1,6 +1,6 @@
 """The control's update, with its coefficients set at each update from the agent's life so far."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import haiku as hk
@@ -75,6 +75,10 @@ class Controller(Rule):
         starts = {key: getattr(self.settings, key) or 0.1 for key in keys}
         space = {f"rule.{key}": f"log {x / 4:g}..{x * 4:g}" for key, x in starts.items()}
         return space | {"rule.discount": "logit 0.9..0.998", "rule.trace_decay": "logit 0.4..0.97"}
+
+    def evolution_space(self) -> tuple[Sequence[str], float]:
+        """A few tasks vary most statistics too little to learn from."""
+        return [f"{_CONTROLLER}/constants", f"{_CONTROLLER}/age"], 0.35
 
     def heads(self, num_actions: int) -> Mapping[str, Head]:
         q, novelty = Head((self.settings.num_bins,), per_action=True), Head(per_action=True)

@@ -1,7 +1,7 @@
 """The DiscoRL rule behind the Rule interface."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import haiku as hk
@@ -65,6 +65,10 @@ class DiscoRule(Rule):
             cost = self.settings.value_cost or 1
             space |= RETURN_SPACE | {"rule.value_cost": f"log {cost / 5:g}..{cost * 5:g}"}
         return space
+
+    def evolution_space(self) -> tuple[Sequence[str], float] | None:
+        is_mixed = self.settings.known_terms and not self.settings.hand_written_policy
+        return (["mixture/*"], 0.2) if is_mixed else None
 
     def heads(self, num_actions: int) -> Mapping[str, Head]:
         settings, heads = self.settings, {}

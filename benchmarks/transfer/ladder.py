@@ -1,0 +1,65 @@
+"""Discovers each rung of the ladder, and scores it on transfer/validation.
+
+    python -m benchmarks.transfer.ladder [RUNG...]
+
+A rung is control, start, constants, age, controller or network. `RUNG-SEED` is another discovery
+seed. It resumes under runs/transfer/ladder, and does not discover again a rule that is stored.
+"""
+
+import dataclasses
+import sys
+from pathlib import Path
+
+import jax
+
+import disco
+from benchmarks.transfer.rivals import WORKDIR, tuned
+from benchmarks.transfer.storing import store_records
+from disco._src.core.errors import check_known
+from disco._src.storage.suite_file import read_suite
+
+LADDER = Path(__file__).parent / "ladder_results"
+RUNGS = ("control", "start", "constants", "age", "controller", "network")
+SEEDS = 8
+# These rungs also get lifetimes that are longer than any in their discovery.
+LONG_RUNGS, LONG_FACTOR, LONG_SEEDS = ("constants", "controller"), 5, 2
+
+
+def rule(name: str) -> disco.StoredRule:
+    rung, _, seed = name.partition("-")
+    check_known("rung", [rung], RUNGS)
+    if rung == "control":
+        return tuned(rung)
+    if rung == "start":
+        constants = rule("constants")
+        return dataclasses.replace(constants, params=constants.rule.init_params(jax.random.key(0)))
+    if not (path := LADDER / f"{name}.npz").exists():
+        overrides: dict[str, object] = {"seed": int(seed or 0)}
+        if rung == "network":
+            overrides["init_rule"] = rule(name.replace(rung, "controller"))
+        directory = WORKDIR / "ladder" / name / "discovery"
+        found = disco.discover(f"minidisco2:{rung}", directory, overrides=overrides)
+        LADDER.mkdir(exist_ok=True)
+        disco.save_rule(path, found.rule)
+    return disco.load_rule(path)
+
+
+def score(name: str) -> None:
+    usual = {game.env: game.steps or 0 for game in read_suite("transfer").splits["validation"]}
+    budgets = {"validation": (1, SEEDS), "long": (LONG_FACTOR, LONG_SEEDS)}
+    for kind, (factor, seeds) in list(budgets.items())[: 1 + (name in LONG_RUNGS)]:
+        result = disco.evaluate(
+            {name: rule(name)},
+            "transfer/validation",
+            steps={env: factor * steps for env, steps in usual.items()},
+            seeds=seeds,
+            workdir=WORKDIR / "ladder" / name / kind,
+            writers=(),
+        )
+        print(result)
+        store_records(LADDER / kind / name, result.records)
+
+
+if __name__ == "__main__":
+    for name in sys.argv[1:] or RUNGS:
+        score(name)

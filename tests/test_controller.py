@@ -1,0 +1,207 @@
+"""The controller: that it starts as the control, what it reads, and what its coefficients do."""
+
+import dataclasses
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from builders import KEY, assert_close, random_outputs, randomized, spell, taken_heads
+from scipy.special import expit, logit, softmax
+
+import disco
+from disco._src.maths.transforms import squash, unsquash
+from disco._src.rules.base import StepInputs
+from disco._src.rules.controller import network
+from disco._src.rules.controller.counts import Counts
+from disco._src.rules.controller.statistics import INPUTS
+
+RULE = disco.make_rule("controller")
+PARAMS = jax.jit(RULE.init_params)(KEY)
+NAMES = network.Coefficients._fields
+PLAIN = {"correction": 1, "greed": 0, "centring": 0, "bonus": 0, "novelty_cost": 0}
+
+
+def case(*trajectories, seed=0):
+    rng = np.random.default_rng(seed)
+    batch = randomized(spell(*trajectories or (".C_..T.", "..T_..C"), num_actions=3), rng)
+    batch = dataclasses.replace(batch, observation=rng.integers(2, size=(*batch.first.shape, 2)))
+    return batch, dataclasses.replace(random_outputs(RULE, batch, rng), rate_share=0.5)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _update(rule, params, state, batch, outputs):
+    targets, state = rule.targets(params, state, batch, outputs)
+    loss = rule.loss(params, targets, batch, taken_heads(rule, batch, outputs.online))
+    return targets, state, jnp.where(batch.valid, loss, 0)
+
+
+@jax.jit
+def _update_with(values, state, batch, outputs):
+    rule = type(RULE)(RULE.settings.model_copy(update=values))
+    return _update.__wrapped__(rule, PARAMS, state, batch, outputs)
+
+
+def update(batch, outputs, state=None, **changes):
+    """One compiled program serves every value of the coefficients."""
+    values = {name: float(changes.get(name, getattr(RULE.settings, name))) for name in NAMES}
+    return _update_with(values, RULE.init_state() if state is None else state, batch, outputs)
+
+
+def test_without_its_new_terms_it_is_the_control():
+    shared = RULE.settings.model_dump(
+        include=set(disco.load_rule("control").rule.settings.defaults())
+    )
+    control = disco.make_rule(
+        "control", shared | {"hand_written_policy": True, "predictions": False}
+    )
+    batch, outputs = case()
+    expected, _, loss = _update(
+        control, control.init_params(KEY), control.init_state(), batch, outputs
+    )
+    targets, _, its_loss = update(batch, outputs, **PLAIN, advantage_floor=0)
+    assert_close(targets.returns[batch.valid], expected.values.returns[batch.valid], 1e-4)
+    assert_close(
+        (targets.disco.policy[batch.valid], its_loss), (expected.policy[batch.valid], loss), 1e-4
+    )
+
+
+def test_returns_match_a_plain_loop():
+    batch, outputs = case("..T..")
+    greed, correction, centring, discount, decay = 0.4, 0.6, 0.7, 0.9, 0.8
+    targets, *_ = update(
+        batch,
+        outputs,
+        greed=greed,
+        correction=correction,
+        centring=centring,
+        discount=discount,
+        trace_decay=decay,
+    )
+    reward = 0.25 * batch.reward[:, 0] / np.sqrt(np.mean(batch.reward**2))
+    offset = centring * reward.mean() / (1 - discount * 4 / 5)
+    q = np.array(unsquash(outputs.target["q"][:, 0, :, 0])) + offset
+    pi, mu = (softmax(x[:, 0], -1) for x in (outputs.online["logits"], batch.behaviour_logits))
+    v, expected = (1 - greed) * (pi * q).sum(-1) + greed * q.max(-1), np.zeros(5)
+    for t in reversed(range(5)):
+        ahead = v[t + 1]
+        if t < 4:
+            a = batch.action[t + 1, 0]
+            trace = decay * (1 - correction + correction * min(1, pi[t + 1, a] / mu[t + 1, a]))
+            ahead += trace * (expected[t + 1] - q[t + 1, a])
+        expected[t] = reward[t] + (t != 2) * discount * ahead
+    assert_close(targets.returns[:, 0], expected - offset, 1e-4)
+
+
+def test_the_return_of_novelty_is_the_centred_bonus_and_runs_on_across_endings():
+    batch, outputs = case("....T")
+    cells = np.array([0, 0, 0, 0, 1, 0]).reshape(6, 1, 1)
+    batch = dataclasses.replace(batch, observation=cells, action=0 * batch.action)
+    target = outputs.target | {"novelty": np.full((6, 1, 3), squash(8.0), np.float32)}
+    outputs = dataclasses.replace(outputs, target=target)
+    targets, *_ = update(batch, outputs, novelty_discount=0.5, trace_decay=0)
+    novelty = np.array([4, 4, 4, 4, 1]) ** -0.5
+    expected = 0.25 * (novelty / novelty.mean() - 1) + 0.5 * 8
+    assert_close(unsquash(targets.novelty_returns[:, 0]), expected, 1e-4)
+
+
+def test_optimism_weighs_good_surprises_against_bad_ones():
+    batch, outputs = case()
+    (targets, _, even), (*_, hopeful), (*_, policy_only) = (
+        update(batch, outputs, **PLAIN | x) for x in ({}, {"optimism": 0.8}, {"value_cost": 0})
+    )
+    is_good = squash(targets.returns) > taken_heads(RULE, batch, outputs.online)["q"][..., 0]
+    assert_close(hopeful - policy_only, np.where(is_good, 1.6, 0.4) * (even - policy_only), 1e-4)
+
+
+def test_the_rewards_unit_changes_nothing_over_many_updates():
+    def last(unit):
+        state = None
+        for seed in range(12):
+            batch, outputs = case(seed=seed)
+            batch = dataclasses.replace(batch, reward=unit * batch.reward)
+            targets, state, loss = update(batch, outputs, state)
+        return targets.inputs, loss
+
+    assert_close(last(1e-4), last(1e5), 1e-3)
+    assert np.count_nonzero(last(1)[0]) >= len(INPUTS) - 1  # Age is at its usual value.
+
+
+def test_inputs_tell_a_rare_reward_from_a_steady_cost():
+    def inputs(reward):
+        batch, outputs = case()
+        batch, state = dataclasses.replace(batch, reward=reward.astype(np.float32)), None
+        for _ in range(10):
+            targets, state, _ = update(batch, outputs, state)
+        return dict(zip(INPUTS, targets.inputs, strict=True))
+
+    rare, cost, none = (
+        inputs(np.eye(14)[0].reshape(7, 2)),
+        inputs(-np.ones((7, 2))),
+        inputs(np.zeros((7, 2))),
+    )
+    assert_close(rare["log_reward_density"], np.tanh((np.log(1 / 12) + 2.5) / 2.5), 1e-4)
+    assert_close(rare["reward_variability"], np.tanh((11 / 12 - 0.6) / 0.4), 1e-4)
+    assert_close(cost["reward_sign"], np.tanh(-1.3 / 0.8), 1e-4)
+    assert_close(cost["reward_variability"], none["reward_variability"], 1e-3)
+    assert np.isfinite([*none.values()]).all()
+
+
+def test_an_output_multiplies_a_weight_and_the_odds_of_a_fraction():
+    params = jax.tree.map(np.array, PARAMS["controller"])
+    params["constants"][0, NAMES.index("step_size")] = 0.5
+    params["statistics"][0, NAMES.index("discount")] = -2.0
+    params["age"][0, NAMES.index("bonus")] = 1e6
+    c = network.coefficients(RULE.settings, params, network.with_bias(jnp.full(len(INPUTS), 0.5)))
+    assert_close((c.step_size, c.discount), (np.exp(0.5), expit(logit(0.9814) - 1)))
+    assert_close((c.bonus, c.greed), (0.3 * np.exp(6), 0.1))
+
+
+def test_the_step_size_scales_the_agents_step():
+    _, state, _ = update(*case(), step_size=0.3)
+    inputs = StepInputs({"w": jnp.ones(2)}, None, None, None, state, 1.0)
+    assert_close(RULE.shape_step(PARAMS, inputs)[0]["w"], np.full(2, 0.3))
+
+
+def test_noise_that_no_input_read_is_dropped():
+    rng = np.random.default_rng(0)
+    noise = jax.tree.map(lambda x: rng.normal(size=x.shape), PARAMS["controller"])
+    x = np.append(1, rng.uniform(-1, 1, len(INPUTS)))  # A lifetime whose inputs never change.
+
+    def rows(params):
+        return np.concatenate([params[name] for name in ("constants", "age", "statistics")])
+
+    kept = rows(network.along_inputs(noise, jnp.outer(x, x)))
+    assert_close(kept, np.outer(x, x @ rows(noise)) / (x @ x + 0.09), 1e-4)
+    only_constants = noise | {name: 0 * noise[name] for name in ("age", "statistics")}
+    kept = rows(network.along_inputs(only_constants, jnp.outer(x, x)))
+    assert_close(kept, rows(only_constants) / 1.09, 1e-4)
+
+
+@pytest.mark.parametrize("width", [40, 700])
+def test_counts_are_those_of_a_dictionary_whatever_the_observations_unit(width):
+    rng, add = np.random.default_rng(0), jax.jit(Counts.add)
+    codes, counts, table = 5 + 1e-2 * np.eye(width)[:12], Counts.zero(), {}
+    for number in range(6):
+        batch = randomized(spell(".C_.....", "........"), rng)
+        states = rng.integers(3 + 2 * min(number, 4), size=(9, 2))  # New ones keep appearing.
+        visits, counts = add(counts, dataclasses.replace(batch, observation={"x": codes[states]}))
+        pairs = list(zip(states[:-1][batch.valid], batch.action[batch.valid], strict=True))
+        for pair in pairs:
+            table[pair] = table.get(pair, 0) + 1
+        assert visits[batch.valid].tolist() == [table[pair] for pair in pairs]
+
+
+def test_a_recurrent_agent_with_masks_and_minibatches_learns_by_the_shipped_rule():
+    shipped = disco.load_rule("minidisco2")
+    changes = {
+        "network": {"torso": (16,), "memory_size": 4},
+        "minibatches": 2,
+        "updates_per_rollout": 4,
+    }
+    agent = shipped.agent.updated(changes)
+    env = disco.make_env("generated/validation/bandit")
+    [result] = disco.Evaluator(env, shipped.rule, agent).run(shipped.params, [0], 4000)
+    assert result.normalized_score > 0.8
+    assert result.curve_scalars["rule/bonus"][-1] < result.curve_scalars["rule/bonus"][1]

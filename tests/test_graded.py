@@ -1,0 +1,81 @@
+"""The graded, motion and bins tasks: their references, and that they span easy to hard."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from builders import KEY
+
+from disco import make_env
+from disco._src.agents import rollout
+from disco._src.envs.bins import BinsState
+from disco._src.envs.motion import MotionState
+from disco._src.evaluation.scoring import score_policy
+
+
+def stacked(env):
+    return jax.tree.map(lambda *leaves: np.stack(leaves), *env.tasks)
+
+
+@pytest.mark.parametrize("name", ["graded", "motion", "bins"])
+def test_the_librarys_random_policy_scores_zero_and_the_reference_lies_above(name):
+    env = make_env(f"{name}/test")
+
+    def scores(task):
+        def uniform(observation, first, memory):
+            return jnp.zeros((len(first), env.num_actions)), memory
+
+        actor = rollout.start(env, task, 1000, KEY, None, 1)
+        played = score_policy(env, task, uniform, actor, 500, jax.random.key(1), group_size=1)
+        return played, env.reference_scores(task)
+
+    (played, unfinished), (random, best) = jax.jit(jax.vmap(scores))(stacked(env))
+    assert not unfinished.any()
+    assert (best > random).all()
+    assert np.abs((played - random) / (best - random)).max() < (0.4 if name == "bins" else 0.25)
+    assert np.abs((played - random) / (best - random)).mean() < 0.1
+
+
+def test_vaults_run_from_easy_to_out_of_a_random_policys_reach():
+    unpaid = [x for x in make_env("graded/train/vault").tasks if x.process.reward.sum() == 1]
+    chances = [task.scores.random for task in unpaid]
+    assert min(chances) < 1e-5 < 3e-3 < max(chances)
+    assert {task.scores.optimal for task in unpaid} == {1}
+
+
+def test_distractors_are_coin_flips_after_the_states_code():
+    env = make_env("graded/test/delay")
+    task = max(env.tasks, key=lambda task: task.distraction.sum())
+    task, keys = jax.tree.map(jnp.asarray, task), jax.random.split(KEY, 2000)
+    state, seen = jax.vmap(lambda key: env.reset(task, key))(keys)
+    np.testing.assert_array_equal(seen[:, :24], task.observation[state.position])
+    assert task.distraction.any()
+    np.testing.assert_allclose(
+        seen[state.position == 0, 24:].mean(0), task.distraction / 2, atol=0.1
+    )
+
+
+def test_a_bin_that_fills_is_emptied_and_an_item_with_no_room_ends_the_episode():
+    env = make_env("bins/test/ship")
+    task = env.tasks[0]._replace(
+        is_open=np.arange(6) < 2,
+        capacity=6,
+        sizes=1.0 * (np.arange(1, 9) >= 3),
+        pay=np.array([1, 10]),
+    )
+    state = BinsState(jnp.array([4, 2, 0, 0, 0, 0]), jnp.int32(2), jnp.int32(0))
+    filled, stuck = (env.step(task, state, action, KEY) for action in (0, 1))
+    assert (filled.reward, filled.terminated, filled.state.item) == (11, False, 3)
+    assert filled.state.loads[:2].tolist() == [0, 2]
+    assert (stuck.reward, stuck.terminated) == (1, True)
+
+
+def test_a_push_is_turned_by_the_swirl_and_a_wall_stops_the_mass():
+    env = make_env("motion/test/track")
+    still = {"stiffness": 0.0, "drag": 0.0, "gusts": 0.0, "pushes": np.tile([2.0, 0.0], (9, 1))}
+    task = env.tasks[0]._replace(**still, swirl=np.array([np.pi, 0]), pay=np.eye(6)[1])
+    state = MotionState(jnp.array([0.5, 0.0]), jnp.zeros(2), jnp.array([0.5, 1.0]), 0)
+    step = env.step(task, state, 0, KEY)
+    np.testing.assert_allclose([*step.state.velocity, step.reward], [0, 0.2, 0.98], atol=1e-6)
+    step = env.step(task, state._replace(velocity=jnp.array([9.0, 0])), 0, KEY)
+    assert (step.state.position[0], step.state.velocity[0], step.terminated) == (1, 0, False)
