@@ -38,6 +38,11 @@ def config_keys() -> dict[str, dict[str, FieldInfo]]:
     rules = {kind: rule.settings_type for kind, rule in KINDS.items()} | {"awr": AWRSettings}
     own = {kind: x.fields_by_key("rule.") for kind, x in rules.items()}
     own["control"] = {key: x for key, x in own["control"].items() if key not in own["disco"]}
+    own["controller"] = {
+        key: x
+        for key, x in own["controller"].items()
+        if key not in own["disco"] or x.default != own["disco"][key].default
+    }
     return keys | {"agent": agent} | own
 
 
@@ -79,7 +84,7 @@ def _parts() -> Iterator[str]:
             yield "Its keys are those of the commands that it runs."
     yield from ("## The agent", _AGENT, _key_table(keys.pop("agent")), "## Rules")
     for kind, fields in keys.items():
-        yield from (f"### {kind}", *["It has `disco`'s keys too."] * (kind == "control"))
+        yield from (f"### {kind}", *["It has `disco`'s keys too."] * kind.startswith("control"))
         yield _key_table(fields)
 
 

@@ -11,9 +11,11 @@ import sys
 import time
 from pathlib import Path
 
+import numpy as np
 import pytest
 from builders import HAVE_REFERENCE, disco103_path
 
+import disco
 from disco.__main__ import main
 from disco._src.cli import quickstart
 from disco._src.storage.metrics_log import read_metrics
@@ -30,7 +32,7 @@ def empty_directory(tmp_path, monkeypatch):
 def follow(guide):
     """Saves the guide's files, and gives the arguments of its commands."""
     text = (ROOT / "docs" / "guides" / guide).read_text(encoding="utf-8")
-    for code in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
+    for code in re.findall(r"```(?:python|toml)\n(.*?)```", text, re.DOTALL):
         assert len(code.splitlines()) < 60
         Path(code.splitlines()[0].removeprefix("# ")).write_text(code, encoding="utf-8")
     script = "".join(re.findall(r"```sh\n(.*?)```", text, re.DOTALL)).replace("\\\n", "")
@@ -75,6 +77,24 @@ def test_a_practitioner_compares_two_rules_on_a_gymnasium_environment(monkeypatc
     ]
     assert "Probability of improvement" in Path("runs/shop.html").read_text(encoding="utf-8")
     assert Path(f"runs/shop/{rule}.npz").is_file()
+
+
+def test_a_user_specialises_the_shipped_rule_and_sees_its_coefficients():
+    tune, evaluate, analyze = follow("specialize.md")
+    few = ["--steps=512", "--config.episodes=2", "--seeds=1"]
+    fixed = ["--space=agent.num_envs=off", "--space=agent.rollout_length=off"]
+    assert main([*tune, *few, *fixed, "--trials=5", "--evolve=4", "--test_seeds=0"]) == 0
+    assert main([*evaluate, *few]) == main([*analyze, "--steps=1280"]) == 0
+    before, after = (
+        disco.load_rule(x).params["controller"]
+        for x in ("minidisco2", "runs/delayed/minidisco2.npz")
+    )
+    moved = {name for name in before if (before[name] != after[name]).any()}
+    assert moved == {"constants", "age"}
+    [found] = json.loads(Path("runs/delayed_check/analysis.json").read_text())
+    ages = [x for snapshot in found["snapshots"] for x in snapshot["scalars"]["input/age"]]
+    assert ages == pytest.approx(np.tanh((np.arange(5) / 5 - 0.5) / 0.3), abs=1e-5)
+    assert "over a lifetime" in Path("runs/delayed_check/analysis.html").read_text(encoding="utf-8")
 
 
 def test_a_researcher_sweeps_is_interrupted_resumes_and_gets_a_figure():

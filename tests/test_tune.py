@@ -19,7 +19,8 @@ from disco._src.evaluation.search import Search, Trial, TrialRun, merits
 from disco._src.evaluation.search_space import Choices, Range, importances, parse_dimension, suggest
 from disco._src.maths import categorical
 from disco._src.rules.loading import KINDS
-from disco._src.runs.tuning_plan import file_names, known_keys, with_values
+from disco._src.runs.contenders import known_keys, with_values
+from disco._src.runs.tuning_plan import file_names
 from disco._src.storage.results import read_results
 from disco._src.storage.tuning_file import read_searches
 

@@ -17,7 +17,8 @@ from disco._src.cli.evaluate import TrainingFlags
 from disco._src.core.errors import InputError
 from disco._src.runs.config import load_config
 from disco._src.runs.jobs import EvaluateConfig
-from disco._src.runs.tune import TuningRun, TuningSettings
+from disco._src.runs.tune import TuningRun
+from disco._src.runs.tuning_plan import TuningPlan, TuningSettings
 from disco._src.runtime.progress import say
 
 
@@ -39,7 +40,7 @@ def _run(flags: TuneFlags) -> None:
         space[key] = None if values.lower() == "off" else values
     directory, config = flags.path("workdir"), load_config(flags.config, flags.overrides)
     what = flags.required("rule"), flags.required("env"), flags.test_env, flags.steps, space
-    run = TuningRun(*what, flags, config, flags.allow_import)
+    run = TuningRun(TuningPlan(*what, flags, config, flags.allow_import))
     result = run.complete(directory, **flags.pick("overwrite", "writers", "checkpoint_seconds"))
     print(result)
     say(f"Saved {', '.join(f'{name}.npz' for name in result.rules)} in {directory}")

@@ -47,6 +47,8 @@ def draw_task(family: str, rng: np.random.Generator, family_index: int) -> Motio
     between, coin = rng.uniform, rng.random() < 0.5
     drag, stiffness, swirl, gusts = between((0.2, 0, 0, 0), (1, 0.5, 2.5, 0.5))
     push, start_spread, goal_spread, rim = between(0.5, 2.0), 0.8, 0.0, 2.0
+    pay: tuple[float, ...]
+    gains: tuple[float, ...]
     if family == "track":
         pay, gains, goal_spread = (between(-1, 1), -coin, not coin, 0, 0.02, 0), (1, -0.6, 0), 0.7
     elif family == "orbit":

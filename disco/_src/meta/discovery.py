@@ -86,7 +86,7 @@ class Discovery:
         cohort = functools.partial(
             Cohort, settings=settings, trained=only_trained(shapes, settings.trained)
         )
-        own = [(x,) for x in settings.population.env_lifetimes or ()]
+        own: list[tuple[int, ...]] = [(x,) for x in settings.population.env_lifetimes or ()]
         lifetimes = own or [settings.population.lifetimes] * len(envs)
         self._cohorts = list(map(cohort, envs, agents, indices, placements, lifetimes))
         self._optimizer = rule_optimizer(settings.meta_optimizer, settings.meta_steps)

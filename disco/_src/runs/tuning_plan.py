@@ -1,100 +1,152 @@
 """What a tuning will search, checked in full before anything is trained or written."""
 
-import dataclasses
+import os
 import re
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal
 
-from disco._src.agents.agent import Agent
-from disco._src.agents.settings import AgentSettings
-from disco._src.core.errors import InputError, check_known, unknown_name
-from disco._src.core.imports import is_import_path
-from disco._src.core.settings import flatten, merge
-from disco._src.core.trees import digest
-from disco._src.evaluation.comparison import EvaluationJob
-from disco._src.evaluation.search import Search, Trial
-from disco._src.evaluation.search_space import Dimension, parse_dimension
+import jax
+
+from disco._src.core.errors import InputError, check_known, unknown_name, warn
+from disco._src.core.imports import Trust, file_digests, is_import_path
+from disco._src.core.settings import Count, Positive, Settings, Size, flatten
+from disco._src.evaluation.evaluator import tasks_of
+from disco._src.evaluation.search import Search
 from disco._src.runs import objects
-from disco._src.runs.config import load_config
+from disco._src.runs.config import Config
+from disco._src.runs.contenders import Contender, known_keys
+from disco._src.runs.discovery_run import DiscoveryRun
+from disco._src.runs.evaluate import EvaluationRun
+from disco._src.runs.jobs import EvaluateConfig, default_steps, make_jobs, steps_by_env
+from disco._src.runs.specialize import specialization
 from disco._src.storage.rule_file import StoredRule
 
+# More than an evaluation can have seeds, so no tuning seed is ever among those that are reported.
+TUNING_SEED_OFFSET = 2_000_000
+DEFAULT_TRIALS, DEFAULT_SEEDS, TRIALS_AT_ONCE = 32, 2, 4
 
-class Contender(NamedTuple):
-    """A rule, with its jobs on the environments that it is to have one setting for."""
 
-    name: str
-    stored: StoredRule
-    jobs: Sequence[EvaluationJob]
-    changes: Mapping[str, Any]  # The user's, to its search space.
+class TuningSettings(Settings):
+    trials: Size | None = None
+    """Settings to try for each rule, its own first. 32 if no budget is given."""
+    seconds: Positive | None = None
+    """Or the training time that each rule may use, without compiling. With both, the first to run
+    out ends the search."""
+    seeds: Size | None = None
+    """Agents for each trial and environment, by default 2."""
+    test_seeds: Count | None = None
+    """Agents that score each winner, on seeds that no trial has. By default what the suite file
+    says, or else --seeds, or 4. With 0 the winners are only saved."""
+    per_env: bool = False
+    """Tune one setting for each environment, each with the whole budget, and not one for all."""
+    objective: Literal["score", "area", "both"] = "score"
+    """What to maximise: the final score, the area under the learning curve, or both alike."""
+    trials_at_once: Size = TRIALS_AT_ONCE
+    """Trials that are chosen together, and run side by side. Raise it if cores are idle."""
+    evolve: Count = 0
+    """Trials whose steps a discovered rule spends first on evolving its meta-parameters, on a
+    suite file's train split or else on --env. It searches with the rest."""
 
-    def waiting(self, search: Search) -> dict[int, Trial]:
-        """Its own values come first, but never one outside a range that the user gave."""
-        space, (first, *rest) = search.space, map(_settings, self.jobs)
-        own = {k: first[k] for k in space if k in first and all(x[k] == first[k] for x in rest)}
-        outside = (k for k in space if k not in own or space[k].position(own[k]) is None)
-        return search.waiting(own, [key for key in outside if key in self.changes])
 
-    def jobs_with(self, values: Mapping[str, Any], label: str) -> list[EvaluationJob]:
-        """Raises an InputError if `values` do not go together."""
-        jobs = []
-        for job in self.jobs:
-            tried = with_values(
-                StoredRule(self.stored.kind, job.rule, job.params, job.agent), values
-            )
-            Agent(job.env, tried.rule, tried.agent)
-            jobs.append(job._replace(rule_name=label, rule=tried.rule, agent=tried.agent))
-        return jobs
+class TuningPlan:
+    """Checks everything that `tune` is given, before anything is written."""
 
-    def fixed(self) -> dict[str, Any]:
-        return {
-            job.env_name: _settings(job)
-            | job.scoring.model_dump()
-            | {"steps": job.steps, "kind": self.stored.kind, "rule_digest": digest(job.params)}
-            | {"reference_scores": job.notes.get("reference_scores")}
-            for job in self.jobs
-        }
-
-    def space(self, held: Collection[str]) -> dict[str, Dimension]:
-        """The rule's own space without the keys that are `held`, and then with the changes."""
-        own = {k: x for k, x in self.stored.rule.search_space().items() if k not in held}
-        fields, space = known_keys(self.stored), {}
-        for key, given in {**own, **self.changes}.items():
-            if given is None:
-                continue
+    def __init__(
+        self,
+        rules: Any,
+        envs: Any,
+        test_envs: Any,
+        steps: int | Mapping[str, int] | None,
+        space: Mapping[str, Any],
+        settings: TuningSettings,
+        given: dict[str, Any],
+        allow_import: Trust,
+    ):
+        if jax.process_count() > 1:
+            raise InputError("tuning runs in one process, on all of its devices")
+        sources = file_names(rules)
+        self.sources = [Path(x) for x in sources.values() if isinstance(x, str | os.PathLike)]
+        rules = {name: objects.as_stored_rule(x, allow_import) for name, x in sources.items()}
+        tuned_on = objects.named_envs(envs, ("validation", "train"))
+        self._test_envs = objects.named_envs(test_envs or envs, ("test", "validation", "train"))
+        trained_on = objects.named_envs(envs, ("train", "validation")) if settings.evolve else {}
+        budgets = steps_by_env(steps, trained_on | tuned_on | self._test_envs)
+        self._test_steps = {x: budgets[x] for x in self._test_envs}
+        has_seeds = any(x.seeds for x in objects.suites_of(self._test_envs.values()))
+        usual = None if has_seeds else settings.seeds
+        self.test_seeds = usual if settings.test_seeds is None else settings.test_seeds
+        self.per_env = settings.per_env
+        if settings.per_env and self.test_seeds != 0:
+            check_known("environment with a setting of its own", self._test_envs, tuned_on)
+        for suite in objects.suites_of([*tuned_on.values(), *self._test_envs.values()]):
             try:
-                check_known("setting", [key], fields)
-                space[key] = parse_dimension(given, "int" in str(fields[key].annotation))
-                for value in space[key].extremes:
-                    self._check(key, value)
+                suite.check_held_out(tuned_on, "tuning, if it is to stay held out")
             except InputError as error:
-                raise InputError(f"{self.name} cannot search {key}={given}: {error}") from error
-        if not space:
-            raise InputError(f"{self.name} has nothing left to search; add a key with --space")
-        return space
+                warn(str(error))
 
-    def _check(self, key: str, value: Any) -> None:
-        """Only the value's own bounds. Whether it fits the others is for each trial to find."""
-        try:
-            job = self.jobs[0]
-            with_values(StoredRule(self.stored.kind, job.rule, job.params, job.agent), {key: value})
-        except InputError as error:
-            if str(error).startswith(key) or key.startswith("rule."):
-                raise
+        self.code = self.evaluation(rules, given).code  # It refuses what the scoring would.
+        self.code |= file_digests([*trained_on, *tuned_on])
+        config = EvaluateConfig.from_dict(given)
+        self.scoring = {key: x for key, x in given.items() if key not in ("agent", "rule")}
+        jobs = make_jobs(rules, {x: budgets[x] for x in tuned_on}, config, tuned_on)
+        asked = [objects.game_of(env).agent for env in tuned_on.values()]
+        held = {
+            k for x in [*asked, config.agent] for k in flatten({"agent": x, "rule": config.rule})
+        }
+        # What all the suite's games ask of the agent is part of what was tuned.
+        shared = asked[0] if asked.count(asked[0]) == len(asked) else {}
+        self.rules = {
+            name: x.updated({}, shared).updated(config.rule, config.agent)
+            for name, x in rules.items()
+        }
+        first_seed, self.searches = config.seed + TUNING_SEED_OFFSET, []
+        for name, changes in changes_by_rule(space, rules).items():
+            for game in map(objects.game_of, (tuned_on | self._test_envs).values()):
+                for key in flatten(game.agent, "agent."):
+                    if changes.get(key) is not None:
+                        raise InputError(f"{key} cannot be searched, since the suite file sets it")
+            own = [job for job in jobs if job.rule_name == name]
+            for group in [[job] for job in own] if settings.per_env else [own]:
+                contender = Contender(name, rules[name], group, changes)
+                search = Search(
+                    rule=name,
+                    envs=[job.env_name for job in group],
+                    seeds=[first_seed + i for i in range(settings.seeds or DEFAULT_SEEDS)],
+                    space=contender.space(held),
+                    objective=settings.objective,
+                    trials_at_once=settings.trials_at_once,
+                    fixed=contender.fixed(),
+                    max_trials=settings.trials or (None if settings.seconds else DEFAULT_TRIALS),
+                    max_seconds=settings.seconds,
+                )
+                self.searches.append((search, contender))
+        self.evolutions: dict[str, DiscoveryRun] = {}
+        if settings.evolve:
+            lifetimes = {k: budgets[k] or default_steps(k, x) for k, x in trained_on.items()}
+            self._plan_evolutions(settings, trained_on, lifetimes)
 
+    def _plan_evolutions(
+        self, settings: TuningSettings, envs: Mapping[str, Any], lifetimes: Mapping[str, int]
+    ) -> None:
+        if settings.seconds or settings.per_env:
+            raise InputError("--evolve needs a budget of --trials alone, and no --per_env")
+        if settings.evolve >= (trials := settings.trials or DEFAULT_TRIALS):
+            raise InputError(f"--evolve must leave at least one of the {trials} trials")
+        for search, contender in self.searches:
+            per_seed = sum(job.steps * len(tasks_of(job.env, 0)) for job in contender.jobs)
+            budget = settings.evolve * len(search.seeds) * per_seed
+            stored = self.rules[search.rule]
+            if run := specialization(stored, envs, lifetimes, budget, search.seeds[0]):
+                self.evolutions[search.rule] = run
+                search.evolved, search.max_trials = settings.evolve, trials - settings.evolve
+        if not self.evolutions:
+            warn("--evolve has no effect, because no rule has meta-parameters to evolve")
 
-def known_keys(stored: StoredRule) -> dict[str, Any]:
-    return AgentSettings.fields_by_key("agent.") | stored.rule.settings.fields_by_key("rule.")
-
-
-def with_values(stored: StoredRule, values: Mapping[str, Any]) -> StoredRule:
-    changes = load_config(values)
-    return stored.updated(changes.get("rule", {}), changes.get("agent", {}))
-
-
-def _settings(job: EvaluationJob) -> dict[str, Any]:
-    return flatten({"agent": job.agent.model_dump(), "rule": job.rule.settings.model_dump()})
+    def evaluation(self, rules: Mapping[str, StoredRule], config: Config) -> EvaluationRun:
+        steps = {name: x for name, x in self._test_steps.items() if x is not None}
+        return EvaluationRun(rules, self._test_envs, steps, self.test_seeds or None, config)
 
 
 def file_names(rules: Any) -> dict[str, Any]:
@@ -137,17 +189,3 @@ def changes_by_rule(
         for name in takers:
             changes[name][key] = space[entry]
     return changes
-
-
-def tuned_rule(stored: StoredRule, searches: Sequence[Search], per_env: bool) -> StoredRule:
-    """`stored` with the best values of its searches, and a record of what it was tuned on."""
-    best = [search.trials[search.best].values for search in searches]
-    if per_env:
-        own = {x.envs[0]: load_config(values) for x, values in zip(searches, best, strict=True)}
-        stored = dataclasses.replace(stored, suites=merge(stored.suites, own))
-    else:
-        stored = with_values(stored, best[0])
-    envs = [*stored.provenance.get("tuning_envs", ()), *(x for s in searches for x in s.envs)]
-    return dataclasses.replace(
-        stored, provenance={**stored.provenance, "tuning_envs": list(dict.fromkeys(envs))}
-    )

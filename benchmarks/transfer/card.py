@@ -1,0 +1,91 @@
+"""Rewrites the tables and the figure of docs/minidisco2.md from the stored results.
+
+python -m benchmarks.transfer.card
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+import disco
+from benchmarks import pages
+from benchmarks.transfer import page
+from benchmarks.transfer.ladder import LADDER, RUNGS
+from benchmarks.transfer.rivals import WORKDIR
+from disco._src.evaluation.statistics import probability_of_improvement
+from disco._src.report import analysis, plots, summary
+from disco._src.report.summary import Records, group_by
+from disco._src.rules.controller.network import Coefficients
+from disco._src.rules.controller.statistics import INPUTS
+from disco._src.runs.analyze import AnalyzeConfig, analyze
+from disco._src.storage.analysis_file import read_analyses
+from disco._src.storage.results import read_results
+
+PAGE = pages.DOCS / "minidisco2.md"
+CONTRASTING = ("graded/test/vault", "graded/test/delay", "motion/test/track", "bins/test/stack")
+
+
+def ladder_records(kind: str) -> Records:
+    folders = sorted(
+        (LADDER / kind).iterdir(), key=lambda x: (RUNGS.index(x.name.partition("-")[0]), x)
+    )
+    return [x | {"method": x["rule"]} for folder in folders for x in read_results(folder)]
+
+
+def _beside(records: Records, name: str) -> dict[str, object]:
+    """The chance that a run of `name` beats one of each other method."""
+    scores = summary.normalized_scores(records)
+    return {x: probability_of_improvement(scores[name], scores[x]) for x in scores if x != name}
+
+
+def _ladder(records: Records) -> Iterator[dict[str, str]]:
+    [shared] = summary.shared_scores(records)
+    scores, areas = shared.scores, summary.normalized_scores(summary.by_area(records))
+    for row in summary.overview(records, shared):
+        name, row = row["method"], {k: x for k, x in row.items() if k != "seconds a seed"}
+        for label, x in (("score", scores), ("area", areas)):
+            chance = probability_of_improvement(x[name], x["constants"])
+            row[f"beats `constants` in {label}"] = "" if name == "constants" else chance
+        yield from summary.as_text([row | {"method": f"`{name}`"}])
+
+
+def _by_game(records: Records) -> Iterator[dict[str, str]]:
+    for name, runs in group_by(records, "method").items():
+        means = {
+            env.partition("/")[2].partition(":")[0]: np.mean([x["normalized_score"] for x in its])
+            for env, its in group_by(runs, "env").items()
+        }
+        yield {"rung": f"`{name}`", **{env: f"{x:z.2f}" for env, x in means.items()}}
+
+
+def _largest_weights(count: int = 10) -> Iterator[dict[str, str]]:
+    params = disco.load_rule("minidisco2").params["controller"]
+    weights = np.concatenate([params["age"], params["statistics"]])
+    for place in np.argsort(-np.abs(weights), axis=None)[:count]:
+        row, column = np.unravel_index(place, weights.shape)
+        names = {"input": INPUTS[row], "coefficient": Coefficients._fields[column]}
+        yield {k: f"`{x}`" for k, x in names.items()} | {"weight": f"{weights[row, column]:+.2f}"}
+
+
+def main() -> None:
+    chances = _beside(page.stored_records(*page.COMPLETE), "minidisco2").items()
+    tables = {
+        "improvement": summary.as_text(
+            [{"over": f"`{x}`", "probability of improvement": p} for x, p in chances]
+        ),
+        "ladder": _ladder(ladder_records("validation")),
+        "by game": _by_game(ladder_records("validation")),
+        "long": _by_game(ladder_records("long")),
+        "weights": _largest_weights(),
+    }
+    pages.rewrite(PAGE, {name: pages.markdown(list(rows)) for name, rows in tables.items()})
+    directory = WORKDIR / "analysis"
+    for env in CONTRASTING:
+        analyze("minidisco2", env, directory, AnalyzeConfig(), 32_768, False, False)
+    with plots.styled():
+        figure = analysis.scalars_figure({x.env: x.snapshots for x in read_analyses(directory)})
+        figure.savefig(PAGE.with_suffix(".png"), dpi=100)
+
+
+if __name__ == "__main__":
+    main()
