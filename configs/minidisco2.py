@@ -1,7 +1,8 @@
 """The discovery of the shipped controller. docs/minidisco2.md is its card.
 
-`minidisco2.py:constants` and `:age` evolve less of it, for the ladder. `:network` goes on from an
-`init_rule`, and trains the meta-network by meta-gradients. `:gpu` does both at a larger size.
+`minidisco2.py:constants` and `:age` evolve less of it, for the ladder. `:network` trains the
+meta-network by meta-gradients, with `--config.init_rule` and
+`--config.rule.trajectory_network=True`. `:gpu` does both at a larger size.
 """
 
 from ml_collections import ConfigDict

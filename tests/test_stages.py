@@ -31,6 +31,12 @@ def test_two_stages_are_two_discoveries_of_which_one_goes_on_from_the_other(tmp_
     assert [len(longer.records), len(read_metrics(tmp_path / "earlier_stage"))] == [4, 7]
     with pytest.raises(disco.InputError, match=r"differs in earlier_stage\.meta_steps"):
         disco.discover(STAGED, tmp_path, overrides={"earlier_stage.meta_steps": 7})
+    own_start = {"init_rule": str(tmp_path / "earlier_stage" / "rule.npz")}
+    with pytest.raises(disco.InputError, match="would replace its own init_rule"):
+        disco.discover(STAGED | own_start, tmp_path, overwrite=True, allow_import=True)
+    assert (tmp_path / "rule.npz").exists()
+    disco.discover(tiny.get_config(), tmp_path, overwrite=True, writers=())
+    assert not (tmp_path / "earlier_stage").exists()
 
 
 @pytest.mark.parametrize(
@@ -38,13 +44,16 @@ def test_two_stages_are_two_discoveries_of_which_one_goes_on_from_the_other(tmp_
     [
         ({"meta_stepz": 1}, "in earlier_stage: .*did you mean 'meta_steps'"),
         ({"rule": {"kind": "lpo"}}, "meta-parameters of other shapes"),
+        ({"envs": [disco.make_env]}, "give names, and not objects"),
         ({"init_rule": "minidisco"}, "set it outside earlier_stage"),
         ({"envs": "transfer/test/short", "tuned_on": ()}, "in earlier_stage: .*test"),
     ],
 )
 def test_a_faulty_earlier_stage_is_refused_before_anything_is_written(tmp_path, stage, message):
     with pytest.raises(disco.InputError, match=message):
-        disco.discover(tiny.get_config() | {"earlier_stage": stage}, tmp_path / "run")
+        disco.discover(
+            tiny.get_config() | {"earlier_stage": {"meta_steps": 1} | stage}, tmp_path / "run"
+        )
     assert not (tmp_path / "run").exists()
 
 
@@ -76,6 +85,9 @@ def test_evolution_spends_the_steps_of_its_trials_and_mends_a_rule_that_no_searc
     assert_identical(more.rules["mine"].params, rule.params)
     with pytest.raises(disco.InputError, match="differs in evolved"):
         tune(tmp_path, evolve=40)
+    inside = {"mine": tmp_path / "evolution" / "mine" / "rule.npz"}
+    with pytest.raises(disco.InputError, match="tuning would replace"):
+        tune(tmp_path, inside, overwrite=True, allow_import=True)
 
 
 @pytest.mark.parametrize(

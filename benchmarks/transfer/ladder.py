@@ -37,6 +37,7 @@ def rule(name: str) -> disco.StoredRule:
         overrides: dict[str, object] = {"seed": int(seed or 0)}
         if rung == "network":
             overrides["init_rule"] = rule(name.replace(rung, "controller"))
+            overrides["rule.trajectory_network"] = True
         directory = WORKDIR / "ladder" / name / "discovery"
         found = disco.discover(f"minidisco2:{rung}", directory, overrides=overrides)
         LADDER.mkdir(exist_ok=True)

@@ -20,7 +20,7 @@ from disco._src.analysis.terms import Explanation, explain, familiar_updates
 from disco._src.analysis.updates import updates
 from disco._src.core import trees
 from disco._src.core.errors import InputError
-from disco._src.core.settings import Count, Settings, Size
+from disco._src.core.settings import Count, Measured, Settings, Size
 from disco._src.core.types import Array, Heads, Key, Outputs, Rollout, Tree
 from disco._src.maths.distributions import behaviour_policy
 from disco._src.runtime.compilation import Compiled
@@ -46,7 +46,7 @@ class Snapshot(pydantic.BaseModel):
     sensitivity: dict[str, dict[str, list[float]]]  # By head, input and steps ahead.
     probes: dict[str, dict[str, float | None]]  # R², by head and by what is foretold.
     # Those that the rule logs: means over successive parts of the span since the last snapshot.
-    scalars: dict[str, list[float]] = {}
+    scalars: dict[str, list[Measured]] = {}
 
 
 class _Measured(NamedTuple):

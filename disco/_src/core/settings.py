@@ -35,6 +35,8 @@ Positive = Annotated[float, pydantic.Field(gt=0), _NUMBER]
 NonNegative = Annotated[float, pydantic.Field(ge=0), _NUMBER]
 Fraction = Annotated[float, pydantic.Field(ge=0, le=1), _NUMBER]
 Decay = Annotated[float, pydantic.Field(ge=0, lt=1), _NUMBER]
+# JSON stores a number that is not finite as null.
+Measured = Annotated[float, pydantic.BeforeValidator(lambda x: float("nan") if x is None else x)]
 
 # Rows of: patterns of keys, parted by spaces; whether those keys cannot act; and why not.
 Idle: TypeAlias = Sequence[tuple[str, bool, str]]

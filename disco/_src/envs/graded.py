@@ -75,7 +75,7 @@ def cliff(rng: np.random.Generator) -> Process:
 def vault(rng: np.random.Generator) -> Process:
     """One long run of right actions pays. A wrong one ends the episode, or sets it back.
 
-    A random policy finds it once in 2^7 to 2^22 tries. Often each wrong action pays a little.
+    A random policy finds it once in 2^6 to 2^21 tries. Often each wrong action pays a little.
     """
     next_state, reward, terminal, start = _tables()
     num_actions = int(rng.integers(2, _ACTIONS, endpoint=True))

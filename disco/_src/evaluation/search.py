@@ -3,15 +3,15 @@
 import itertools
 import math
 from collections.abc import Collection, Mapping, Sequence
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
 import numpy as np
 import pydantic
 
+from disco._src.core.settings import Measured
 from disco._src.evaluation.search_space import Dimension, suggest
 
 _HOPELESS = 50
-_Number = Annotated[float, pydantic.BeforeValidator(lambda x: math.nan if x is None else x)]
 
 
 class TrialRun(pydantic.BaseModel):
@@ -19,8 +19,8 @@ class TrialRun(pydantic.BaseModel):
 
     env: str
     seed: int
-    score: _Number
-    area: _Number
+    score: Measured
+    area: Measured
     normalized: bool
     seconds: float
 

@@ -22,7 +22,7 @@ def best_so_far(searches: Sequence[Search]) -> Figure:
         row, pen = 2 * groups.index(frozenset(search.envs)), pen_of(rules.index(search.rule))
         merits, envs = shared_merits(search, searches), search.envs
         spent = {
-            "trials": np.arange(len(merits)) + 1,
+            "trials": np.arange(len(merits)) + 1 + search.evolved,
             "seconds of training": np.cumsum([trial.seconds for trial in search.counted]),
         }
         title = shortened(envs[0], 36) if len(envs) == 1 else f"{len(envs)} environments"

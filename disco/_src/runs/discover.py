@@ -95,8 +95,9 @@ def run_discovery(
     writers: Writers = DEFAULT_WRITERS,
     checkpoint_seconds: float = 300,
     profile: bool = False,
+    more_follows: bool = False,
 ) -> None:
-    """Does what `directory` lacks of the run."""
+    """Does what `directory` lacks of the run. If `more_follows`, a late signal stops that too."""
     writers = check_writers(writers)
     run.check_spares_init_rule(directory)
     with files.claim(directory):
@@ -105,13 +106,18 @@ def run_discovery(
         if not overwrite and run.is_finished(directory):
             say(f"{directory} already holds all {run.config.meta_steps} meta-steps of this run.")
         else:
-            _train(run, directory, overwrite, writers, checkpoint_seconds)
+            _train(run, directory, overwrite, writers, checkpoint_seconds, more_follows)
         if profile:
             directories.save_profile(directory, run.profile())
 
 
 def _train(
-    run: DiscoveryRun, directory: Path, overwrite: bool, writers: Writers, checkpoint_seconds: float
+    run: DiscoveryRun,
+    directory: Path,
+    overwrite: bool,
+    writers: Writers,
+    checkpoint_seconds: float,
+    more_follows: bool,
 ) -> None:
     config, discovery, total = run.config, run.discovery, run.config.meta_steps
     if discovery.num_slots > 1.25 * config.population.size:
@@ -120,14 +126,15 @@ def _train(
             "batches; change population.size or population.agents_at_once"
         )
     say("Compiling. The first time can take a minute or two.")
-    discovery.compile()  # It may yet refuse the sizes, so nothing is deleted before this.
     resume_at, inherited = None if overwrite else latest_step(directory), None
+    for stage in run.stages if overwrite else [run]:
+        stage.discovery.compile()  # It may yet refuse the sizes, so nothing is deleted before this.
     wait_for_all_processes()
     if is_leader() and resume_at is None:
         files.remove(directory, files.RUN_FILES if overwrite else files.DISCOVERY_FILES)
     if run.earlier is not None and resume_at is None:
         folder = directory / files.EARLIER_STAGE
-        run_discovery(run.earlier, folder, overwrite, writers, checkpoint_seconds)
+        run_discovery(run.earlier, folder, False, writers, checkpoint_seconds, more_follows=True)
         wait_for_all_processes()
         inherited = load_rule(folder / files.RULE, run.earlier.import_paths).params
     if len(run.stages) > 1:
@@ -218,6 +225,6 @@ def _train(
         # Only now, so that a finished rule file vouches for the metrics and the checkpoint.
         if validated or step < total:
             save(files.RULE)
-    if step < total or not validated:
+    if step < total or not validated or (more_follows and in_any_process(bool(signals))):
         say(f"Saved at meta-step {step}.")
         raise Stopped(signals[0] if signals else signal.SIGTERM, together=True)

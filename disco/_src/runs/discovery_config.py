@@ -1,5 +1,6 @@
 """A discovery's config: its keys, and how a file, overrides and an initial rule combine."""
 
+import json
 import os
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
@@ -83,8 +84,8 @@ class MetaTrainConfig(DiscoverySettings):
     """A rule to go on from: minidisco2, minidisco, disco103, or a rule file. `rule` and `agent`
     then hold changes to its own."""
     earlier_stage: dict[str, Any] = {}  # noqa: RUF012 (pydantic copies defaults)
-    """Changes to this config for a discovery that runs first, in the folder earlier_stage. This
-    one goes on from its meta-parameters."""
+    """Changes to this config for a discovery that runs first, in the folder earlier_stage. They
+    must give meta_steps. This one goes on from its meta-parameters."""
     rule: dict[str, Any] = {}  # noqa: RUF012
     """The rule's hyperparameters. `rule.kind` is disco (default), controller, lpg, lpo or an import
     path."""
@@ -124,6 +125,12 @@ def load_discovery_config(
     for _ in range(stages_back):
         if "init_rule" in (stage := values.pop("earlier_stage")):
             raise InputError("init_rule starts the first stage, so set it outside earlier_stage")
+        if "meta_steps" not in stage:  # Or a run that is extended would change its first stage.
+            raise InputError("it needs meta_steps of its own")
+        try:
+            json.dumps(stage)
+        except TypeError as error:
+            raise InputError(f"give names, and not objects: {error}") from error
         values = merge(values, stage)
 
     live: dict[str, Any] = {}

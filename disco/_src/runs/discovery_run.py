@@ -132,7 +132,8 @@ class DiscoveryRun:
 
     def check_spares_init_rule(self, directory: Path) -> None:
         written = [(directory / name).resolve() for name in workdir.RUN_FILES]
-        if self.config.init_rule and Path(self.config.init_rule).expanduser().resolve() in written:
+        source = self.config.init_rule and Path(self.config.init_rule).expanduser().resolve()
+        if source and any(map(source.is_relative_to, written)):
             raise InputError(
                 f"a run in {directory} would replace its own init_rule; choose another --workdir"
             )

@@ -55,7 +55,7 @@ def _steps_of_a_member(config: MetaTrainConfig) -> tuple[int, int]:
     if config.estimator == "evolution":
         population = config.population
         mean_lifetime = round(
-            statistics.fmean(population.env_lifetimes, population.shares)
+            statistics.fmean(population.env_lifetimes, population.shares or None)
             if population.env_lifetimes
             else statistics.harmonic_mean(population.lifetimes)
         )

@@ -102,7 +102,7 @@ def tune(
         overrides: Changes to that, by dotted key.
         overwrite: Start these rules afresh, replacing their results in `workdir`.
         allow_import: Import the code that rule files name: all, or these import paths.
-        writers: As for `evaluate`. They get the winners' curves and scores.
+        writers: As for `evaluate`. They get the winners' curves and scores, and any evolution's.
         checkpoint_seconds: Time between checkpoints of unfinished lifetimes.
 
     Returns:
@@ -132,10 +132,10 @@ class TuningRun:
         """Does what `directory` lacks, saving as it goes."""
         writers, searches = check_writers(writers), [search for search, _ in self._plan.searches]
         paths = {name: directory / f"{name}.npz" for name in self._plan.rules}
-        for path in set(map(Path.resolve, paths.values())).intersection(
-            source.expanduser().resolve() for source in self._plan.sources
-        ):
-            raise InputError(f"tuning would replace {path}; choose another --workdir")
+        written = [*paths.values(), *(directory / files.EVOLUTION / name for name in paths)]
+        for path in (source.expanduser().resolve() for source in self._plan.sources):
+            if any(path.is_relative_to(x.resolve()) for x in written):
+                raise InputError(f"tuning would replace {path}; choose another --workdir")
         with files.claim(directory):
             others = self._other_searches(directory, overwrite)
             if overwrite:
@@ -209,7 +209,7 @@ class TuningRun:
             if run := self._plan.evolutions.get(name := search.rule):
                 say(f"Evolving {name} on {', '.join(run.envs)}.")
                 folder = directory / files.EVOLUTION / name
-                run_discovery(run, folder, False, writers, checkpoint_seconds)
+                run_discovery(run, folder, False, writers, checkpoint_seconds, more_follows=True)
                 evolved = load_rule(folder / files.RULE, run.import_paths)
                 new = {"params": evolved.params, "provenance": evolved.provenance}
                 self._plan.rules[name] = dataclasses.replace(self._plan.rules[name], **new)

@@ -35,8 +35,9 @@ class Counts(NamedTuple):
         x = folded(rollout.observation)[: rollout.action.size]
         width = x.shape[1]
         origin = jnp.where(self.reach[:width] < 0, x[0], self.origin[:width])
-        reach = jnp.maximum(self.reach[:width], abs(x - origin).max(axis=0))
-        # In powers of two, so that cells seldom move, and those of a discrete game never do.
+        distance = jnp.where(rollout.valid.reshape(-1, 1), abs(x - origin), 0)
+        reach = jnp.maximum(self.reach[:width], distance.max(axis=0))
+        # In powers of two, so that cells seldom move, and those of binary inputs never do.
         unit = jnp.exp2(jnp.round(jnp.log2(jnp.maximum(reach, 1e-20))))
         place = product((x - origin) / unit, jnp.asarray(_DIRECTIONS[:width]), exact=True)
         cell = jnp.sum(jnp.round(place).astype(jnp.int32) * _STRIDES[1:], axis=-1)

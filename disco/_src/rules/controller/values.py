@@ -94,8 +94,9 @@ def _returns(
     log_ratio = categorical.at_action(log_pi[:-1], rollout.action) - behaviour_log_prob(rollout)
     cut = 1 - c.correction * (1 - jnp.exp(jnp.minimum(log_ratio, 0)))
     traces = jnp.where(rollout.continues[:-1], c.trace_decay * cut[1:], 0)
-    # If an ending cost the novelty to come, the agent would shun every goal.
-    endless = jnp.broadcast_to(c.novelty_discount, rollout.reward.shape)
+    # If an ending cost the novelty to come, the agent would shun every goal. But an ending
+    # that padding follows leads to an observation whose value is never learned.
+    endless = jnp.where(rollout.terminated & ~rollout.first[1:], 0, c.novelty_discount)
     discounts = jnp.stack([jnp.where(rollout.terminated, 0, c.discount), endless])
     taken = jax.vmap(categorical.at_action, (0, None))(q[:, 1:-1], rollout.action[1:])
     over_batch = jax.vmap(rlax.general_off_policy_returns_from_q_and_v, 1, 1)
