@@ -17,7 +17,7 @@ def get_config(variant: str = "controller") -> ConfigDict:
     config = _evolution()
     # With fewer rows of the map, σ is larger, so that the coefficients are perturbed as much.
     if variant == "constants":
-        config.trained, config.meta_steps = ("controller/constants",), 120
+        config.trained = ("controller/constants",)
         config.evolution.deviation, config.meta_optimizer.learning_rate = 0.45, 0.3
     elif variant == "age":
         config.trained = ("controller/constants", "controller/age")
@@ -33,7 +33,7 @@ def get_config(variant: str = "controller") -> ConfigDict:
 def _evolution() -> ConfigDict:
     config = ConfigDict()
     config.seed = 0
-    config.meta_steps = 240
+    config.meta_steps = 120
     config.envs = ("graded/train", "motion/train", "arcade/train", "bins/train")
     config.tuned_on = ("transfer/validation",)  # The starting coefficients were.
     config.rule = {"kind": "controller"}
@@ -58,7 +58,7 @@ def _evolution() -> ConfigDict:
     config.population = {
         "size": 20,
         "shares": (8, 6, 3, 3),
-        "lifetimes": (8192, 16_384, 16_384, 32_768, 32_768, 65_536),
+        "lifetimes": (8192, 16_384, 32_768, 32_768, 65_536, 131_072),
     }
     config.evolution = {"deviation": 0.2, "lateness": 3.0, "fitness_shaping": "pair_ranks"}
     # Adam would move the many weights that have no signal as far as the few that have one.

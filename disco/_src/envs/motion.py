@@ -11,7 +11,7 @@ from disco._src.envs.base import ReferenceScores, Step
 from disco._src.envs.task_set import TaskSet
 
 FAMILIES = ("track", "orbit", "escape", "hover")
-_OBSERVATION_SIZE, _MAX_HORIZON, _TIME_STEP = 10, 200, 0.1
+_OBSERVATION_SIZE, _MAX_HORIZON = 10, 300
 _MIN_SCORE_GAP = 0.5  # The reference controller fails on a few of the hardest tasks.
 _PUSHES = np.array([(x, y) for x in (-1.0, 0.0, 1.0) for y in (-1.0, 0.0, 1.0)])
 
@@ -28,6 +28,7 @@ class MotionTask(NamedTuple):
     # [6]: the pay for a step, the distance to the goal, nearness to it, spin, effort and the rim.
     pay: np.ndarray
     gains: np.ndarray  # [3]: of the reference controller, on the error, the velocity and the spin.
+    time_step: float  # The smaller it is, the farther ahead an agent must look.
     horizon: int
     sensors: np.ndarray  # [6, D]: mixes the position, the velocity and the goal.
     family: int
@@ -66,6 +67,7 @@ def draw_task(family: str, rng: np.random.Generator, family_index: int) -> Motio
         gusts, swirl = between(0.5, 1.3), between(0, 6)
     turn, axis = (np.exp(1j * between(0, 2 * np.pi)) for _ in range(2))
     pushes = push * turn * (rng.permutation(_PUSHES) @ (1, 1j))
+    time_step = np.exp(between(np.log(0.035), np.log(0.1)))
     return MotionTask(
         stiffness=stiffness,
         drag=drag,
@@ -77,7 +79,8 @@ def draw_task(family: str, rng: np.random.Generator, family_index: int) -> Motio
         rim=rim,
         pay=np.array(pay, float) * (1, 1, 1, 1, -1, 1),
         gains=np.array(gains, float),
-        horizon=int(rng.integers(_MAX_HORIZON // 2, _MAX_HORIZON, endpoint=True)),
+        time_step=time_step,
+        horizon=min(int(between(10, 20) / time_step), _MAX_HORIZON),
         sensors=rng.normal(size=(6, _OBSERVATION_SIZE)) * between(0.3, 2.0, (6, 1)),
         family=family_index,
     )
@@ -100,8 +103,8 @@ class Motion(TaskSet):
             - task.drag * state.velocity
             + task.gusts * jax.random.uniform(key, (2,), minval=-1)
         )
-        velocity = state.velocity + _TIME_STEP * acceleration
-        position = state.position + _TIME_STEP * velocity
+        velocity = state.velocity + task.time_step * acceleration
+        position = state.position + task.time_step * velocity
         velocity, position = jnp.where(abs(position) < 1, velocity, 0), jnp.clip(position, -1, 1)
         distance = jnp.linalg.norm(position - state.goal)
         out = jnp.linalg.norm(position) > task.rim
