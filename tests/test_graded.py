@@ -73,7 +73,9 @@ def test_a_bin_that_fills_is_emptied_and_an_item_with_no_room_ends_the_episode()
 def test_a_push_is_turned_by_the_swirl_and_a_wall_stops_the_mass():
     env = make_env("motion/test/track")
     still = {"stiffness": 0.0, "drag": 0.0, "gusts": 0.0, "pushes": np.tile([2.0, 0.0], (9, 1))}
-    task = env.tasks[0]._replace(**still, swirl=np.array([np.pi, 0]), pay=np.eye(6)[1])
+    task = env.tasks[0]._replace(
+        **still, swirl=np.array([np.pi, 0]), pay=np.eye(6)[1], time_step=0.1
+    )
     state = MotionState(jnp.array([0.5, 0.0]), jnp.zeros(2), jnp.array([0.5, 1.0]), 0)
     step = env.step(task, state, 0, KEY)
     np.testing.assert_allclose([*step.state.velocity, step.reward], [0, 0.2, 0.98], atol=1e-6)
