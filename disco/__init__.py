@@ -12,6 +12,7 @@ from disco._src.core.conventions import Convention, LoggedSteps, from_convention
 from disco._src.core.conversation import Call, Conversation, Message
 from disco._src.core.errors import InputError
 from disco._src.core.settings import Settings
+from disco._src.core.spaces import Box, MultiDiscrete
 from disco._src.core.types import Head, Outputs, Rollout
 from disco._src.core.version import __version__
 from disco._src.envs.base import Environment, ReferenceScores, Step
@@ -36,6 +37,7 @@ __all__ = [
     "Advantages",
     "Agent",
     "AgentSettings",
+    "Box",
     "Call",
     "Convention",
     "Conversation",
@@ -47,6 +49,7 @@ __all__ = [
     "InputError",
     "LoggedSteps",
     "Message",
+    "MultiDiscrete",
     "Outputs",
     "ReferenceScores",
     "Rollout",

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from disco._src.agents import minibatches, rollout
+from disco._src.agents.candidates import among_candidates
 from disco._src.agents.learner import Learner, LearnerState
 from disco._src.agents.replay import Replay
 from disco._src.agents.rollout import ActorState, Episodes, Policy
@@ -19,13 +20,15 @@ from disco._src.core import trees
 from disco._src.core.errors import InputError, check_known
 from disco._src.core.packing import unpacked
 from disco._src.core.settings import Settings
+from disco._src.core.spaces import ActionSpace
 from disco._src.core.types import Key, Rollout, Tree
-from disco._src.envs.base import AnyEnvironment
+from disco._src.envs.base import AnyEnvironment, action_space_of
 from disco._src.envs.host import HostEnvironment
 from disco._src.maths.groups import with_groups
 from disco._src.maths.optimizers import agent_optimizer
+from disco._src.networks import normalization
 from disco._src.networks.network import Network
-from disco._src.rules.base import Rule
+from disco._src.rules.base import Rule, needs_candidates
 from disco._src.rules.disco.rule import DiscoRule
 
 Hyperparameters: TypeAlias = Mapping[str, ArrayLike]
@@ -118,8 +121,9 @@ class Agent:
         return other
 
     def _build(self, rule: Rule, settings: AgentSettings) -> None:
-        self.settings, num_actions = settings, self.env.num_actions
-        self.network = Network(settings.network, rule.heads(num_actions), num_actions)
+        self.settings, space = settings, action_space_of(self.env)
+        self._samples_actions = needs_candidates(rule, space)
+        self.network = network_for(rule, settings, space)
         optimizer = agent_optimizer(
             settings.optimizer,
             settings.learning_rate,
@@ -203,8 +207,10 @@ class Agent:
     ) -> tuple[LearnerState, Replay | None, Updates]:
         """The second half of `step`."""
         settings = self.settings
+        # Observations are read as they were while acting, until this rollout's updates are over.
+        statistics = normalization.after(learner.params, fresh)
         # Now, since replay may part a group. Rewards are stored raw, and rescaled in each batch.
-        fresh = dataclasses.replace(fresh, extras=self.as_seen_by_rule(fresh).extras)
+        fresh = dataclasses.replace(fresh, extras=self.as_seen_by_rule(fresh, statistics).extras)
         with jax.named_scope("replay"):
             replay = None if replay is None else replay.add(fresh)
 
@@ -220,7 +226,8 @@ class Agent:
                 order = minibatches.shuffle(
                     shuffle_key, batch, settings.epochs, settings.minibatches
                 )
-            batch, rate = self._rescaled(batch), settings.rate_share(age)
+            batch, rate = self._rescaled(batch, statistics), settings.rate_share(age)
+            batch = self.as_choices(learner.params, batch, key)
             with jax.named_scope("update"):
                 after, _, *kept, _ = self.learner.update(rule_params, learner, batch, rate, order)
             record = Updates(learner, batch, rate, order, ready, *kept)
@@ -228,7 +235,16 @@ class Agent:
 
         keys = jax.random.split(key, settings.updates_per_rollout)
         learner, updates = jax.lax.scan(update, learner, keys)
-        return learner, replay, updates
+        return learner.holding(statistics), replay, updates
+
+    def as_choices(self, params: Tree, batch: Rollout, key: Key) -> Rollout:
+        """`batch`, with sampled candidates for its actions if the rule needs those."""
+        if not self._samples_actions:
+            return batch
+        with jax.named_scope("candidates"):
+            logits = self.network.unroll(params, *batch.network_inputs)["logits"]
+            key = jax.random.fold_in(key, 3)  # Replay and the shuffle have taken 0 to 2.
+            return among_candidates(batch, logits, self.settings.candidates, key)
 
     def at_once(self, count: int, asked: int | None = None) -> int:
         """How many of `count` such agents to batch under `vmap`. The rest wait in a loop."""
@@ -244,16 +260,22 @@ class Agent:
     def start_actor(self, task: Tree, num_envs: int, key: Key) -> ActorState:
         return rollout.start(self.env, task, num_envs, key, self.network.initial_memory(num_envs))
 
-    def as_seen_by_rule(self, fresh: Rollout) -> Rollout:
+    def as_seen_by_rule(self, fresh: Rollout, statistics: Tree = None) -> Rollout:
         """A rollout with its rewards scaled and clipped, and its groups' statistics with them."""
-        seen = self._rescaled(fresh)
+        seen = self._rescaled(fresh, statistics)
         return seen if self.settings.group_size is None else with_groups(seen, fresh.extras.group)
 
-    def _rescaled(self, batch: Rollout) -> Rollout:
-        reward, limit = batch.reward * self.settings.reward_scale, self.settings.reward_limit
+    def _rescaled(self, batch: Rollout, statistics: Tree) -> Rollout:
+        reward = normalization.reward(batch.reward, statistics) * self.settings.reward_scale
+        limit = self.settings.reward_limit
         return dataclasses.replace(
             batch, reward=reward if limit is None else jnp.clip(reward, -limit, limit)
         )
+
+
+def network_for(rule: Rule, settings: AgentSettings, space: ActionSpace) -> Network:
+    choices = settings.candidates if needs_candidates(rule, space) else space.policy_size
+    return Network(settings.network, rule.heads(choices), space)
 
 
 def _real_values(settings: Settings, prefix: str) -> dict[str, float]:
@@ -276,16 +298,20 @@ def _holding(settings: SomeSettings, values: Hyperparameters, prefix: str) -> So
 
 def _check_fit(env: AnyEnvironment, rule: Rule, settings: AgentSettings) -> None:
     """Refuses settings that the rule cannot train with, and names those that cannot act."""
-    name, heads = type(rule).__name__, rule.heads(env.num_actions).values()
+    name, space = type(rule).__name__, action_space_of(env)
+    sampled, heads = needs_candidates(rule, space), rule.heads(space.policy_size).values()
     if settings.group_size is not None:
         rollout.check_has_groups(env)
     elif rule.needs_groups:
         raise InputError(f"{name} learns from groups: set agent.group_size")
     per_state_only = not any(head.per_action for head in heads)
+    if not (per_state_only or sampled or space.kind == "discrete"):
+        raise InputError(f"{name} has per-action heads, so for {space} it must sample actions")
     scale_free = rule.ignores_reward_scale and settings.reward_limit is None
     idle = [
         ("network.dueling network.action_*", per_state_only, f"{name} has no per-action head"),
         ("reward_scale", scale_free, f"{name} normalises rewards itself"),
+        ("candidates", not rule.samples_actions, f"{name} samples no actions"),
     ]
     settings.warn_of_idle("agent.", idle)
     ungrouped = ("group_advantage", settings.group_size is None, "agent.group_size is not set")

@@ -15,6 +15,7 @@ from disco._src.core.imports import blaming
 from disco._src.core.packing import packed_like, unpacked
 from disco._src.core.types import Array, Heads, Key, Outputs, Rollout, Tree
 from disco._src.maths.statistics import masked_mean
+from disco._src.networks import normalization
 from disco._src.networks.network import Features, Network
 from disco._src.rules.base import Rule, StepInputs
 from disco._src.runtime.precision import full_precision
@@ -25,6 +26,11 @@ class LearnerState(NamedTuple):
     target_params: Tree  # None if the rule keeps no target network.
     optimizer_state: Tree
     rule_state: Tree
+
+    def holding(self, statistics: Tree) -> "LearnerState":
+        """With these running statistics in both networks."""
+        params, target = (normalization.holding(x, statistics) for x in self[:2])
+        return self._replace(params=params, target_params=target)
 
 
 class Updated(NamedTuple):
@@ -70,7 +76,7 @@ class Learner:
         [M, N]. `rate_share` [] scales its steps. `grad` stands in for `jax.grad`.
         """
         network, rule = self.network, self.rule
-        inputs = (batch.observation, batch.first, batch.memory)
+        inputs = batch.network_inputs
 
         # One forward pass serves both the rule's inputs and the gradient.
         with jax.named_scope("online_network"):
@@ -156,7 +162,7 @@ class Learner:
 
     def taken_heads(self, params: Tree, rollout: Rollout) -> Heads:
         """[T, B, ...]: the heads that a loss reads, at the observations that were acted on."""
-        observation, first = trees.index((rollout.observation, rollout.first), slice(-1))
-        params = unpacked(params)
-        features = self.network.features(params, observation, first, rollout.memory)
+        timed = rollout.observation, rollout.first, rollout.candidates
+        (observation, first, candidates), params = trees.index(timed, slice(-1)), unpacked(params)
+        features = self.network.features(params, observation, first, rollout.memory, candidates)
         return self.network.read(params, features, rollout.action)

@@ -17,7 +17,7 @@ _INDEX_MASK = 2**14 - 1
 
 def shuffle(key: Key, batch: Rollout, epochs: int, minibatches: int) -> Array:
     """[epochs * minibatches, N] int: what each minibatch holds. An epoch drops its remainder."""
-    count = batch.action.size if batch.memory is None else batch.action.shape[1]
+    count = batch.valid.size if batch.memory is None else batch.valid.shape[1]
     if not (size := count // minibatches):
         raise InputError(f"minibatches is {minibatches}, but a batch has {count} trajectories")
     return _permutations(key, epochs, count)[:, : size * minibatches].reshape(-1, size)
@@ -35,7 +35,7 @@ def _permutations(key: Key, number: int, count: int) -> Array:
 
 def take(batch: Rollout, targets: Tree, chosen: Array) -> tuple[Rollout, Tree]:
     """The minibatch that one row [N] of `shuffle` names: [1, N] steps or [T, N] trajectories."""
-    length, width = batch.action.shape
+    length, width = batch.valid.shape
     column = chosen % width
 
     def take_timed(x: Array) -> Array:

@@ -10,12 +10,13 @@ from jax.typing import ArrayLike
 
 from disco._src.core import trees
 from disco._src.core.errors import InputError
+from disco._src.core.spaces import unless_discrete
 from disco._src.core.types import Array, Key, Rollout, Tree
-from disco._src.envs.base import AnyEnvironment, Environment
+from disco._src.envs.base import AnyEnvironment, Environment, action_space_of
 from disco._src.envs.batch import Batch, GroupedBatch, JittedBatch
 from disco._src.envs.host import HostBatch, HostEnvironment
 from disco._src.maths import categorical
-from disco._src.maths.distributions import Categorical
+from disco._src.maths.distributions import policy_distribution
 from disco._src.maths.groups import with_groups
 from disco._src.runtime.precision import full_precision
 
@@ -94,12 +95,14 @@ def collect(
     With the `group_size` that the actor was started with, only padding steps follow an episode.
     """
     batch, num_envs = _batch(env, task, group_size), len(actor.first)
+    space = action_space_of(env)
 
     def advance(actor: ActorState, draws: Tree) -> tuple[ActorState, Tree]:
         noise, env_draws = draws
         mask = batch.action_mask(actor.env_state)
         logits, memory = policy(actor.observation, actor.first, actor.memory)
-        acting = Categorical(behaviour(categorical.mask_logits(logits, mask), mask))
+        logits = behaviour(categorical.mask_logits(logits, mask), mask)
+        acting = policy_distribution({"logits": logits}, None, space)
         action = acting.mode() if greedy else acting.sample_with(noise)
         step = batch.step(actor.env_state, action, actor.final, env_draws)
 
@@ -119,15 +122,17 @@ def collect(
             terminated,
             truncated,
             valid,
-            acting.logits,
+            logits,
             mask,
+            action_space=unless_discrete(space),
         )
         actor = ActorState(step.state, step.observation, first, step.final, memory, running_return)
         return actor, (row, episode_return - running_return)
 
     # What does not depend on the actions is drawn for all steps at once, which is much faster.
     action_key, step_key, reset_key = jax.random.split(key, 3)
-    noise = Categorical(jnp.zeros((num_envs, env.num_actions))).noise(action_key, (length,))
+    blank = policy_distribution({"logits": jnp.zeros((num_envs, space.policy_size))}, None, space)
+    noise = blank.noise(action_key, (length,))
     actor = _resume(batch, actor, reset_key)
     last, (rows, returns) = jax.lax.scan(
         advance, actor, (noise, batch.draw(length, num_envs, step_key, reset_key))

@@ -16,6 +16,7 @@ from disco._src.core.settings import (
     PositiveCount,
     Settings,
     Size,
+    added,
     is_off,
 )
 from disco._src.core.types import Array
@@ -83,6 +84,10 @@ class AgentSettings(Settings):
     overlap: bool = False
     """Acts with the parameters from before the last rollout's updates, so that in evaluation
     host environments can be played while the agent learns."""
+
+    candidates: Annotated[Size, pydantic.Field(ge=2, le=1024)] = added(8)
+    """Where a rule reads every action and they cannot be listed, it is shown so many at each step:
+    the one that was taken, and draws from the policy."""
 
     reward_scale: Positive = 1.0
     """The rule sees rewards times this. Scores are always raw."""

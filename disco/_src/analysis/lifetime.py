@@ -23,6 +23,7 @@ from disco._src.core.errors import InputError
 from disco._src.core.settings import Count, Measured, Settings, Size
 from disco._src.core.types import Array, Heads, Key, Outputs, Rollout, Tree
 from disco._src.maths.distributions import behaviour_policy
+from disco._src.networks import normalization
 from disco._src.runtime.compilation import Compiled
 
 _STEPS_PER_CALL = 4096  # Progress and interrupts are seen between two calls.
@@ -129,10 +130,11 @@ class Analysis:
         )
         actor, batch, _ = agent.act(state.params, task, actor, batch_key, age)
         rollout.stop(agent.env, actor)
-        batch = agent.as_seen_by_rule(batch)
+        batch = agent.as_seen_by_rule(batch, normalization.after(state.params, batch))
+        batch = agent.as_choices(state.params, batch, batch_key)
 
         def unroll(params: Tree) -> Heads:
-            return agent.network.unroll(params, batch.observation, batch.first, batch.memory)
+            return agent.network.unroll(params, *batch.network_inputs)
 
         target = None if rule.target_decay is None else unroll(state.target_params)
         outputs = Outputs(unroll(state.params), target, rate_share=agent.settings.rate_share(age))

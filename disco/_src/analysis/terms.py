@@ -1,13 +1,15 @@
 """How much of a policy's update is a sum of familiar ones."""
 
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pydantic
 
 from disco._src.core.types import Array, Outputs, Rollout
-from disco._src.maths import categorical, returns
-from disco._src.maths.distributions import policy_at_steps
+from disco._src.maths import returns
+from disco._src.maths.distributions import Distribution, logits_at_steps, policy_at_steps, policy_of
 from disco._src.maths.statistics import standardize
 from disco._src.rules.base import Advantages
 
@@ -30,22 +32,24 @@ def familiar_updates(
     if advantages is None:
         to_go = returns.lambda_returns(batch, jnp.zeros(batch.first.shape), _DISCOUNT, 1.0)
         advantages = Advantages(standardize(to_go, batch.valid))
-    log_pi = categorical.log_probs(policy_at_steps(outputs.online, batch).logits)
-    pi = jnp.exp(log_pi)
 
-    def raising_the_mean_of(x: Array) -> Array:
-        return pi * (x - jnp.sum(pi * x, axis=-1, keepdims=True))
+    def raising(gain: Callable[[Distribution], Array]) -> Array:
+        def total(logits: Array) -> Array:
+            return gain(policy_of({"logits": logits}, batch)).sum()
 
-    taken = jax.nn.one_hot(batch.action, pi.shape[-1])
+        return jax.grad(total)(outputs.online["logits"][:-1])
+
+    taken, per_action = advantages
     terms = {
-        "policy_gradient": advantages.taken[..., None] * (taken - pi),
-        "entropy": raising_the_mean_of(-log_pi),
+        "policy_gradient": raising(lambda policy: taken * policy.log_prob(batch.action)),
+        "entropy": raising(lambda policy: policy.entropy()),
     }
-    if advantages.per_action is not None:
-        terms["q_values"] = raising_the_mean_of(advantages.per_action)
+    if per_action is not None:
+        pi = jax.nn.softmax(logits_at_steps(outputs.online, batch))
+        terms["q_values"] = pi * (per_action - jnp.sum(pi * per_action, axis=-1, keepdims=True))
     if outputs.target is not None:
-        log_target = categorical.log_probs(policy_at_steps(outputs.target, batch).logits)
-        terms["target_pull"] = jnp.exp(log_target) - pi
+        target = policy_at_steps(outputs.target, batch)
+        terms["target_pull"] = raising(lambda policy: -target.kl(policy))
     return terms
 
 

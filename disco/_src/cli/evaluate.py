@@ -34,7 +34,7 @@ class TrainingFlags(RunFlags):
         description=f"A suite: {', '.join(suites.SUITES)}, transfer/test or mine.toml/test. Or one "
         "environment: gymnax/CartPole-v1, gymnasium/FrozenLake-v1, atari/pong, jumanji/Snake-v1, "
         "xminigrid/MiniGrid-Unlock, catch/8x8, generated/test, tools/longest_file, or your own, as "
-        "in my_envs.py:MyEnv. Options follow a colon: gymnax/Pendulum-v1:discretize=5.",
+        "in my_envs.py:MyEnv. Options follow a colon: gymnax/Pendulum-v1:squash=True.",
     )
     steps: Count | None = pydantic.Field(
         None,

@@ -11,6 +11,7 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from disco._src.core.errors import InputError, check_known
+from disco._src.core.spaces import Box, MultiDiscrete
 from disco._src.core.types import Rollout, Tree
 
 RewardTiming: TypeAlias = Literal["after_action", "with_observation"]
@@ -43,7 +44,7 @@ class LoggedSteps:
     """
 
     observation: Tree  # [T+1, B, ...]
-    action: ArrayLike  # [T, B]
+    action: ArrayLike  # [T, B], or [T, B, D] with an `action_space`.
     reward: ArrayLike  # [R, B]
     terminated: ArrayLike  # [R, B] bool
     truncated: ArrayLike  # [R, B] bool
@@ -52,6 +53,7 @@ class LoggedSteps:
     starts_episode: ArrayLike  # [B] bool: `observation[0]` opens an episode.
     starts_with_dummy: ArrayLike = False  # [B] bool: it is a kept final observation.
     action_mask: ArrayLike | None = None  # [T+1, B, A] bool
+    action_space: MultiDiscrete | Box | None = None  # None for discrete actions.
 
 
 def from_convention(steps: LoggedSteps, convention: Convention) -> Rollout:
@@ -65,12 +67,13 @@ def from_convention(steps: LoggedSteps, convention: Convention) -> Rollout:
         A rollout [T, B] of NumPy arrays.
     """
     action, logits = np.asarray(steps.action), np.asarray(steps.behaviour_logits)
+    space, batch = steps.action_space, action.shape[1:2]
     _check_shapes(steps, convention)
     reward = np.asarray(steps.reward)
     terminated = np.asarray(steps.terminated, bool)
     truncated = np.asarray(steps.truncated, bool) & ~terminated
-    starts_episode = np.broadcast_to(np.asarray(steps.starts_episode, bool), action.shape[1:])
-    after_end = np.broadcast_to(np.asarray(steps.starts_with_dummy, bool), action.shape[1:])
+    starts_episode = np.broadcast_to(np.asarray(steps.starts_episode, bool), batch)
+    after_end = np.broadcast_to(np.asarray(steps.starts_with_dummy, bool), batch)
     kept = convention.final_observation == "kept"
 
     if convention.reward == "with_observation":
@@ -87,10 +90,14 @@ def from_convention(steps: LoggedSteps, convention: Convention) -> Rollout:
         _refuse(after_end[None], "there are no dummy steps where final observations are dropped")
         _refuse(truncated, "a truncation needs its final observation, and that was dropped")
 
+    blank = np.zeros((), np.int32) if space is None else space.blank
+    action = np.where(valid if space is None else valid[..., None], action, blank)
+    if isinstance(space, Box):  # Libraries log the draw, and give the environment its clipped form.
+        action = np.clip(action, space.low, space.high)
     fields: dict[str, Tree] = {
         "observation": steps.observation,
         "first": np.concatenate([starts_episode[None], ~valid if kept else ended]),
-        "action": np.where(valid, action, 0).astype(np.int32),
+        "action": action.astype(blank.dtype),
         "reward": np.where(valid, reward, 0).astype(np.result_type(reward, np.float32)),
         "terminated": terminated,
         "truncated": truncated,
@@ -98,7 +105,7 @@ def from_convention(steps: LoggedSteps, convention: Convention) -> Rollout:
         "behaviour_logits": np.where(valid[..., None], logits, 0),
         "action_mask": None if steps.action_mask is None else np.asarray(steps.action_mask, bool),
     }
-    return Rollout(**fields)
+    return Rollout(**fields, action_space=space)
 
 
 def to_convention(rollout: Rollout, convention: Convention) -> LoggedSteps:
@@ -135,6 +142,7 @@ def to_convention(rollout: Rollout, convention: Convention) -> LoggedSteps:
         starts_episode=rollout.first[0],
         starts_with_dummy=~rollout.valid[:1].all(axis=0),
         action_mask=rollout.action_mask,
+        action_space=rollout.action_space,
     )
 
 
@@ -158,9 +166,19 @@ def _without_padding(rollout: Rollout) -> Rollout:
 
 
 def _check_shapes(steps: LoggedSteps, convention: Convention) -> None:
-    if np.ndim(steps.action) != 2 or np.ndim(steps.behaviour_logits) != 3:
-        raise InputError("action must have the shape [T, B], and behaviour_logits [T, B, A]")
-    length, batch = np.shape(steps.action)
+    if (space := steps.action_space) is not None:
+        shapes = np.shape(steps.action)[2:], np.shape(steps.behaviour_logits)[2:]
+        if shapes != (space.blank.shape, (space.policy_size,)):
+            raise InputError(
+                f"for {space}, action must have the shape [T, B, {space.blank.size}], and "
+                f"behaviour_logits [T, B, {space.policy_size}]"
+            )
+    elif np.ndim(steps.action) != 2 or np.ndim(steps.behaviour_logits) != 3:
+        raise InputError(
+            "action must have the shape [T, B], and behaviour_logits [T, B, A]; "
+            "actions [T, B, D] need an action_space"
+        )
+    length, batch = np.shape(steps.action)[:2]
     rewards = length + (convention.reward == "with_observation")
     rows = {"observation": length + 1, "action_mask": length + 1, "behaviour_logits": length}
     rows |= dict.fromkeys(("reward", "terminated", "truncated"), rewards)
@@ -171,8 +189,8 @@ def _check_shapes(steps: LoggedSteps, convention: Convention) -> None:
                     f"{name} has the shape {np.shape(leaf)}, and with {length} actions in this "
                     f"convention it should begin ({expected}, {batch})"
                 )
-    if np.any(np.mod(steps.action, 1)):
-        raise InputError("the actions are continuous, and only discrete ones are supported")
+    if not isinstance(space, Box) and np.any(np.mod(steps.action, 1)):
+        raise InputError("the actions are continuous, so give their action_space, a disco.Box")
 
 
 def _refuse(where: ArrayLike, reason: str) -> None:

@@ -6,6 +6,7 @@ import hashlib
 import importlib
 import inspect
 import re
+import shlex
 import sys
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
@@ -36,6 +37,16 @@ def _run_file(path: Path, source: bytes) -> ModuleType:
     module.__file__ = str(path)
     exec(compile(source, path, "exec"), module.__dict__)
     return module
+
+
+def import_extra(module: str, extra: str, needed_by: str) -> ModuleType:
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise InputError(
+            f"{needed_by} need an extra ({describe(error)}). In disco's clone, "
+            f"run: {shlex.quote(sys.executable)} -m pip install '.[{extra}]'"
+        ) from error
 
 
 def import_object(import_path: str) -> Any:

@@ -42,6 +42,11 @@ Measured = Annotated[float, pydantic.BeforeValidator(lambda x: float("nan") if x
 Idle: TypeAlias = Sequence[tuple[str, bool, str]]
 
 
+def added(default: Any) -> Any:
+    """A later setting's default. Dumps leave that out, as their digests name stored traces."""
+    return pydantic.Field(default=default, exclude_if=lambda value: value == default)
+
+
 class Settings(pydantic.BaseModel):
     """Subclass this and list the fields. The string under each field is its help text."""
 

@@ -1,6 +1,7 @@
 """The records that every layer shares.
 
-Shapes use T for steps, B for trajectories and A for actions. Time is the leading axis.
+Shapes use T for steps, B for trajectories and A for actions. Time is the leading axis. Where
+actions are not discrete, each has D dimensions, and A is the space's `policy_size`.
 """
 
 import dataclasses
@@ -10,10 +11,22 @@ from typing import Any, TypeAlias
 import jax
 from jax.typing import ArrayLike
 
+from disco._src.core.spaces import Box, MultiDiscrete
+
 Array: TypeAlias = jax.Array
 Key: TypeAlias = jax.Array
 Tree: TypeAlias = Any  # A pytree of arrays.
 Heads: TypeAlias = Mapping[str, Array]  # A network's outputs by name; "logits" is the policy.
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Candidates:
+    """K sampled actions at each step, which stand in for a space that cannot be listed."""
+
+    action: Array  # [T+1, B, K, D]: the first is the one that was taken.
+    log_proposal: Array  # [T+1, B, K]: the log-probability of drawing each.
+    legal: Array | None  # [T+1, B, A] bool: the space's own action mask.
 
 
 @jax.tree_util.register_dataclass
@@ -28,7 +41,7 @@ class Rollout:
 
     observation: Tree  # [T+1, B, ...]
     first: Array  # [T+1, B] bool: this observation opens an episode.
-    action: Array  # [T, B] int
+    action: Array  # [T, B] int, or [T, B, D] with an `action_space`.
     reward: Array  # [T, B] float
     terminated: Array  # [T, B] bool: the episode ended, and nothing lies beyond.
     truncated: Array  # [T, B] bool: the episode was cut short. Never with `terminated`.
@@ -39,11 +52,20 @@ class Rollout:
     extras: Tree = None  # [B, ...]: anything else that is known of each trajectory.
     # [T, B]: of the action taken. With it `behaviour_logits` may be None, as for a vocabulary.
     behaviour_log_prob: Array | None = None
+    # None for discrete actions.
+    action_space: MultiDiscrete | Box | None = dataclasses.field(
+        default=None, metadata={"static": True}
+    )
+    candidates: Candidates | None = None  # If set, the actions number these.
 
     @property
     def continues(self) -> Array:
         """[T, B] bool: step t + 1 is a real step of the same episode, so a trace may cross."""
         return self.valid & ~self.terminated & ~self.truncated
+
+    @property
+    def network_inputs(self) -> tuple[Tree, Array, Tree, Candidates | None]:
+        return self.observation, self.first, self.memory, self.candidates
 
     @property
     def legal_actions(self) -> Array | None:

@@ -21,11 +21,6 @@ def combinations(sizes: Sequence[int]) -> np.ndarray:
 
 def discretized(low: Any, high: Any, shape: Sequence[int], levels: Any) -> np.ndarray:
     """[A, *shape]: a grid with `levels` even values in each dimension, from `low` to `high`."""
-    if levels is None:
-        raise InputError(
-            "its actions are continuous; add the option discretize=N, as in NAME:discretize=5, "
-            "for N values in each dimension"
-        )
     if isinstance(levels, bool) or not isinstance(levels, int) or levels < 2:
         raise InputError(f"discretize is a whole number of at least 2, not {levels!r}")
     low, high = (np.broadcast_to(np.asarray(end, float), shape).ravel() for end in (low, high))

@@ -36,6 +36,8 @@ def names() -> list[str]:
 class Atari(HostEnvironment):
     """Four grey frames of 84 by 84, four frames apart, as [H, W, 4] uint8. Rewards are raw."""
 
+    frames_per_second = 15
+
     def __init__(self, game: str, /, **options: Any):
         check_known("option", options, _OPTIONS)
         self._game, self._options = game, options
@@ -50,12 +52,17 @@ class _Copies:
         self._vector, self.num_actions = vector, int(vector.single_action_space.n)
 
     def reset(self, seed: int) -> View:
-        return _view(self._vector.reset(seed=seed)[0])
+        self._frames = self._vector.reset(seed=seed)[0]
+        return _view(self._frames)
 
     def step(self, action: np.ndarray) -> HostStep:
         # The emulator resets at the step after any ending, so padding follows terminations too.
-        frames, reward, terminated, truncated, _ = self._vector.step(action)
-        return HostStep(_view(frames), reward, terminated, truncated, terminated | truncated)
+        self._frames, reward, terminated, truncated, _ = self._vector.step(action)
+        return HostStep(_view(self._frames), reward, terminated, truncated, terminated | truncated)
+
+    def render(self) -> np.ndarray:
+        """The newest frame that the agent saw, since this emulator draws no other."""
+        return np.stack([self._frames[0, -1]] * 3, axis=-1)
 
     def close(self) -> None:
         self._vector.close()

@@ -13,6 +13,7 @@ from jax.typing import ArrayLike
 from disco._src.core import trees
 from disco._src.core.conversation import Conversation
 from disco._src.core.errors import InputError
+from disco._src.core.spaces import ActionSpace, Box, Discrete, MultiDiscrete
 from disco._src.core.types import Array, Key, Tree
 
 
@@ -42,7 +43,9 @@ class AnyEnvironment(abc.ABC):
     runs the whole distribution. An environment with a single task has the task None.
     """
 
-    num_actions: int
+    num_actions: int  # Of discrete actions. For others, set `action_space` in its place.
+    action_space: MultiDiscrete | Box | None = None
+    frames_per_second: float = 30  # Of a video.
     families: tuple[str, ...] = ()  # Kinds of task, which the logs report apart.
 
     def sample_task(self, key: Key) -> Tree:
@@ -78,10 +81,14 @@ class Environment(AnyEnvironment):
 
     @abc.abstractmethod
     def step(self, task: Tree, state: Tree, action: Array, key: Key) -> Step:
-        """Takes `action` [] int. It never resets."""
+        """Takes `action`: [] int, or [D] of the `action_space`. It never resets."""
 
     def action_mask(self, task: Tree, state: Tree) -> Array | None:
         """[A] bool: the legal actions, or None if all of them always are."""
+        return None
+
+    def render(self, task: Tree, state: Tree) -> np.ndarray | None:
+        """Optional: a picture [H, W, 3] uint8, for `play --video`. It runs on the host."""
         return None
 
     def narrator(self, task: Tree, state: Tree) -> Callable[[Sequence[int]], Conversation] | None:
@@ -90,6 +97,18 @@ class Environment(AnyEnvironment):
         It runs on the host, and `state` holds NumPy arrays.
         """
         return None
+
+
+def action_space_of(env: AnyEnvironment) -> ActionSpace:
+    space = env.action_space  # A class that has `num_actions` may mean something else by it.
+    return space if isinstance(space, MultiDiscrete | Box) else Discrete(int(env.num_actions))
+
+
+def set_actions(env: AnyEnvironment, space: ActionSpace) -> None:
+    if isinstance(space, Discrete):
+        env.num_actions = space.size
+    else:
+        env.action_space = space
 
 
 def list_evaluation_tasks(env: AnyEnvironment, key: Key) -> list[Tree]:

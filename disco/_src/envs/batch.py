@@ -9,7 +9,7 @@ from jax.typing import ArrayLike
 
 from disco._src.core import trees
 from disco._src.core.types import Array, Key, Tree
-from disco._src.envs.base import Environment
+from disco._src.envs.base import Environment, action_space_of
 
 # Costly resets are made in rounds of this fraction of the batch, until none is left to make.
 _RESET_FRACTION = 1 / 32
@@ -37,7 +37,7 @@ class Batch(Protocol):
         """[T, ...]: the randomness of each step."""
 
     def step(self, state: Tree, action: Array, padding: Array, draws: Tree) -> Transition:
-        """Takes `action` [B], except where `padding` [B] holds: there it opens the next episode."""
+        """Takes `action` [B, ...], but where `padding` [B] holds it opens the next episode."""
 
     def action_mask(self, state: Tree) -> Array | None:
         """[B, A] bool"""
@@ -91,7 +91,8 @@ class JittedBatch:
     def _reset(self, key: Key) -> tuple[Tree, Tree]:
         opening = self._env.reset(self._task, key)
         # A reset often holds Python numbers, and a loop's carry must keep one type.
-        step = jax.eval_shape(self._env.step, self._task, opening[0], jnp.int32(0), key)
+        action = action_space_of(self._env).blank
+        step = jax.eval_shape(self._env.step, self._task, opening[0], action, key)
         return jax.tree.map(_promoted, opening, (step.state, step.observation))
 
     def _reset_where(self, wanted: Array, keys: Key, episodes: Tree) -> Tree:

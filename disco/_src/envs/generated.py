@@ -45,23 +45,37 @@ class _Distribution(NamedTuple):
     families: tuple[str, ...]
     draw_task: Callable[[str, np.random.Generator, int], Tree]  # (family, rng, its index)
     build: Callable[[Sequence[Tree], tuple[str, ...]], TaskSet]
+    build_continuous: Callable[[Sequence[Tree], tuple[str, ...]], TaskSet] | None = None
 
 
 DISTRIBUTIONS = {
     "generated": _Distribution(tuple(FAMILIES), _tabular_task, Tabular),
-    "physics": _Distribution(physics.FAMILIES, physics.draw_task, physics.Physics),
+    "physics": _Distribution(
+        physics.FAMILIES, physics.draw_task, physics.Physics, physics.ContinuousPhysics
+    ),
     "arcade": _Distribution(arcade.FAMILIES, arcade.draw_task, arcade.Arcade),
     "graded": _Distribution(tuple(graded.FAMILIES), graded.draw_task, graded.Graded),
-    "motion": _Distribution(motion.FAMILIES, motion.draw_task, motion.Motion),
+    "motion": _Distribution(
+        motion.FAMILIES, motion.draw_task, motion.Motion, motion.ContinuousMotion
+    ),
     "bins": _Distribution(bins.FAMILIES, bins.draw_task, bins.Bins),
 }
 
 
 def generated(
-    name: str, split: str, family: str | None = None, /, families: int | None = None
+    name: str,
+    split: str,
+    family: str | None = None,
+    /,
+    families: int | None = None,
+    continuous: bool = False,
 ) -> TaskSet:
     """The tasks of one split: of the `family` named, or of the first `families`, by default all."""
     distribution = DISTRIBUTIONS[name]
+    if not isinstance(continuous, int):
+        raise InputError(f"continuous is True or False, not {continuous!r}")
+    if (build := distribution.build_continuous if continuous else distribution.build) is None:
+        raise InputError("only the physics and motion tasks have continuous actions")
     chosen = distribution.families if family is None else (family,)
     if families is not None and (type(families) is not int or not 1 <= families <= len(chosen)):
         raise InputError(f"families is a number from 1 to {len(chosen)}, not {families!r}")
@@ -70,7 +84,7 @@ def generated(
         for index, family in enumerate(chosen[:families])
         for number in range(TASKS_PER_FAMILY[split])
     ]
-    return distribution.build(tasks, chosen[:families])
+    return build(tasks, chosen[:families])
 
 
 def _task_rng(split: str, family: str, number: int) -> np.random.Generator:

@@ -16,7 +16,9 @@ import numpy as np
 from gymnasium import spaces
 
 from disco._src.core.errors import InputError, describe
-from disco._src.envs import actions, observations
+from disco._src.core.imports import import_extra
+from disco._src.envs import observations
+from disco._src.envs.gymnasium_actions import translate
 from disco._src.envs.host import GYMNASIUM_OPTIONS, HostEnvironment, HostStep, View
 from disco._src.envs.masks import MaskReader, Seen, layers
 
@@ -37,6 +39,8 @@ def make(name: str, /, **options: Any) -> "Gymnasium":
     """Any `options` but GYMNASIUM_OPTIONS go to `gymnasium.make`."""
     if name not in gymnasium.registry and importlib.util.find_spec("ale_py"):
         importlib.import_module("disco._src.envs.atari_adapter")  # It registers ale-py's ids.
+    if "mujoco" in str(getattr(gymnasium.registry.get(name), "entry_point", "")):
+        import_extra("mujoco", "mujoco", "MuJoCo environments")
     ours = {key: options.pop(key) for key in GYMNASIUM_OPTIONS if key in options}
     build = functools.partial(gymnasium.make, name, **{"disable_env_checker": True, **options})
     return Gymnasium(f"gymnasium/{name}", build, **ours)
@@ -73,18 +77,20 @@ class Gymnasium(HostEnvironment):
         discretize: int | None = None,
         use_action_mask: bool | str = True,
         channels_at: str | None = None,
+        factored: bool | None = None,
     ):
         if channels_at not in (None, "first", "last", "legacy"):
             raise InputError(f"channels_at is first, last or legacy, not {channels_at!r}")
         self._build, self._built = build, weakref.WeakValueDictionary[int, gymnasium.Env]()
         with self._new() as env:
-            self.action_space = copy.deepcopy(env.action_space)
-            self.actions = _list_actions(env.action_space, discretize)
+            self.own_space = copy.deepcopy(env.action_space)
+            space, self.decode = translate(self.own_space, discretize, factored)
+            self.frames_per_second = env.metadata.get("render_fps") or self.frames_per_second
             self.encode = observations.encoder(env.observation_space, channels_at)
             wanted = use_action_mask if isinstance(use_action_mask, str) else bool(use_action_mask)
             _reset(env, seed=0)
-            self.masks = MaskReader(_reset(env), len(self.actions), wanted)
-        super().__init__(name, len(self.actions))
+            self.masks = MaskReader(_reset(env), space, wanted)
+        super().__init__(name, space)
 
     def open(self, num_envs: int) -> "_Copies":
         return _Copies(self, [self._new() for _ in range(num_envs)])
@@ -107,8 +113,8 @@ class _Copies:
 
     def __init__(self, owner: Gymnasium, envs: list[gymnasium.Env]):
         self._envs, self._final = envs, np.zeros(len(envs), bool)
-        self._actions, self._encode, self._masks = owner.actions, owner.encode, owner.masks
-        self._spaces = [owner.action_space] * len(envs)  # The last that each was seen to have.
+        self._decode, self._encode, self._masks = owner.decode, owner.encode, owner.masks
+        self._spaces = [owner.own_space] * len(envs)  # The last that each was seen to have.
 
     def reset(self, seed: int) -> View:
         seeds = np.random.SeedSequence(seed).generate_state(len(self._envs)).tolist()
@@ -124,14 +130,19 @@ class _Copies:
                 if (space := env.action_space) is not self._spaces[i] and space != self._spaces[i]:
                     raise InputError("its action space changes; keep one, and give an action mask")
                 self._spaces[i] = space
-                own = copy.copy(self._actions[action[i]])  # It may be changed in place.
-                seen, reward[i], terminated[i], truncated[i] = _step(env, own)
+                seen, reward[i], terminated[i], truncated[i] = _step(env, self._decode(action[i]))
                 final[i] = truncated[i] and not terminated[i]
             views.append(
                 self._look(_reset(env) if self._final[i] or terminated[i] else seen, final[i])
             )
         self._final = final
         return HostStep(self._stack(views), reward, terminated, truncated, final)
+
+    def render(self) -> Any:
+        if "rgb_array" not in (env := self._envs[0]).metadata.get("render_modes", ()):
+            return None
+        env.unwrapped.render_mode = "rgb_array"
+        return env.render()
 
     def close(self) -> None:
         for env in self._envs:
@@ -192,26 +203,3 @@ def _number(value: Any, name: str) -> float:
     except (TypeError, ValueError):
         pass
     raise InputError(f"{name} must be one finite number, not {' '.join(repr(value).split()):.60}")
-
-
-def _list_actions(space: spaces.Space, discretize: int | None) -> list[Any]:
-    if isinstance(space, spaces.Box) and np.issubdtype(space.dtype, np.integer):
-        sizes = space.high.astype(float) - space.low + 1
-        if discretize is None and space.is_bounded():
-            grid = actions.combinations([int(size) for size in sizes.ravel()])
-            return list((grid.reshape(-1, *space.shape) + space.low).astype(space.dtype))
-    if isinstance(space, spaces.Box):
-        grid = actions.discretized(space.low, space.high, space.shape, discretize)
-        return list(grid.astype(space.dtype))
-    actions.refuse_needless(discretize)
-    if isinstance(space, spaces.Discrete):
-        return (actions.combinations([int(space.n)])[:, 0] + space.start).tolist()
-    if isinstance(space, spaces.MultiBinary):
-        space = spaces.MultiDiscrete(np.full(space.shape, 2), np.int8)
-    if isinstance(space, spaces.MultiDiscrete):
-        grid = actions.combinations(space.nvec.ravel().tolist()).reshape(-1, *space.shape)
-        return list((grid + space.start).astype(space.dtype))
-    raise InputError(
-        f"its actions are a {type(space).__name__}, which is not supported; "
-        "offer a Discrete or MultiDiscrete through a gymnasium.ActionWrapper"
-    )

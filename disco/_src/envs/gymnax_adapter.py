@@ -7,9 +7,12 @@ from typing import Any
 import gymnax
 import jax
 import jax.numpy as jnp
+import numpy as np
 from gymnax.environments import spaces
 
 from disco._src.core.errors import check_known
+from disco._src.core.imports import import_extra
+from disco._src.core.spaces import Box
 from disco._src.core.types import Array, Key, Tree
 from disco._src.envs import actions
 from disco._src.envs.base import Environment, Step
@@ -34,6 +37,8 @@ class Gymnax(Environment):
         if isinstance(space, spaces.Discrete):
             actions.refuse_needless(discretize)
             self.num_actions = int(space.n)
+        elif discretize is None:
+            self.action_space = Box(np.broadcast_to(space.low, space.shape), space.high)
         else:
             self._grid = actions.discretized(space.low, space.high, space.shape, discretize)
             self.num_actions = len(self._grid)
@@ -45,12 +50,27 @@ class Gymnax(Environment):
     def step(self, task: Tree, state: Tree, action: Array, key: Key) -> Step:
         if self._grid is not None:
             action = jnp.asarray(self._grid, float)[action]
+        elif self.action_space is not None:
+            action = action.reshape(self._env.action_space(self._params).shape)
         # Unlike `step`, `step_env` does not reset, so the final observation survives.
         observation, state, reward, terminated, _ = self._env.step_env(
             key, state, action, self._params
         )
         truncated = self._env.is_truncated(state, self._params)
         return Step(state, self._encode(observation), reward, terminated, truncated)
+
+    def render(self, task: Tree, state: Tree) -> np.ndarray | None:
+        from gymnax.visualize import vis_gym, visualizer  # They import pyplot, which is slow.
+
+        if self._env.name in vis_gym.SUPPORTED_GYM_ENVS:
+            import_extra("pygame", "video", "videos")
+            return vis_gym.render_gym_frame(self._env.name, state, self._params)
+        drawing = visualizer.Visualizer(self._env, self._params, [state])
+        drawing.init()
+        drawing.fig.canvas.draw()
+        frame = np.array(drawing.fig.canvas.buffer_rgba())[..., :3]
+        visualizer.plt.close(drawing.fig)
+        return frame if hasattr(drawing, "im") else None
 
     def _encode(self, observation: Tree) -> Tree:
         """The number of a state means nothing as a magnitude, so it becomes one-hot."""

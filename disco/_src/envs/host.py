@@ -17,12 +17,13 @@ from jax.experimental import io_callback
 
 from disco._src.core import trees
 from disco._src.core.errors import InputError, describe
+from disco._src.core.spaces import ActionSpace, MultiDiscrete, as_space
 from disco._src.core.types import Array, Key, Tree
-from disco._src.envs.base import AnyEnvironment
+from disco._src.envs.base import AnyEnvironment, set_actions
 from disco._src.envs.batch import Transition
 
 # The Gymnasium adapter's own. Any other option goes to the environment.
-GYMNASIUM_OPTIONS = ("discretize", "use_action_mask", "channels_at")
+GYMNASIUM_OPTIONS = ("discretize", "factored", "use_action_mask", "channels_at")
 
 
 class View(NamedTuple):
@@ -49,6 +50,9 @@ class Copies(Protocol):
 
     def step(self, action: np.ndarray) -> HostStep: ...
 
+    def render(self) -> np.ndarray | None:
+        """[H, W, 3] uint8: the first copy."""
+
     def close(self) -> None: ...
 
 
@@ -57,16 +61,16 @@ class HostEnvironment(AnyEnvironment):
 
     terminal_time_limit = False
 
-    def __init__(self, name: str, num_actions: int):
-        self.name, self.num_actions = name, num_actions
+    def __init__(self, name: str, actions: int | ActionSpace):
+        self.name, space = name, as_space(actions)
+        set_actions(self, space)
         self.running: dict[bytes, Copies] = {}
         weakref.finalize(self, _close_all, self.running)  # It runs at exit too.
         self.failure: BaseException | None = None
         copies = self.open(1)
         try:
             view = copies.reset(0)
-            legal = 0 if view.action_mask is None else np.argmax(view.action_mask)
-            copies.step(np.full(1, legal))  # So that a fault shows now.
+            copies.step(_first_legal(space, view.action_mask)[None])  # So that a fault shows now.
         finally:
             copies.close()
         self.view_shapes = jax.eval_shape(lambda view: trees.index(view, 0), view)
@@ -82,6 +86,15 @@ class HostEnvironment(AnyEnvironment):
         if self.failure is not None:  # An interrupt, after which the environment is still usable.
             interrupt, self.failure = self.failure, None
             raise interrupt
+
+
+def _first_legal(space: ActionSpace, mask: np.ndarray | Array | None) -> np.ndarray:
+    """One action, by a `mask` [1, A]."""
+    if mask is None:
+        return space.blank
+    if not isinstance(space, MultiDiscrete):
+        return np.asarray(np.argmax(mask))
+    return np.array([*map(np.argmax, np.split(np.ravel(mask), np.cumsum(space.sizes[:-1])))])
 
 
 def _close_all(running: dict[bytes, Copies]) -> None:

@@ -5,8 +5,6 @@ import importlib
 import inspect
 import numbers
 import re
-import shlex
-import sys
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any
@@ -15,10 +13,11 @@ import jax
 import jax.numpy as jnp
 
 from disco._src.core.errors import InputError, describe, unknown_name
-from disco._src.core.imports import import_object, is_import_path
+from disco._src.core.imports import import_extra, import_object, is_import_path
+from disco._src.core.spaces import Box, MultiDiscrete
 from disco._src.core.types import Key, Tree
 from disco._src.envs import suites
-from disco._src.envs.base import AnyEnvironment, Environment, Step
+from disco._src.envs.base import AnyEnvironment, Environment, Step, action_space_of
 from disco._src.envs.catch import Catch
 from disco._src.envs.generated import DISTRIBUTIONS, TASKS_PER_FAMILY, generated
 from disco._src.envs.host import GYMNASIUM_OPTIONS, HostEnvironment
@@ -40,6 +39,7 @@ _LIBRARIES = {
     "atari": "Atari",
     "craftax": "Craftax",
     "jumanji": "Jumanji",
+    "playground": "Playground",
     "xminigrid": "XMiniGrid",
 }
 _ALWAYS_INSTALLED = ("gymnax", "gymnasium")  # Each of the others has an extra of its own name.
@@ -52,12 +52,14 @@ def make_env(name: str | Callable[..., Any], **options: Any) -> AnyEnvironment:
         name: `NAME` or `NAME:option=value,option=value`, or a class or function that makes one.
             NAME is `catch/ROWSxCOLUMNS`, `DISTRIBUTION/SPLIT[/FAMILY]`, `tools/TASK`, `LIBRARY/ID`
             or an import path. The distributions are generated, graded, physics, motion, arcade and
-            bins, and the libraries gymnax, gymnasium, atari, craftax, jumanji and xminigrid.
+            bins, and the libraries gymnax, gymnasium, atari, craftax, jumanji, playground and
+            xminigrid.
         **options: Further options, which override those in the name.
 
     Returns:
         A jittable environment, or one that is stepped on the host.
     """
+    build: Any
     if isinstance(name, str):
         base, in_name = split_options(name)
         build, options = _find(base), in_name | options
@@ -70,10 +72,17 @@ def make_env(name: str | Callable[..., Any], **options: Any) -> AnyEnvironment:
             "for an environment, write `lambda: MyEnv()`, which makes a new one at each call"
         )
     terminal = options.pop("terminal_time_limit", False)
+    is_own = getattr(build, "func", None) is _build_own
+    squash = False if is_own and _takes(build.args[1], "squash") else options.pop("squash", False)
     try:
-        if not isinstance(terminal, int):
-            raise InputError(f"terminal_time_limit is True or False, not {terminal!r}")
+        for key, value in (("terminal_time_limit", terminal), ("squash", squash)):
+            if not isinstance(value, int):
+                raise InputError(f"{key} is True or False, not {value!r}")
         env = build(**options)
+        if squash:
+            if not isinstance(box := env.action_space, Box):
+                raise InputError("squash is for real-valued actions, so leave it out")
+            env.action_space = Box(box.low, box.high, squashed=True)
         if isinstance(env, HostEnvironment):
             env.terminal_time_limit = bool(terminal)
             return env
@@ -114,20 +123,16 @@ def _find(name: str) -> Callable[..., Any]:
 
 
 def _import_adapter(prefix: str) -> ModuleType:
-    try:
-        return importlib.import_module(f"disco._src.envs.{prefix}_adapter")
-    except ImportError as error:
-        if prefix in _ALWAYS_INSTALLED:
-            raise
-        raise InputError(
-            f"{prefix} environments need an extra ({describe(error)}). In disco's clone, "
-            f"run: {shlex.quote(sys.executable)} -m pip install '.[{prefix}]'"
-        ) from error
+    module = f"disco._src.envs.{prefix}_adapter"
+    if prefix in _ALWAYS_INSTALLED:
+        return importlib.import_module(module)
+    return import_extra(module, prefix, f"{prefix} environments")
 
 
 def _build_own(name: str, build: Callable[..., Any], /, **options: Any) -> Any:
     """A user's class or function, which gives either our kind of environment or Gymnasium's."""
-    ours = {key: options.pop(key) for key in GYMNASIUM_OPTIONS if key in options}
+    keys = options.keys() & GYMNASIUM_OPTIONS
+    ours = {key: options.pop(key) for key in keys if key != "factored" or not _takes(build, key)}
     build = _with_options(build, options)
     env = build()
     if isinstance(env, Environment):
@@ -142,22 +147,35 @@ def _build_own(name: str, build: Callable[..., Any], /, **options: Any) -> Any:
 
 def _with_options(build: Callable[..., Any], options: dict[str, Any]) -> Callable[[], Any]:
     """As keywords, or as the one dictionary that a constructor written for RLlib takes."""
-    try:
-        parameters = list(inspect.signature(build).parameters.values())
-    except ValueError:  # A class written in C.
-        parameters = []
-    match parameters:
+    match _parameters(build):
         case [only] if only.name in _CONFIGS - options.keys() and only.kind < only.VAR_POSITIONAL:
             if options or only.default is only.empty:
                 return lambda: build(dict(options))
     return functools.partial(build, **options)
 
 
+def _parameters(build: Callable[..., Any]) -> list[inspect.Parameter]:
+    try:
+        return list(inspect.signature(build).parameters.values())
+    except ValueError:  # A class written in C.
+        return []
+
+
+def _takes(build: Callable[..., Any], option: str) -> bool:
+    """A user's own option keeps its meaning, if one of ours has taken its name since 0.1.0."""
+    return option in (parameter.name for parameter in _parameters(build))
+
+
 def _check(env: Environment) -> None:
     """Traces one step, so that a fault shows here and not deep inside a compiled loop."""
     num_actions = getattr(env, "num_actions", None)
-    if not isinstance(num_actions, numbers.Integral) or int(num_actions) < 1:
-        raise InputError(f"num_actions must be a positive integer, not {num_actions!r}")
+    is_counted = isinstance(num_actions, numbers.Integral) and int(num_actions) > 0
+    if not (is_counted or isinstance(env.action_space, MultiDiscrete | Box)):
+        raise InputError(
+            f"num_actions must be a positive integer, not {num_actions!r}; for other actions, "
+            "set action_space to a disco.Box or a disco.MultiDiscrete"
+        )
+    space = action_space_of(env)
 
     def shapes(tree: Tree) -> Tree:
         return jax.tree.map(jnp.shape, tree)
@@ -167,7 +185,7 @@ def _check(env: Environment) -> None:
         opening = env.reset(task, key)
         if not (isinstance(opening, tuple) and len(opening) == 2):
             raise InputError("reset must return (state, observation)")
-        step = env.step(task, opening[0], jnp.int32(0), key)
+        step = env.step(task, opening[0], jnp.asarray(space.blank), key)
         if not isinstance(step, Step):
             raise InputError(f"step must return a disco.Step, not a {type(step).__name__}")
         for part, before in zip(("state", "observation"), opening, strict=True):
@@ -179,7 +197,9 @@ def _check(env: Environment) -> None:
             if jnp.size(getattr(step, part)) != 1:
                 raise InputError(f"{part} must be a scalar, not {shapes(getattr(step, part))}")
         mask = env.action_mask(task, step.state)
-        if mask is not None and jnp.shape(mask) != (num_actions,):
-            raise InputError(f"the action mask has shape {jnp.shape(mask)}, not ({num_actions},)")
+        if mask is not None and isinstance(space, Box):
+            raise InputError("real-valued actions cannot have an action mask")
+        if mask is not None and jnp.shape(mask) != (wanted := (space.policy_size,)):
+            raise InputError(f"the action mask has shape {jnp.shape(mask)}, not {wanted}")
 
     jax.eval_shape(one_step, jax.random.key(0))

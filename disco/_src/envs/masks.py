@@ -9,6 +9,7 @@ import numpy as np
 from gymnasium import spaces
 
 from disco._src.core.errors import InputError, describe, warn
+from disco._src.core.spaces import ActionSpace, Box, MultiDiscrete
 
 _NAMES = re.compile(
     r"(get_)?((valid|legal|avail|available|allowed)_(actions|moves|(actions?_)?masks?)"
@@ -52,13 +53,19 @@ class MaskReader:
     `wanted` is the option use_action_mask: a bool, or the name of the one source to read.
     """
 
-    def __init__(self, first: Seen, num_actions: int, wanted: bool | str):
+    def __init__(self, first: Seen, space: ActionSpace, wanted: bool | str):
+        if isinstance(space, Box) and isinstance(wanted, str):
+            raise InputError("real-valued actions cannot have an action mask")
+        wanted, num_actions = False if isinstance(space, Box) else wanted, space.policy_size
         self._space, self._wanted = first.env.action_space, wanted
+        self._is_factored = isinstance(space, MultiDiscrete)
         self._everything = np.ones(num_actions, bool)
         self._sizes = [num_actions]  # Of each part of an action.
         if isinstance(self._space, spaces.MultiDiscrete | spaces.MultiBinary):
             counts = getattr(self._space, "nvec", np.full(self._space.shape, 2))
             self._sizes = counts.ravel().tolist()
+        if isinstance(space, MultiDiscrete):
+            self._sizes = list(space.sizes)
         self._known = set(first.info)
         self._sources: list[_Source] = []
         unread = {}
@@ -147,6 +154,10 @@ class MaskReader:
             return np.isin(np.arange(count) + int(self._space.start), flat)
         if not (flat >= 0).all():
             raise InputError("it must hold flags; for one that is added to logits, give mask == 0")
+        if self._is_factored:
+            if lengths not in (sizes, [count]):
+                raise InputError(f"it must hold one mask for each part, of lengths {sizes}")
+            return np.concatenate(_by_part(flat, sizes)) & flat.any()
         by_part = len(sizes) > 1 and lengths in (sizes, [sum(sizes)])
         joint = len(flat) == count and len(set(lengths)) == 1
         # Both fit sizes [2, 2]. In info only a sequence of parts, Gymnasium's form, is clear.
@@ -158,8 +169,7 @@ class MaskReader:
             )
         elif by_part:
             legal = np.array(flat.any())
-            for part in np.split(flat > 0, np.cumsum(sizes[:-1])):
-                part[0] |= not part.any()  # Gymnasium's default for a part with no choice.
+            for part in _by_part(flat, sizes):
                 legal = np.logical_and.outer(legal, part)
             return legal.ravel()
         if not joint:
@@ -179,6 +189,13 @@ class MaskReader:
         if listed and named_mask:
             raise InputError("it lists action numbers: give flags, or call it legal_actions")
         return listed
+
+
+def _by_part(flat: np.ndarray, sizes: list[int]) -> list[np.ndarray]:
+    parts = np.split(flat > 0, np.cumsum(sizes[:-1], dtype=int))
+    for part in parts:
+        part[0] |= not part.any()  # Gymnasium's default for a part with no choice.
+    return parts
 
 
 def _parts(mask: Any) -> list[np.ndarray]:

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from disco._src.core.spaces import Box
 from disco._src.core.types import Array, Key
 from disco._src.envs.base import ReferenceScores, Step
 from disco._src.envs.task_set import TaskSet
@@ -96,7 +97,7 @@ class Motion(TaskSet):
         return state, _observe(task, state)
 
     def step(self, task: MotionTask, state: MotionState, action: Array, key: Key) -> Step:
-        push = jnp.asarray(task.pushes)[action]
+        push, effort = self._push(task, action)
         acceleration = (
             _turned(push, jnp.sum(task.swirl * state.position))
             - task.stiffness * state.position
@@ -109,7 +110,7 @@ class Motion(TaskSet):
         distance = jnp.linalg.norm(position - state.goal)
         out = jnp.linalg.norm(position) > task.rim
         spin, nearness = jnp.sum(_across(position) * velocity), jnp.exp(-16 * distance**2)
-        paid = jnp.stack([1.0, distance, nearness, spin, push.any(), out])
+        paid = jnp.stack([1.0, distance, nearness, spin, effort, out])
         state = MotionState(position, velocity, state.goal, state.time + 1)
         reward = jnp.sum(task.pay * paid)
         return Step(state, _observe(task, state), reward, out, state.time >= task.horizon)
@@ -121,10 +122,39 @@ class Motion(TaskSet):
             cues = state.goal - state.position, state.velocity, _across(state.position)
             wanted = jnp.sum(task.gains[:, None] * jnp.stack(cues), axis=0)
             wanted = _turned(wanted, -jnp.sum(task.swirl * state.position))
-            return jnp.argmax(jnp.sum(task.pushes * wanted, axis=-1))
+            return self._toward(task, wanted)
 
         random, steered = self.scores_beside(controller, task, _MAX_HORIZON)
         return ReferenceScores(random, jnp.maximum(steered, random + _MIN_SCORE_GAP))
+
+    def _push(self, task: MotionTask, action: Array) -> tuple[Array, Array]:
+        """The acceleration [2], and the effort [], which is at most 1."""
+        push = jnp.asarray(task.pushes)[action]
+        return push, push.any()
+
+    def _toward(self, task: MotionTask, direction: Array) -> Array:
+        """The action that pushes hardest in a `direction` [2]."""
+        return jnp.argmax(jnp.sum(task.pushes * direction, axis=-1))
+
+
+class ContinuousMotion(Motion):
+    """Any push in the square whose corners, edges and centre are the nine."""
+
+    action_space = Box([-1, -1], [1, 1])
+
+    def _push(self, task: MotionTask, action: Array) -> tuple[Array, Array]:
+        return jnp.sum(action[:, None] * _axes(task), axis=0), jnp.mean(action**2)
+
+    def _toward(self, task: MotionTask, direction: Array) -> Array:
+        return jnp.sign(jnp.sum(_axes(task) * direction, axis=-1))
+
+
+def _axes(task: MotionTask) -> Array:
+    """[2, 2]: a push toward an edge of the square, and the one at a right angle to it."""
+    length = jnp.sum(task.pushes**2, axis=-1)
+    is_edge = (length > 0) & (length < 0.75 * length.max())
+    push = jnp.asarray(task.pushes)[jnp.argmax(is_edge)]
+    return jnp.stack([push, _across(push)])
 
 
 def _across(vector: Array) -> Array:

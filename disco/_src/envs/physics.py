@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from disco._src.core.spaces import Box
 from disco._src.core.types import Array, Key
 from disco._src.envs.base import ReferenceScores, Step
 from disco._src.envs.task_set import TaskSet
@@ -77,7 +78,7 @@ class Physics(TaskSet):
         acceleration = (
             jnp.sum(task.slope * state.position, axis=-1)
             - task.drag * state.velocity
-            + jnp.asarray(task.pushes)[action]
+            + self._push(task, action)
             + task.gusts * jax.random.uniform(key, (2,), minval=-1)
         )
         velocity = state.velocity + _TIME_STEP * acceleration
@@ -94,6 +95,20 @@ class Physics(TaskSet):
     def reference_scores(self, task: PhysicsTask) -> ReferenceScores:
         never_failing = task.step_reward * task.horizon + task.goal_reward
         return ReferenceScores(self.random_score(task, _MAX_HORIZON), never_failing)
+
+    def _push(self, task: PhysicsTask, action: Array) -> Array:
+        """[2]"""
+        return jnp.asarray(task.pushes)[action]
+
+
+class ContinuousPhysics(Physics):
+    """An action mixes one of the task's pushes with the push at a right angle to it."""
+
+    action_space = Box([-1, -1], [1, 1])
+
+    def _push(self, task: PhysicsTask, action: Array) -> Array:
+        x, y = task.pushes[0]
+        return action[0] * jnp.stack([x, y]) + action[1] * jnp.stack([-y, x])
 
 
 def _observe(task: PhysicsTask, state: PhysicsState) -> Array:

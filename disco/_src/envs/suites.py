@@ -18,6 +18,8 @@ class Suite(NamedTuple):
     scoring: dict[str, int] = {}  # noqa: RUF012 (never changed)
 
 
+_MUJOCO_GAMES = ("Ant", "HalfCheetah", "Hopper", "Humanoid", "Swimmer", "Walker2d")
+_PLAYGROUND_GAMES = ("CartpoleSwingup", "PointMass", "ReacherEasy", "CheetahRun", "WalkerWalk")
 NO_SUITE = Suite(300_000, {}, "")
 SUITES = {
     "classic": Suite(
@@ -67,6 +69,23 @@ SUITES = {
     "jumanji": Suite(
         1_000_000, {"jumanji/Snake-v1": (6.2, 143), "jumanji/Maze-v0": (0.29, 1)}, "jumanji/"
     ),
+    "mujoco": Suite(
+        1_000_000,
+        {
+            "gymnasium/HalfCheetah-v5": (-280.2, 12_135),
+            "gymnasium/Hopper-v5": (-20.3, 3234.3),
+            "gymnasium/Walker2d-v5": (1.6, 4592.3),
+        },
+        "gymnasium/",
+        tuple(f"/{game}-v{version}" for game in _MUJOCO_GAMES for version in (4, 5)),
+        scoring={"episodes": 32},
+    ),
+    "playground": Suite(
+        2_000_000,
+        {f"playground/{game}": (0, 1000) for game in _PLAYGROUND_GAMES},
+        "playground/",
+        scoring={"episodes": 32},
+    ),
     "atari": Suite(
         50_000_000,
         {f"atari/{game}": scores for game, scores in RANDOM_AND_HUMAN.items()},
@@ -95,7 +114,9 @@ def expand(names: Iterable[str]) -> list[str]:
 
 
 def suite_of(env: str) -> str | None:
-    base = split_options(env)[0]
+    base, options = split_options(env)
+    if base.startswith("gymnasium/") and "discretize" in options:  # That is another game.
+        return None
     for name, suite in SUITES.items():
         if base.startswith(suite.prefix) and base.endswith(suite.suffix) and ".py:" not in base:
             return name

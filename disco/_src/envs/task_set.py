@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from disco._src.core import trees
+from disco._src.core.spaces import Box
 from disco._src.core.types import Array, Key, Tree
 from disco._src.envs.base import Environment, ReferenceScores
 
@@ -35,6 +36,8 @@ class TaskSet(Environment):
         """[]: the mean return of the policy that is uniform over the legal actions."""
 
         def uniform(state: Tree, key: Key) -> Array:
+            if isinstance(box := self.action_space, Box):
+                return box.centre + box.scale * jax.random.uniform(key, box.centre.shape, minval=-1)
             if (legal := self.action_mask(task, state)) is None:
                 return jax.random.randint(key, (), 0, self.num_actions)
             return jnp.argmax(legal + jax.random.uniform(key, legal.shape))

@@ -4,10 +4,11 @@ import dataclasses
 from collections.abc import Callable, Sequence
 
 import jax.numpy as jnp
+import numpy as np
 
 from disco._src.core.conversation import Conversation
 from disco._src.core.types import Array, Key, Tree
-from disco._src.envs.base import Environment, ReferenceScores, Step
+from disco._src.envs.base import Environment, ReferenceScores, Step, action_space_of, set_actions
 
 
 class TerminalTimeLimit(Environment):
@@ -15,8 +16,9 @@ class TerminalTimeLimit(Environment):
 
     def __init__(self, env: Environment):
         self._env = env
-        self.num_actions, self.families = env.num_actions, env.families
-        self.costly_reset = env.costly_reset
+        set_actions(self, action_space_of(env))
+        self.families, self.costly_reset = env.families, env.costly_reset
+        self.frames_per_second = env.frames_per_second
 
     def step(self, task: Tree, state: Tree, action: Array, key: Key) -> Step:
         step = self._env.step(task, state, action, key)
@@ -34,6 +36,9 @@ class TerminalTimeLimit(Environment):
 
     def action_mask(self, task: Tree, state: Tree) -> Array | None:
         return self._env.action_mask(task, state)
+
+    def render(self, task: Tree, state: Tree) -> np.ndarray | None:
+        return self._env.render(task, state)
 
     def family(self, task: Tree) -> Array:
         return self._env.family(task)

@@ -264,7 +264,7 @@ class Evaluator:
         state = jax.eval_shape(lambda: self._agent.init(self._env.sample_task(key), key))
         settings, observation = self._agent.settings, state.actor.observation
         inputs = sum(x.size for x in jax.tree.leaves(observation)) // settings.num_envs
-        heads = sum(map(math.prod, self._rule.output_shapes(self._env.num_actions).values()))
+        heads = sum(map(math.prod, self._agent.network.output_shapes(settings.candidates).values()))
         steps = settings.rollout_length * max(settings.num_envs, settings.trajectories_per_batch)
         activations = _BYTES_PER_UNIT * steps * (inputs + heads + sum(settings.network.torso))
         needed = 2 * trees.num_bytes(state) + activations

@@ -116,14 +116,14 @@ def _by_jvp(
         params, direction = unpacked(params), unpacked(direction)
 
         def taken_heads(params: Tree) -> Tree:
-            features = network.features(params, batch.observation, batch.first, batch.memory)
+            features = network.features(params, *batch.network_inputs)
             return network.read(params, trees.index(features, slice(-1)), batch.action), features
 
         heads, change, features = jax.jvp(taken_heads, (params,), (direction,), has_aux=True)
         return network.read(params, features), heads, change
 
     def target_pass(params: Tree, batch: Rollout) -> Heads:
-        return network.unroll(params, batch.observation, batch.first, batch.memory)
+        return network.unroll(params, *batch.network_inputs)
 
     def surrogate(rule_params: Tree, before: Sensitivity) -> tuple[Array, Array]:
         """[]: its gradient is the meta-loss's, along every path but the optimiser's own."""

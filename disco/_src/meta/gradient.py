@@ -11,7 +11,7 @@ from disco._src.agents.learner import LearnerState
 from disco._src.core import trees
 from disco._src.core.packing import Packed, pack
 from disco._src.core.types import Array, Rollout, Tree
-from disco._src.maths.distributions import Distribution, policy_distribution
+from disco._src.maths.distributions import Distribution, policy_of
 from disco._src.maths.statistics import masked_mean
 from disco._src.meta.backward import floats, pull_back
 from disco._src.meta.settings import MetaGradientSettings, Mode
@@ -42,7 +42,7 @@ def validation_loss(
     """
     rollout, advantage = validation
     heads = agent.learner.taken_heads(params, rollout)
-    policy = policy_distribution(heads, rollout.legal_actions)
+    policy = policy_of(heads, rollout)
     gain = masked_mean(advantage * policy.log_prob(rollout.action), rollout.valid)
     entropy = masked_mean(policy.entropy(), rollout.valid)
     penalty = agent.learner.rule.validation_penalty(rollout, heads)
@@ -61,7 +61,7 @@ def bootstrap_target(
     gradient = jax.grad(lambda p: validation_loss(agent, p, validation, settings.entropy_cost)[0])
     improved = optax.tree.add_scale(params, -settings.bootstrap_step, gradient(params))
     heads = agent.learner.taken_heads(improved, validation.rollout)
-    return policy_distribution(heads, validation.rollout.legal_actions)
+    return policy_of(heads, validation.rollout)
 
 
 def meta_gradient(

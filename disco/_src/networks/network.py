@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
-from typing import Annotated, Any, Literal, NamedTuple, TypeAlias
+from typing import Annotated, Any, Literal, NamedTuple, Self, TypeAlias
 
 import haiku as hk
 import jax
@@ -12,12 +12,14 @@ from haiku.initializers import TruncatedNormal
 
 from disco._src.core.imports import ImportPath
 from disco._src.core.packing import Packed, pack, unpacked
-from disco._src.core.settings import NonNegative, Positive, Settings, Size, Sizes
-from disco._src.core.types import Array, Head, Heads, Key, Tree
+from disco._src.core.settings import NonNegative, Positive, Settings, Size, Sizes, added
+from disco._src.core.spaces import ActionSpace, Box, Discrete, as_space
+from disco._src.core.types import Array, Candidates, Head, Heads, Key, Tree
 from disco._src.maths.categorical import at_action
+from disco._src.maths.distributions import weigh_candidates
 from disco._src.maths.linear import Linear, Precision, in_precision, product
 from disco._src.maths.lstm import lstm_step
-from disco._src.networks import images, torso
+from disco._src.networks import actions, images, normalization, torso
 from disco._src.networks.embedding import Embedding
 from disco._src.runtime.precision import full_precision
 
@@ -26,8 +28,7 @@ _NARROW_HEAD = 64
 
 
 class NetworkSettings(Settings):
-    # It is left out of a dump while None, because digests of the dump name stored traces.
-    module: ImportPath | None = pydantic.Field(default=None, exclude_if=lambda path: path is None)
+    module: ImportPath | None = added(None)
     """Your own torso, as in my_file.py:MyTorso: a Haiku module class that takes no arguments and
     maps observations [N, ...] to features [N, D]. It replaces the image encoder and the MLP."""
     image_encoder: images.Encoder = "auto"
@@ -59,6 +60,24 @@ class NetworkSettings(Settings):
     """Initial deviation of the linear heads' weights."""
     precision: Precision = "float32"
     """Of the layers' products, the GRU's apart. Parameters and all else stay float32."""
+    separate_policy: bool = added(False)
+    """Whether the policy has an image encoder and an MLP that no other head reads."""
+    normalize_observations: bool = added(False)
+    """Standardises each input by its mean and variance so far, which are saved with the agent."""
+    normalize_rewards: bool = added(False)
+    """The rule sees rewards over their root mean square so far, which is saved likewise."""
+    initial_std: Positive = added(0.6)
+    """A new Gaussian policy's standard deviation, where 1 is half the width of the actions' box."""
+    min_std: Positive | None = added(None)
+    """Its floor. None means 0.001, or 0.2 where action values must be learned from its spread."""
+    state_dependent_std: bool = added(False)
+    """Whether it depends on the observation."""
+
+    @pydantic.model_validator(mode="after")
+    def _check_separate(self) -> Self:
+        if self.separate_policy and (self.module or self.memory_size):
+            raise ValueError("separate_policy needs the built-in torso, without memory_size")
+        return self
 
 
 class Features(NamedTuple):
@@ -66,14 +85,24 @@ class Features(NamedTuple):
 
     per_state: Heads  # [T, B, ...]: finished heads.
     per_action: Heads  # [T, B, A, ...]: finished linear heads.
-    action_lstm: tuple[Array, Array] | None  # Its cell [T, B, H], and its gates [T, B, 4H] so far.
+    # Of the layer that reads an action: an LSTM's cell [T, B, H] or None, and its sums so far.
+    action_layer: tuple[Array | None, Array] | None
+    candidates: Array | None = None  # [T, B, K, D]
 
 
 class Network:
     """Pure functions over one set of Haiku parameters, packed or not."""
 
-    def __init__(self, settings: NetworkSettings, heads: Mapping[str, Head], num_actions: int):
-        self._settings, self._heads, self._num_actions = settings, dict(heads), num_actions
+    def __init__(
+        self, settings: NetworkSettings, heads: Mapping[str, Head], space: int | ActionSpace
+    ):
+        self._settings, self.heads, self.space = settings, dict(heads), as_space(space)
+
+    def output_shapes(self, candidates: int) -> Shapes:
+        """For one observation, with so many `candidates` if the actions cannot be listed."""
+        count = self.space.size if isinstance(self.space, Discrete) else candidates
+        shapes = {name: (count,) * x.per_action + x.shape for name, x in self.heads.items()}
+        return {"logits": (self.space.policy_size,), **shapes}
 
     def init(self, key: Key, observation: Tree) -> Packed:
         """Fresh parameters for observations like `observation` [B, ...]."""
@@ -85,8 +114,10 @@ class Network:
 
         def everything(observation: Tree) -> Heads:
             with hk.custom_creator(deviation):
-                first = jnp.ones((1, 1), bool)
-                return self._read(self._features(observation, first, memory)[0], None)
+                if self._settings.normalize_rewards:
+                    normalization.keep_rewards()
+                first, action = jnp.ones((1, 1), bool), jnp.asarray(self.space.blank)[None, None]
+                return self._read(self._features(observation, first, memory, None)[0], action)
 
         # Every weight is a truncated normal, and one draw compiles far faster than one a layer.
         one_step = jax.tree.map(lambda x: x[None, :1], observation)
@@ -110,27 +141,37 @@ class Network:
         """One step, for acting: logits [B, A] and the next memory. No other head is computed."""
 
         def logits(observation: Tree, first: Array) -> tuple[Array, Tree]:
-            embedding, next_memory = self._embed(observation, first, memory, self._num_actions)
-            heads = self._linear_heads(embedding, {"logits": (self._num_actions,)}, {})
-            return heads["logits"], next_memory
+            inputs, shapes = self._inputs(observation), self._policy_head
+            embedding, next_memory = self._embed(inputs, first, memory, shapes["logits"][0], True)
+            return self._policy(self._linear_heads(embedding, shapes, {})["logits"]), next_memory
 
         one_step = jax.tree.map(lambda x: x[None], (observation, first))
         return self._apply(logits, params, *one_step)
 
-    def features(self, params: Tree, observation: Tree, first: Array, memory: Tree) -> Features:
-        """Unrolls over `observation` [T, B, ...] and `first` [T, B], from `memory` [B, M]."""
-        return self._apply(self._features, params, observation, first, memory)[0]
+    def features(
+        self,
+        params: Tree,
+        observation: Tree,
+        first: Array,
+        memory: Tree,
+        candidates: Candidates | None = None,
+    ) -> Features:
+        """Unrolls over `observation` [T, B, ...] and `first` [T, B], from `memory` [B, M].
+
+        With `candidates`, the logits and the per-action heads are theirs.
+        """
+        return self._apply(self._features, params, observation, first, memory, candidates)[0]
 
     def read(self, params: Tree, features: Features, action: Array | None = None) -> Heads:
-        """Finishes the heads: for all actions, or only for `action` [T, B]."""
-        if features.action_lstm is not None:
+        """Finishes the heads: for all actions that can be listed, or for `action` [T, B, ...]."""
+        if features.action_layer is not None:
             return self._apply(self._read, params, features, action)
         return self._read(features, action)
 
-    def unroll(self, params: Tree, observation: Tree, first: Array, memory: Tree) -> Heads:
-        """Every head, [T, B, ...]."""
+    def unroll(self, params: Tree, *inputs: Tree) -> Heads:
+        """Every head, [T, B, ...], from what `features` takes."""
         params = unpacked(params)
-        return self.read(params, self.features(params, observation, first, memory))
+        return self.read(params, self.features(params, *inputs))
 
     @full_precision
     def _apply(self, function: Callable[..., Any], params: Tree, *arguments: Any) -> Any:
@@ -138,7 +179,25 @@ class Network:
         params = in_precision(unpacked(params), precision, lambda layer: not torso.is_own(layer))
         return hk.transform(function).apply(params, None, *arguments)
 
-    def _encode(self, observation: Tree) -> Array:
+    @property
+    def _policy_head(self) -> Shapes:
+        means_only = isinstance(self.space, Box) and not self._settings.state_dependent_std
+        return {"logits": (self.space.policy_size // (1 + means_only),)}
+
+    def _policy(self, head: Array) -> Array:
+        """[N, A]: the policy's "logits"."""
+        if not isinstance(self.space, Box):
+            return head
+        has_q, least = any(x.per_action for x in self.heads.values()), self._settings.min_std
+        least = (0.2 if has_q else 1e-3) if least is None else least
+        return actions.gaussian_logits(head, self.space, self._settings.initial_std, least)
+
+    def _inputs(self, observation: Tree) -> Tree:
+        """Floats [T * B, ...]."""
+        x = jax.tree.map(normalization.as_floats, observation)
+        return normalization.observations(x) if self._settings.normalize_observations else x
+
+    def _encode(self, observation: Tree, prefix: str) -> Array:
         """[N, D], from any tree of floats [N, ...]."""
         settings, parts = self._settings, []
         for number, x in enumerate(jax.tree.leaves(observation)):
@@ -146,25 +205,25 @@ class Network:
                 x = x[..., None]  # On request, a plain grid counts as an image of one channel.
             if images.is_image(x.shape[1:]):
                 design = settings.image_encoder, settings.channels, settings.layer_norm == "all"
-                x = images.encode(f"image_{number}", x, *design)
+                x = images.encode(f"{prefix}image_{number}", x, *design)
             parts.append(x.reshape(len(x), -1))
         return jnp.concatenate(parts, axis=-1)
 
     def _embed(
-        self, observation: Tree, first: Array, memory: Tree, readers: int
+        self, x: Tree, first: Array, memory: Tree, readers: int, for_policy: bool = False
     ) -> tuple[Embedding, Tree]:
         """The embedding [T * B, E] for heads of `readers` outputs in all, and the next memory."""
         settings = self._settings
-        x = jax.tree.map(_as_floats, observation)
+        prefix = "policy_" * (for_policy and settings.separate_policy)
         own_memory, gru_memory = None, memory
         if isinstance(memory, dict):
             own_memory, gru_memory = memory["torso"], memory["gru"]
         if settings.module is not None:
             x, own_memory = torso.apply_own(settings.module, x, first, own_memory)
         else:
-            x = self._encode(x)
+            x = self._encode(x, prefix)
         for depth, width in enumerate(settings.torso if settings.module is None else ()):
-            layer = Linear(f"torso_{depth}", x.shape[-1], width)
+            layer = Linear(f"{prefix}torso_{depth}", x.shape[-1], width)
             normalized = settings.layer_norm == "all" or (settings.layer_norm and depth == 0)
             activated = settings.activate_torso or depth + 1 < len(settings.torso)
             if not (normalized or activated or settings.memory_size):
@@ -182,41 +241,58 @@ class Network:
         memory = gru_memory if own_memory is None else {"gru": gru_memory, "torso": own_memory}
         return Embedding(x), memory
 
-    def _features(self, observation: Tree, first: Array, memory: Tree) -> tuple[Features, Tree]:
-        settings, actions = self._settings, (self._num_actions,)
-        per_state: Shapes = {"logits": actions}
+    def _features(
+        self, observation: Tree, first: Array, memory: Tree, candidates: Candidates | None
+    ) -> tuple[Features, Tree]:
+        settings, inputs = self._settings, self._inputs(observation)
+        per_state: Shapes = {} if settings.separate_policy else self._policy_head
         per_action = {}
-        for name, head in self._heads.items():
+        for name, head in self.heads.items():
             if not head.per_action:
                 per_state[name] = head.shape
-            elif settings.action_heads == "linear":
-                per_action[name] = actions + head.shape
-        has_lstm = any(name not in per_state | per_action for name in self._heads)
+            elif settings.action_heads == "linear" and isinstance(self.space, Discrete):
+                per_action[name] = (self.space.size, *head.shape)
+        reads_actions = any(name not in per_state | per_action for name in self.heads)
         readers = sum(map(math.prod, (per_state | per_action).values()))
-        readers += has_lstm * settings.action_lstm_size
+        readers += reads_actions * settings.action_lstm_size
 
-        embedding, memory = self._embed(observation, first, memory, readers)
-        heads = self._linear_heads(embedding, per_state, per_action)
+        embedding, after = self._embed(inputs, first, memory, readers)
+        heads = dict(self._linear_heads(embedding, per_state, per_action))
+        if settings.separate_policy:
+            own, _ = self._embed(inputs, first, memory, self._policy_head["logits"][0], True)
+            heads |= self._linear_heads(own, self._policy_head, {})
+        heads["logits"] = self._policy(heads["logits"])
         features = Features(
-            {name: heads[name] for name in per_state},
+            {name: x for name, x in heads.items() if name not in per_action},
             {name: heads[name] for name in per_action},
-            self._start_action_lstm(embedding) if has_lstm else None,
+            self._start_action_layer(embedding) if reads_actions else None,
         )
-        return jax.tree.map(lambda x: x.reshape(*first.shape, *x.shape[1:]), features), memory
+        features = jax.tree.map(lambda x: x.reshape(*first.shape, *x.shape[1:]), features)
+        if candidates is not None:
+            logits = weigh_candidates(candidates, features.per_state["logits"], self.space)
+            per_candidate = {**features.per_state, "logits": logits}
+            features = features._replace(per_state=per_candidate, candidates=candidates.action)
+        return features, after
 
     def _read(self, features: Features, action: Array | None) -> Heads:
         heads = dict(features.per_state)
         for name, every_action in features.per_action.items():
             heads[name] = every_action if action is None else at_action(every_action, action)
-        if features.action_lstm is None:
+        if features.candidates is not None:
+            action = (
+                features.candidates if action is None else at_action(features.candidates, action)
+            )
+        if features.action_layer is None or (action is None and self.space.kind != "discrete"):
             return heads
-        hidden = self._finish_action_lstm(*features.action_lstm, action)
-        for name, head in self._heads.items():
+        hidden = self._finish_action_layer(*features.action_layer, action)
+        settings, is_lstm = self._settings, self._settings.action_heads == "lstm"
+        for name, head in self.heads.items():
             if head.per_action:
                 x = hidden.reshape(-1, hidden.shape[-1])
-                widths = (*self._settings.action_mlp, math.prod(head.shape))
+                widths = (*settings.action_mlp * is_lstm, math.prod(head.shape))
+                deviation = None if is_lstm else settings.head_deviation
                 for depth, width in enumerate(widths):
-                    layer = Linear(f"head_{name}_{depth}", x.shape[-1], width)
+                    layer = Linear(f"head_{name}_{depth}", x.shape[-1], width, deviation)
                     x = layer(jax.nn.relu(x) if depth else x)
                 heads[name] = x.reshape(*hidden.shape[:-1], *head.shape)
         return heads
@@ -236,7 +312,7 @@ class Network:
             if name in per_action and settings.dueling is not None:
                 weights[name] = jax.tree.map(
                     lambda own, shared: (
-                        jnp.tile(shared, self._num_actions) + settings.dueling * own
+                        jnp.tile(shared, self.space.policy_size) + settings.dueling * own
                     ),
                     weights[name],
                     layer(f"{name}_shared", shape[1:]),
@@ -250,26 +326,27 @@ class Network:
             outputs.update(zip(narrow, parts, strict=True))
         return {name: outputs[name].reshape(-1, *shape) for name, shape in shapes.items()}
 
-    def _start_action_lstm(self, embedding: Embedding) -> tuple[Array, Array]:
-        """The cell [N, H], and the part [N, 4H] of the gates that every action shares."""
+    def _start_action_layer(self, embedding: Embedding) -> tuple[Array | None, Array]:
+        """An LSTM's cell [N, H], and the part of the layer's sums that every action shares."""
         size = self._settings.action_lstm_size
         layer = Linear("action_cell", embedding.width, size)
-        cell = embedding.through(layer.w, layer.b)
-        return cell, Linear("action_lstm", size, 4 * size, self._lstm_deviation)(jnp.tanh(cell))
+        x = embedding.through(layer.w, layer.b)
+        if self._settings.action_heads == "linear":
+            return None, x
+        return x, Linear("action_lstm", size, 4 * size, self._lstm_deviation)(jnp.tanh(x))
 
-    def _finish_action_lstm(self, cell: Array, gates: Array, action: Array | None) -> Array:
-        """One step on a one-hot action: [T, B, H] for `action` [T, B], or [T, B, A, H] for all."""
-        shape, w_init = (self._num_actions, gates.shape[-1]), TruncatedNormal(self._lstm_deviation)
-        rows = hk.get_parameter("actions", shape, cell.dtype, w_init)
-        if action is None:
-            return lstm_step(gates[..., None, :] + rows, cell[..., None, :]).hidden
-        return lstm_step(gates + product(jax.nn.one_hot(action, len(rows)), rows), cell).hidden
+    def _finish_action_layer(self, cell: Array | None, sums: Array, action: Array | None) -> Array:
+        """[T, B, H] for one `action` at each step, and [T, B, K, H] for several or for all."""
+        width = actions.as_features(jnp.asarray(self.space.blank), self.space).size
+        is_discrete = isinstance(self.space, Discrete)
+        w_init = TruncatedNormal(self._lstm_deviation if is_discrete else 1 / math.sqrt(width))
+        x = hk.get_parameter("actions", (width, sums.shape[-1]), sums.dtype, w_init)
+        if action is not None:
+            x = product(actions.as_features(action, self.space), x)
+        if x.ndim != sums.ndim:
+            cell, sums = jax.tree.map(lambda shared: shared[..., None, :], (cell, sums))
+        return jax.nn.relu(sums + x) if cell is None else lstm_step(sums + x, cell).hidden
 
     @property
     def _lstm_deviation(self) -> float:
-        return 1 / math.sqrt(self._num_actions + self._settings.action_lstm_size)
-
-
-def _as_floats(x: Array) -> Array:
-    """[T * B, ...], from `x` [T, B, ...]. uint8 is taken for pixels, and scaled."""
-    return jax.lax.collapse(x / 255 if x.dtype == jnp.uint8 else x.astype(float), 0, 2)
+        return 1 / math.sqrt(self.space.policy_size + self._settings.action_lstm_size)

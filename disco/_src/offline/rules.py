@@ -7,9 +7,10 @@ import jax
 import jax.numpy as jnp
 
 from disco._src.core.settings import Fraction, Positive, Settings
+from disco._src.core.spaces import ALL_KINDS
 from disco._src.core.types import Array, Head, Heads, Outputs, Rollout, Tree
 from disco._src.maths import returns, transforms
-from disco._src.maths.distributions import behaviour_policy, policy_distribution
+from disco._src.maths.distributions import behaviour_policy, policy_of
 from disco._src.maths.statistics import Moments
 from disco._src.rules.base import Rule
 
@@ -19,6 +20,8 @@ _MOMENT_DECAY = 0.99
 class Imitation(Rule):
     """Raises the likelihood of the stored actions."""
 
+    action_kinds = ALL_KINDS
+
     def heads(self, num_actions: int) -> Mapping[str, Head]:
         return {}
 
@@ -26,7 +29,7 @@ class Imitation(Rule):
         return None, None
 
     def loss(self, params: Tree, targets: None, rollout: Rollout, heads: Heads) -> Array:
-        policy = policy_distribution(heads, rollout.legal_actions)
+        policy = policy_of(heads, rollout)
         return -policy.log_prob(rollout.action)
 
 
@@ -34,7 +37,7 @@ class Distillation(Imitation):
     """Matches the whole stored distribution, and not just the action drawn from it."""
 
     def loss(self, params: Tree, targets: None, rollout: Rollout, heads: Heads) -> Array:
-        return behaviour_policy(rollout).kl(policy_distribution(heads, rollout.legal_actions))
+        return behaviour_policy(rollout).kl(policy_of(heads, rollout))
 
 
 class AWRSettings(Settings):
@@ -61,6 +64,7 @@ class AWR(Rule):
 
     settings_type = AWRSettings
     settings: AWRSettings
+    action_kinds = ALL_KINDS
 
     def heads(self, num_actions: int) -> Mapping[str, Head]:
         return {"value": Head()}
@@ -81,7 +85,7 @@ class AWR(Rule):
         return AWRTargets(transforms.squash(target), weight), state
 
     def loss(self, params: Tree, targets: AWRTargets, rollout: Rollout, heads: Heads) -> Array:
-        policy = policy_distribution(heads, rollout.legal_actions)
+        policy = policy_of(heads, rollout)
         error = heads["value"] - targets.value
         return 0.5 * error**2 - targets.weight * policy.log_prob(rollout.action)
 

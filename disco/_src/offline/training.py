@@ -16,10 +16,11 @@ from disco._src.core.errors import InputError
 from disco._src.core.settings import Count, NonNegative, PositiveCount, Settings, Size
 from disco._src.core.types import Array, Rollout, Tree
 from disco._src.maths.optimizers import agent_optimizer
+from disco._src.networks import normalization
 from disco._src.networks.network import Network, NetworkSettings
 from disco._src.rules.base import Rule
 from disco._src.runtime.compilation import Compiled
-from disco._src.traces.trace import padded_batch, part
+from disco._src.traces.trace import padded_batch, part, space_of
 
 _POOL_BYTES, _POOL_WINDOWS = 2**27, 2**15
 _UPDATES_PER_CALL = 100  # Progress and interrupts are seen between two calls.
@@ -54,8 +55,8 @@ class OfflineTraining:
         self._windows = sum(n * math.ceil(size / self._length) for size, n in data.lengths.items())
         window_bytes = trees.num_bytes(padded_batch([part(data.example, 0, 1)], self._length, 1))
         self._capacity = min(self._windows, _POOL_WINDOWS, max(_POOL_BYTES // window_bytes, 1))
-        num_actions = data.example.behaviour_logits.shape[-1]
-        network = Network(settings.network, rule.heads(num_actions), num_actions)
+        space = space_of(data.example)
+        network = Network(settings.network, rule.heads(space.policy_size), space)
         optimizer = agent_optimizer(
             "adam", settings.learning_rate, 1.0, weight_decay=settings.weight_decay
         )
@@ -110,6 +111,12 @@ class OfflineTraining:
         def update(number: Array, state: LearnerState) -> LearnerState:
             key = jax.random.fold_in(jax.random.key(settings.seed), number)
             batch = dataclasses.replace(pool.sample(key, settings.batch_size, 0, 0), memory=memory)
-            return self._learner.update({}, state, batch, 1 - number / settings.updates).state
+            statistics = normalization.after(state.params, batch)
+            state = state.holding(statistics)
+            batch = dataclasses.replace(
+                batch, reward=normalization.reward(batch.reward, statistics)
+            )
+            state = self._learner.update({}, state, batch, 1 - number / settings.updates).state
+            return state.holding(statistics)  # Weight decay has shrunk them.
 
         return jax.lax.fori_loop(start, stop, update, state)

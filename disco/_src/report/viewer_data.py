@@ -13,7 +13,9 @@ import numpy as np
 import scipy.special
 
 from disco._src.core.conversation import Call, Conversation, Message
+from disco._src.core.spaces import Box
 from disco._src.core.types import Rollout
+from disco._src.maths.distributions import policy_distribution
 from disco._src.traces.trace import Trace
 
 _MAX_NUMBERS = 32  # Of one observation, in the table of arrays.
@@ -119,7 +121,7 @@ def _arrays(rollout: Rollout, knows_policy: bool) -> dict[str, list[Any]]:
     arrays = {
         "observation": ["; ".join(map(_numbers, row)) for row in zip(*leaves, strict=True)],
         "first": episode.first.astype(int).tolist(),
-        "action": episode.action.tolist(),
+        "action": [_numbers(x) if x.ndim else int(x) for x in episode.action],
         "reward": list(map(_exact, episode.reward)),
         "terminated": episode.terminated.astype(int).tolist(),
         "truncated": episode.truncated.astype(int).tolist(),
@@ -129,7 +131,17 @@ def _arrays(rollout: Rollout, knows_policy: bool) -> dict[str, list[Any]]:
     if episode.action_mask is not None:
         logits = np.where(episode.action_mask[:-1], logits, np.finfo(np.float32).min)
         arrays["legal actions"] = [_numbers(np.flatnonzero(row)) for row in episode.action_mask]
-    if knows_policy:
+    if knows_policy and isinstance(box := episode.action_space, Box):
+        mean, log_std = np.split(logits, 2, axis=-1)
+        for name, rows in (
+            ("mean", box.centre + box.scale * mean),
+            ("deviation", box.scale * np.exp(log_std)),
+        ):
+            arrays[name] = [*map(_numbers, rows.astype(np.float32))]
+    elif knows_policy and episode.action_space is not None:
+        policy = policy_distribution({"logits": logits}, None, episode.action_space)
+        arrays["probability"] = [f"{x:.4g}" for x in np.exp(policy.log_prob(episode.action))]
+    elif knows_policy:
         policy = scipy.special.softmax(logits, axis=-1)
         taken = np.take_along_axis(policy, episode.action[:, None].astype(int), axis=-1)
         arrays["probability"] = [f"{x:.4g}" for x in taken.ravel().tolist()]

@@ -6,9 +6,10 @@ from typing import NamedTuple
 import jax
 
 from disco._src.core.settings import Decay
+from disco._src.core.spaces import ALL_KINDS
 from disco._src.core.types import Array, Head, Heads, Outputs, Rollout, Tree
 from disco._src.maths import returns, transforms
-from disco._src.maths.distributions import policy_at_steps, policy_distribution
+from disco._src.maths.distributions import policy_at_steps, policy_of
 from disco._src.maths.statistics import Moments
 from disco._src.rules.base import Advantages, Rule
 from disco._src.rules.ppo import ADVANTAGE_SPACE, AdvantageSettings
@@ -30,6 +31,7 @@ class ActorCritic(Rule):
     settings_type = ActorCriticSettings
     settings: ActorCriticSettings
     traced_settings = True
+    action_kinds = ALL_KINDS
 
     def search_space(self) -> Mapping[str, str]:
         return {**super().search_space(), **ADVANTAGE_SPACE}
@@ -57,7 +59,7 @@ class ActorCritic(Rule):
     def loss(
         self, params: Tree, targets: ActorCriticTargets, rollout: Rollout, heads: Heads
     ) -> Array:
-        policy = policy_distribution(heads, rollout.legal_actions)
+        policy = policy_of(heads, rollout)
         return (
             -targets.advantage * policy.log_prob(rollout.action)
             - self.settings.entropy_cost * policy.entropy()

@@ -7,7 +7,9 @@ from typing import ClassVar, NamedTuple
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
+from disco._src.core.errors import InputError
 from disco._src.core.settings import Settings
+from disco._src.core.spaces import ActionKind, ActionSpace, as_space
 from disco._src.core.types import Array, Head, Heads, Key, Outputs, Rollout, Tree
 
 # Parts of several rules' search spaces.
@@ -44,6 +46,10 @@ class Rule(abc.ABC):
     settings_type: ClassVar[type[Settings]] = Settings
     greedy: ClassVar[bool] = False  # Whether the final policy is scored by its likeliest action.
     needs_groups: ClassVar[bool] = False  # Whether it learns only from groups of whole episodes.
+    # The kinds of action whose policy it reads, through `policy_distribution`.
+    action_kinds: ClassVar[tuple[ActionKind, ...]] = ("discrete",)
+    # Whether it trains any other kind too, as a discrete choice among a few sampled actions.
+    samples_actions: ClassVar[bool] = False
     # Whether its float settings may be tracers, so that a new value compiles nothing. The rule must
     # then read them from `self.settings` at each use, and never branch on them. Not inherited.
     traced_settings: ClassVar[bool] = False
@@ -77,8 +83,12 @@ class Rule(abc.ABC):
     def heads(self, num_actions: int) -> Mapping[str, Head]:
         """What the agent's network must predict, beside its policy's "logits"."""
 
-    def output_shapes(self, num_actions: int) -> dict[str, tuple[int, ...]]:
-        """Every output that `heads` asks of a network for one observation, with its whole shape."""
+    def output_shapes(self, num_actions: int | ActionSpace) -> dict[str, tuple[int, ...]]:
+        """Every output that `heads` asks of a network for one observation, with its whole shape.
+
+        For actions that are not discrete, give their space.
+        """
+        num_actions = as_space(num_actions).policy_size
         return {"logits": (num_actions,)} | {
             name: (num_actions,) * head.per_action + head.shape
             for name, head in self.heads(num_actions).items()
@@ -161,3 +171,14 @@ class Rule(abc.ABC):
     def advantages(self, targets: Tree) -> Advantages | None:
         """Optional: what `analyze` explains the policy's update by. Else it takes plain returns."""
         return None
+
+
+def needs_candidates(rule: Rule, space: ActionSpace) -> bool:
+    """Whether `rule` trains such actions by sampling them. Refuses those that it cannot train."""
+    if space.kind not in rule.action_kinds and not rule.samples_actions:
+        advice = "add the environment's option discretize=N, or " * (space.kind == "box")
+        raise InputError(
+            f"{type(rule).__name__} cannot train {space}; {advice}choose a rule such as ppo or "
+            "minidisco2. A rule of your own says what it can train in `action_kinds`"
+        )
+    return space.kind not in rule.action_kinds

@@ -7,16 +7,17 @@ import jax.numpy as jnp
 
 from disco._src.core.errors import InputError
 from disco._src.core.settings import Fraction, Idle, NonNegative, Positive, Settings, is_off
+from disco._src.core.spaces import ALL_KINDS
 from disco._src.core.types import Array, Head, Heads, Outputs, Rollout, Tree
 from disco._src.maths.distributions import (
-    Categorical,
+    Distribution,
     behaviour_log_prob,
     policy_at_steps,
-    policy_distribution,
+    policy_of,
 )
 from disco._src.maths.groups import GroupStatistics
 from disco._src.rules.base import Advantages, Rule
-from disco._src.rules.ppo import clipping_drift
+from disco._src.rules.ppo import clipping_drift, log_ratio_of
 
 
 class GRPOSettings(Settings):
@@ -40,7 +41,7 @@ class GRPOTargets(NamedTuple):
     advantage: Array  # [T, B]: the same at every step of an episode.
     weight: Array  # [T, B]: turns the agent's mean over real steps into the variant's mean.
     behaviour_log_prob: Array  # [T, B]
-    reference: Categorical | None  # [T, B]
+    reference: Distribution | None  # [T, B]
 
 
 class GRPO(Rule):
@@ -49,6 +50,7 @@ class GRPO(Rule):
     settings_type = GRPOSettings
     settings: GRPOSettings
     needs_groups = True
+    action_kinds = ALL_KINDS
     traced_settings = True
 
     @property
@@ -94,9 +96,8 @@ class GRPO(Rule):
 
     def loss(self, params: Tree, targets: GRPOTargets, rollout: Rollout, heads: Heads) -> Array:
         settings, advantage = self.settings, targets.advantage
-        policy = policy_distribution(heads, rollout.legal_actions)
-        log_ratio = policy.log_prob(rollout.action) - targets.behaviour_log_prob
-        log_ratio = jnp.where(rollout.valid, log_ratio, 0)  # A padding step's could overflow.
+        policy = policy_of(heads, rollout)
+        log_ratio = log_ratio_of(policy, targets.behaviour_log_prob, rollout)
         loss = clipping_drift(log_ratio, advantage, settings.clip) - jnp.exp(log_ratio) * advantage
         if targets.reference is not None:
             # With few actions the KL is exact, where a language model's must be estimated.

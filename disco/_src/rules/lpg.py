@@ -8,9 +8,10 @@ import jax
 import jax.numpy as jnp
 
 from disco._src.core.settings import Fraction, NonNegative, Settings, Size
+from disco._src.core.spaces import ALL_KINDS
 from disco._src.core.types import Array, Head, Heads, Key, Outputs, Rollout, Tree
 from disco._src.maths import categorical, transforms
-from disco._src.maths.distributions import policy_at_steps, policy_distribution
+from disco._src.maths.distributions import policy_at_steps, policy_of
 from disco._src.maths.linear import Linear
 from disco._src.maths.statistics import masked_mean
 from disco._src.rules.base import Rule
@@ -47,6 +48,7 @@ class LPG(Rule):
     settings_type = LPGSettings
     settings: LPGSettings
     traced_settings = True
+    action_kinds = ALL_KINDS
 
     def heads(self, num_actions: int) -> Mapping[str, Head]:
         return {"y": Head((self.settings.prediction_size,))}
@@ -58,12 +60,12 @@ class LPG(Rule):
     def targets(
         self, params: Tree, state: None, rollout: Rollout, outputs: Outputs
     ) -> tuple[LPGTargets, None]:
-        probability = jnp.exp(policy_at_steps(outputs.online, rollout).log_prob(rollout.action))
+        probability = policy_at_steps(outputs.online, rollout).plausibility(rollout.action)
         inputs = rollout.reward, rollout.terminated, probability, outputs.online["y"]
         return hk.transform(self._propose).apply(params, None, *inputs, rollout.continues), None
 
     def loss(self, params: Tree, targets: LPGTargets, rollout: Rollout, heads: Heads) -> Array:
-        policy = policy_distribution(heads, rollout.legal_actions)
+        policy = policy_of(heads, rollout)
         prediction = categorical.dense_kl(heads["y"], targets.y)
         return self.settings.y_cost * prediction - targets.weight * policy.log_prob(rollout.action)
 

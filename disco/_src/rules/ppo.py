@@ -7,12 +7,14 @@ import jax
 import jax.numpy as jnp
 
 from disco._src.core.settings import Fraction, NonNegative, Positive, Settings
+from disco._src.core.spaces import ALL_KINDS
 from disco._src.core.types import Array, Head, Heads, Outputs, Rollout, Tree
 from disco._src.maths import returns, transforms
-from disco._src.maths.distributions import behaviour_log_prob, policy_distribution
+from disco._src.maths.distributions import Distribution, behaviour_log_prob, policy_of
 from disco._src.maths.statistics import standardize
 from disco._src.rules.base import RETURN_SPACE, ROLLOUT_SPACE, Advantages, Rule
 
+_MAX_LOG_RATIO = 20.0
 ADVANTAGE_SPACE = (
     RETURN_SPACE
     | ROLLOUT_SPACE
@@ -45,6 +47,13 @@ class PPOTargets(NamedTuple):
     behaviour_log_prob: Array  # [T, B]
 
 
+def log_ratio_of(policy: Distribution, behaviour_log_prob: Array, rollout: Rollout) -> Array:
+    """[T, B]: log π(a) - log μ(a), kept where its exponential is finite."""
+    log_ratio = policy.log_prob(rollout.action) - behaviour_log_prob
+    # No mask takes a NaN out of a gradient. A density's ratio can overflow on real steps too.
+    return jnp.where(rollout.valid, jnp.minimum(log_ratio, _MAX_LOG_RATIO), 0)
+
+
 def clipping_drift(log_ratio: Array, advantage: Array, clip: float) -> Array:
     """[...]: what PPO's clipped objective lacks of the ratio times the advantage."""
     ratio = jnp.exp(log_ratio)
@@ -60,6 +69,7 @@ class PPO(Rule):
     settings_type: ClassVar[type[AdvantageSettings]] = PPOSettings
     settings: PPOSettings
     traced_settings = True
+    action_kinds = ALL_KINDS
 
     def search_space(self) -> Mapping[str, str]:
         clip = {"rule.clip": "log 0.05..0.6"} if isinstance(self.settings, PPOSettings) else {}
@@ -83,10 +93,8 @@ class PPO(Rule):
 
     def loss(self, params: Tree, targets: PPOTargets, rollout: Rollout, heads: Heads) -> Array:
         settings = self.settings
-        policy = policy_distribution(heads, rollout.legal_actions)
-        log_ratio = policy.log_prob(rollout.action) - targets.behaviour_log_prob
-        # A padding step's ratio could overflow, and no mask takes a NaN out of a gradient.
-        log_ratio = jnp.where(rollout.valid, log_ratio, 0)
+        policy = policy_of(heads, rollout)
+        log_ratio = log_ratio_of(policy, targets.behaviour_log_prob, rollout)
         return (
             self.drift(params, log_ratio, targets.advantage)
             - jnp.exp(log_ratio) * targets.advantage

@@ -37,10 +37,9 @@ def analyze(
     """Returns the rows of the table of terms."""
     from disco._src.report import analysis, contents, ownership, page, plots  # It takes a second.
 
-    stored = load_rule(rule, allow_import).for_env(env).updated(config.rule, config.agent)
-    lifetime = Analysis(
-        Agent(make_env(env), stored.rule, stored.agent), stored.params, config, steps
-    )
+    stored, made = load_rule(rule, allow_import), make_env(env)
+    stored = stored.for_env(env, made).updated(config.rule, config.agent)
+    lifetime = Analysis(Agent(made, stored.rule, stored.agent), stored.params, config, steps)
     settings = config.model_dump() | {
         "steps": steps,
         "agent": stored.agent.model_dump(),

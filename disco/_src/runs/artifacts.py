@@ -8,12 +8,14 @@ from typing import Annotated
 import jax
 
 from disco._src.agents import rollout
+from disco._src.agents.agent import network_for
 from disco._src.core import trees
 from disco._src.core.errors import InputError
 from disco._src.core.settings import ONE_OR_MORE, Fraction
+from disco._src.core.spaces import unless_discrete
+from disco._src.envs.base import action_space_of
 from disco._src.evaluation.comparison import EvaluationJob, Record
 from disco._src.evaluation.evaluator import AgentSnapshot, tasks_of
-from disco._src.networks.network import Network
 from disco._src.runtime.devices import in_any_process, is_leader
 from disco._src.runtime.progress import say
 from disco._src.storage.agent_file import AgentDesign, StoredAgent, leaf_shapes, save_agent
@@ -48,8 +50,7 @@ class TraceWriter:
         self.ages: Sequence[float] = settings.ages if traces else ()
         self._about, self._settings = about, settings.model_dump()
         self._num_tasks = len(jax.eval_shape(lambda: tasks_of(env, 0)))
-        self._heads = dict(job.rule.heads(env.num_actions))
-        network = Network(job.agent.network, self._heads, env.num_actions)
+        network = self._network = network_for(job.rule, job.agent, action_space_of(env))
         self._recorder = Recorder(env, network, job.rule.greedy, settings) if traces else None
 
     def has_seen(self, seed: int) -> bool:
@@ -89,8 +90,9 @@ class TraceWriter:
         job = self._job
         design = AgentDesign(
             network=job.agent.network,
-            heads=self._heads,
-            num_actions=job.env.num_actions,
+            heads=self._network.heads,
+            num_actions=self._network.space.policy_size,
+            action_space=unless_discrete(self._network.space),
             observation=leaf_shapes(rollout.observation_shapes(job.env), 0),
             greedy=job.rule.greedy,
             origin=origin,

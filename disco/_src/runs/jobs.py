@@ -8,10 +8,13 @@ import jax
 from disco._src.agents.rollout import observation_shapes
 from disco._src.core.errors import check_known
 from disco._src.core.settings import Count, Settings, Size, flatten, merge
+from disco._src.core.spaces import Box
 from disco._src.envs import suites
+from disco._src.envs.base import AnyEnvironment, action_space_of
 from disco._src.evaluation.comparison import EvaluationJob, Record
 from disco._src.evaluation.evaluator import ScoringSettings
 from disco._src.networks.images import AUTO_IN_0_1, is_large
+from disco._src.rules.base import needs_candidates
 from disco._src.runs.artifacts import TraceSettings
 from disco._src.runs.objects import as_env, game_of, suites_of
 from disco._src.storage.rule_file import StoredRule
@@ -67,19 +70,21 @@ def make_jobs(
     scoring = {key: changes[key] for key in changes.keys() & ScoringSettings.model_fields}
     live = {name: (live or {}).get(name, name) for name in steps}
     games = {name: game_of(env) for name, env in live.items()}
+
+    def settle(rule: str, name: str, env: AnyEnvironment | None = None) -> StoredRule:
+        agent = merge(games[name].agent, config.agent)
+        return rules[rule].for_env(name, env).updated(config.rule, agent)
+
     # Settings are checked first, since some environments take seconds to make.
-    settled = {
-        (rule_name, env_name): stored.for_env(env_name).updated(
-            config.rule, merge(games[env_name].agent, config.agent)
-        )
-        for rule_name, stored in rules.items()
-        for env_name in steps
-    }
+    settled = {(rule, name): settle(rule, name) for rule in rules for name in steps}
     envs = {name: as_env(env) for name, env in live.items()}
     shapes = {name: jax.tree.leaves(observation_shapes(env)) for name, env in envs.items()}
     jobs = []
     for (rule_name, env_name), stored in settled.items():
         asked, game = steps[env_name], games[env_name]
+        if isinstance(envs[env_name].action_space, Box):
+            stored = settle(rule_name, env_name, envs[env_name])
+        needs_candidates(stored.rule, action_space_of(envs[env_name]))  # Before any job runs.
         notes: Record = {"seen": stored.has_seen(env_name), "changes": flatten(changes)}
         if game.references:
             notes["reference_scores"] = list(game.references)

@@ -12,11 +12,12 @@ from disco._src.core.errors import InputError
 from disco._src.core.settings import Count, Size
 from disco._src.core.trees import digest
 from disco._src.core.types import Key, Tree
-from disco._src.envs.base import AnyEnvironment
+from disco._src.envs.base import AnyEnvironment, action_space_of
 from disco._src.envs.loading import make_env
 from disco._src.envs.names import split_options
 from disco._src.evaluation.evaluator import ScoringSettings, tasks_of
 from disco._src.evaluation.scoring import Score, score_episodes
+from disco._src.runs import films
 from disco._src.runtime.compilation import Compiled
 from disco._src.runtime.progress import say
 from disco._src.storage import agent_file
@@ -31,6 +32,8 @@ class PlayConfig(ScoringSettings):
     """Whole episodes that the agent is scored on."""
     seed: Count = 0
     """Decides the starts and the actions."""
+    video_steps: Size = 1000
+    """--video ends with its episode, or after so many steps."""
     traces: RecordingSettings = RecordingSettings()
 
 
@@ -41,11 +44,20 @@ class Task(NamedTuple):
 
 
 def play(
-    source: str, config: PlayConfig, env: str | None, save_traces: Path | None, allow_import: bool
+    source: str,
+    config: PlayConfig,
+    env: str | None,
+    save_traces: Path | None,
+    allow_import: bool,
+    video: Path | None = None,
 ) -> str:
     """Returns the score, as a line of text."""
     agent = agent_file.load_agent(source, allow_import)
     design, where = agent.design, find_task(agent.design, env, allow_import)
+    if video is not None:
+        frames = films.film(where.env, where.task, agent, config.seed, config.video_steps)
+        count = films.save(video, frames, where.env.frames_per_second)
+        say(f"Saved {count:,} frames in {video}")
     if save_traces is not None:
         origin = derived(design.origin, f"{source} on {where.env_name}")
         origin = dataclasses.replace(origin, env=where.env_name)
@@ -66,11 +78,11 @@ def find_task(design: AgentDesign, asked: str | None, allow_import: bool) -> Tas
     if ":" in split_options(name)[0] and not (asked or allow_import):
         raise InputError(f"it needs the code {name!r}; if you trust that, pass --allow_import")
     env = make_env(name)
-    offered = env.num_actions, agent_file.leaf_shapes(rollout.observation_shapes(env), 0)
-    if offered != (design.num_actions, design.observation):
+    offered = action_space_of(env), agent_file.leaf_shapes(rollout.observation_shapes(env), 0)
+    if offered != (design.space, design.observation):
         raise InputError(
-            f"{name} has {offered[0]} actions and observations {offered[1]}, and the agent "
-            f"needs {design.num_actions} and {design.observation}"
+            f"{name} has {offered[0]} and observations {offered[1]}, and the agent "
+            f"needs {design.action_space or design.num_actions} and {design.observation}"
             + agent_file.layout_advice(offered[1], design.observation)
         )
     tasks = tasks_of(env, origin.seed)

@@ -17,7 +17,7 @@ from disco._src.runs import play
 from disco._src.runs.selection import Selection
 from disco._src.runtime.progress import progress_bar, say
 from disco._src.storage.agent_file import AgentDesign, StoredAgent, leaf_shapes, save_agent
-from disco._src.traces.trace import Trace, layout
+from disco._src.traces.trace import Trace, layout, space_of
 
 
 class OfflineConfig(OfflineSettings, ScoringSettings):
@@ -39,11 +39,12 @@ def train_offline(
     check_known("method", [method], METHODS)
     rule = METHODS[method](METHODS[method].settings_type.from_dict(config.rule, "rule."))
     first, data, mean_return = _survey(traces, method)
-    num_actions = data.example.behaviour_logits.shape[-1]
+    num_actions = space_of(data.example).policy_size
     design = AgentDesign(
         network=config.network,
         heads=dict(rule.heads(num_actions)),
         num_actions=num_actions,
+        action_space=data.example.action_space,
         observation=leaf_shapes(data.example.observation, 2),
         greedy=False,
         origin=play.derived(first.origin, f"{method} of {first.origin.name}"),

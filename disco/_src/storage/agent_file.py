@@ -12,7 +12,8 @@ import pydantic
 from disco._src.core.errors import InputError
 from disco._src.core.imports import Trust, check_trusted
 from disco._src.core.packing import unpacked
-from disco._src.core.settings import Count, Size
+from disco._src.core.settings import Count, Size, added
+from disco._src.core.spaces import ActionSpace, Discrete, StoredSpace
 from disco._src.core.trees import named_leaves
 from disco._src.core.types import Array, Head, Tree
 from disco._src.networks import images
@@ -22,7 +23,7 @@ from disco._src.storage.files import validated
 from disco._src.traces.trace import Origin
 
 FORMAT = "disco.agent"
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3  # Written only for actions that are not discrete.
 _PARAMS = "params/"
 
 
@@ -31,12 +32,17 @@ class AgentDesign(pydantic.BaseModel, frozen=True):
 
     network: NetworkSettings
     heads: dict[str, Head]
-    num_actions: Size
+    num_actions: Size  # The width of its logits.
     observation: list[tuple[Count, ...]]  # The shape of each leaf.
     greedy: bool  # Whether it is meant to take its likeliest action.
     origin: Origin
     training_step: Count
     optimizer: str | None = None  # What trained it. It is only a record, and never imported.
+    action_space: StoredSpace = added(None)
+
+    @property
+    def space(self) -> ActionSpace:
+        return self.action_space or Discrete(self.num_actions)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,7 +54,7 @@ class StoredAgent:
 
     @functools.cached_property
     def network(self) -> Network:
-        return Network(self.design.network, self.design.heads, self.design.num_actions)
+        return Network(self.design.network, self.design.heads, self.design.space)
 
     def initial_memory(self, batch_size: int) -> Array | None:
         """[B, M], or None for a feed-forward agent."""
@@ -80,7 +86,8 @@ def layout_advice(given: list[tuple[int, ...]], needed: list[tuple[int, ...]]) -
 
 def save_agent(path: str | os.PathLike[str], agent: StoredAgent) -> None:
     arrays = {_PARAMS + name: x for name, x in named_leaves(unpacked(agent.params)).items()}
-    archives.write(Path(path), FORMAT, FORMAT_VERSION, agent.design.model_dump(), arrays)
+    version = FORMAT_VERSION if agent.design.action_space else 2
+    archives.write(Path(path), FORMAT, version, agent.design.model_dump(), arrays)
 
 
 def load_agent(source: str | os.PathLike[str], allow_import: Trust = False) -> StoredAgent:

@@ -1,6 +1,7 @@
 """Rule files: a rule, its parameters and its agent, in one .npz that needs no config."""
 
 import dataclasses
+import functools
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -15,6 +16,7 @@ from disco._src.core.imports import Trust, check_trusted, is_import_path
 from disco._src.core.settings import Settings, merge
 from disco._src.core.trees import named_leaves
 from disco._src.core.types import Tree
+from disco._src.envs.base import AnyEnvironment, action_space_of
 from disco._src.envs.names import closest_name, same_environment
 from disco._src.envs.suites import SUITES, expand, suite_of
 from disco._src.evaluation import defaults
@@ -26,6 +28,7 @@ from disco._src.storage.files import validated
 FORMAT = "disco.rule"
 FORMAT_VERSION = 2  # Written only for a rule with settings for single environments.
 _PARAMS = "params/"
+_GROUPS = {*SUITES, "box"}
 _MINIDISCO, _CONTROL = "minidisco", "control"
 _SHIPPED = {x: Path(__file__).parents[1] / "rules" / f"{x}.npz" for x in (_MINIDISCO, "minidisco2")}
 
@@ -39,15 +42,19 @@ class StoredRule:
     params: Tree
     agent: AgentSettings  # What `evaluate` trains with it by default.
     provenance: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # Any JSON.
-    # By suite or by environment, changes to the settings, under "agent" and "rule".
+    # By suite, by environment, or for "box" actions: changed settings, under "agent" and "rule".
     suites: Mapping[str, Mapping[Any, Any]] = dataclasses.field(default_factory=dict)
 
-    def for_env(self, name: str) -> "StoredRule":
-        """A copy with the settings that the rule has for this environment or its suite."""
-        envs = [key for key in self.suites if key not in SUITES]
+    def for_env(self, name: str, env: AnyEnvironment | None = None) -> "StoredRule":
+        """A copy with the settings that the rule has for this environment or its suite.
+
+        Given the `env` itself, it has those for real-valued actions too, where they apply.
+        """
+        envs = [key for key in self.suites if key not in _GROUPS]
         if (own := closest_name(name, envs)) is None and envs and name not in SUITES:
             warn(f"this rule was tuned for each of {', '.join(envs)}, and is untuned on {name}")
-        changes = merge(self.suites.get(suite_of(name) or "", {}), self.suites.get(own or "", {}))
+        keys = env and action_space_of(env).kind, suite_of(name), own
+        changes = functools.reduce(merge, (self.suites.get(str(key), {}) for key in keys))
         settled = self.updated(changes.get("rule", {}), changes.get("agent", {}))
         return dataclasses.replace(settled, suites={})
 
@@ -105,7 +112,7 @@ def save_rule(path: str | os.PathLike[str], stored: StoredRule) -> None:
     }
     metadata = _Metadata.from_dict(fields)
     arrays = {_PARAMS + name: leaf for name, leaf in named_leaves(stored.params).items()}
-    version = 1 if stored.suites.keys() <= SUITES.keys() else FORMAT_VERSION
+    version = 1 if stored.suites.keys() <= _GROUPS else FORMAT_VERSION
     archives.write(Path(path), FORMAT, version, metadata.model_dump(), arrays)
 
 

@@ -13,14 +13,16 @@ import numpy as np
 
 from disco._src.core.conventions import Convention, LoggedSteps, from_convention
 from disco._src.core.errors import InputError, check_known, warn
+from disco._src.core.spaces import Box, MultiDiscrete
 from disco._src.storage import archives, files
 from disco._src.traces.chat import Dialect, to_chat
 from disco._src.traces.chat_fields import Ledger
 from disco._src.traces.chat_records import from_chat, holds_records
-from disco._src.traces.trace import Origin, Trace, traces_of
+from disco._src.traces.trace import Origin, Trace, space_of, traces_of
 
 MAX_LINE_LETTERS = 2**24
 _NEEDED = ("observation", "action", "reward", "terminated", "truncated")
+_SPACE_ARRAYS = ("action_low", "action_high", "action_sizes")
 _MAX_ACTIONS = 4096
 _MAX_NAMED_KEYS = 200
 
@@ -126,9 +128,10 @@ def read_logged(path: Path, convention: Convention, num_actions: int | None) -> 
     )
     try:
         rollout = from_convention(_as_steps(arrays, num_actions), convention)
-        choices = rollout.behaviour_logits.shape[-1]
-        if not np.isin(rollout.action, range(choices)).all():
-            raise InputError(f"an action lies outside 0 to {choices - 1}")
+        choices = (space := space_of(rollout)).policy_size
+        if not space.holds(np.asarray(rollout.action)):
+            bounds = rollout.action_space or f"0 to {choices - 1}"
+            raise InputError(f"an action lies outside {bounds}")
         if rollout.action_mask is not None and rollout.action_mask.shape[2:] != (choices,):
             raise InputError(f"action_mask does not have {choices} actions")
         if not rollout.valid.any():
@@ -139,16 +142,39 @@ def read_logged(path: Path, convention: Convention, num_actions: int | None) -> 
 
 
 def _as_steps(arrays: dict[str, Any], num_actions: int | None) -> LoggedSteps:
-    check_known("array", arrays, [field.name for field in dataclasses.fields(LoggedSteps)])
+    fields = [x.name for x in dataclasses.fields(LoggedSteps) if x.name != "action_space"]
+    check_known("array", arrays, [*fields, *_SPACE_ARRAYS])
     if missing := [name for name in _NEEDED if name not in arrays]:
         raise InputError(f"it has no array {', '.join(missing)}")
     for name in ("reward", "terminated", "truncated"):
         if arrays[name].ndim != 2:
             raise InputError(f"{name} must have the shape [T, B], and has {arrays[name].shape}")
+    space = _take_space(arrays)
     if "behaviour_logits" in arrays:
         logits = arrays["behaviour_logits"].astype(np.float32)
+    elif space is not None:
+        logits = np.broadcast_to(np.float32(0), (*arrays["action"].shape[:2], space.policy_size))
     elif num_actions is None or not 1 <= num_actions <= _MAX_ACTIONS:
         raise InputError(f"without behaviour_logits, give --num_actions, up to {_MAX_ACTIONS}")
     else:
         logits = np.broadcast_to(np.float32(0), (*arrays["action"].shape, num_actions))
-    return LoggedSteps(**{"starts_episode": True} | arrays | {"behaviour_logits": logits})
+    arrays = {"starts_episode": True} | arrays | {"behaviour_logits": logits}
+    return LoggedSteps(**arrays, action_space=space)
+
+
+def _take_space(arrays: dict[str, Any]) -> MultiDiscrete | Box | None:
+    """Removes the arrays that describe actions [T, B, D]."""
+    action, given = arrays["action"], {x: arrays.pop(x) for x in _SPACE_ARRAYS if x in arrays}
+    if not given and action.ndim < 3 and not np.any(np.mod(action, 1)):
+        return None
+    if action.ndim == 2:
+        action = arrays["action"] = action[..., None]
+    if given.keys() == {"action_low", "action_high"}:
+        low, high = given.values()
+        return Box(np.broadcast_to(low, action.shape[2:]) if low.size == 1 else low, high)
+    if given.keys() == {"action_sizes"} and not np.any(np.mod(given["action_sizes"], 1)):
+        return MultiDiscrete(given["action_sizes"].astype(int))
+    raise InputError(
+        "continuous actions need the arrays action_low and action_high, and actions in several "
+        "discrete parts need the whole numbers action_sizes"
+    )

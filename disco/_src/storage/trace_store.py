@@ -16,17 +16,18 @@ import pydantic
 
 from disco._src.core.conversation import Conversation, Message
 from disco._src.core.errors import InputError
+from disco._src.core.spaces import Box, Discrete, MultiDiscrete, StoredSpace
 from disco._src.core.trees import named_leaves
 from disco._src.core.types import Rollout
 from disco._src.storage import archives, files
 from disco._src.traces.trace import OBSERVATION_FIELDS, STEP_FIELDS, Origin, Trace, layout, part
 
 FORMAT = "disco.traces"
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3  # A shard has the oldest version that holds it whole.
 SUFFIX = ".traces.npz"
 # A reader holds one shard, and a writer too.
 _SHARD_TRACES, _SHARD_BYTES = 2048, 2**24
-_KINDS = {"action": "iu", "reward": "f", "behaviour_logits": "f"}  # The other fields are bool.
+_KINDS = {"action": "iuf", "reward": "f", "behaviour_logits": "f"}  # The other fields are bool.
 
 
 class _Entry(pydantic.BaseModel):
@@ -44,6 +45,7 @@ class _Index(pydantic.BaseModel):
     origin: Origin
     tool_sets: list[tuple[dict[str, Any], ...]]
     traces: list[_Entry]
+    action_space: StoredSpace = None
 
 
 def run_folder(origin: Origin) -> str:
@@ -107,9 +109,10 @@ def _write_shard(path: Path, traces: Sequence[Trace]) -> None:
             )
         )
     arrays = jax.tree.map(lambda *x: np.concatenate(x)[:, 0], *(trace.rollout for trace in traces))
-    index = _Index(origin=traces[0].origin, tool_sets=tool_sets, traces=entries)
+    space = arrays and arrays.action_space
+    index = _Index(origin=traces[0].origin, tool_sets=tool_sets, traces=entries, action_space=space)
     metadata = index.model_dump(exclude_defaults=True)
-    version = max(map(_version_needed, entries))
+    version = 3 if space else max(map(_version_needed, entries))
     archives.write(path, FORMAT, version, metadata, named_leaves(arrays), compress=True)
 
 
@@ -171,9 +174,10 @@ def _read_shard(path: Path) -> list[Trace]:
     metadata, arrays = archives.read(path, FORMAT, FORMAT_VERSION)
     index = files.validated(_Index, metadata, path)
     lengths = [entry.length for entry in index.traces]
-    if not _fit(arrays, lengths) or any(e.tools >= len(index.tool_sets) for e in index.traces):
+    space, has_tools = index.action_space, all(e.tools < len(index.tool_sets) for e in index.traces)
+    if not (has_tools and _fit(arrays, lengths, space)):
         raise InputError(f"{path} is damaged: its arrays do not fit its index")
-    whole, traces, start = _as_rollout(arrays) if arrays else None, [], 0
+    whole, traces, start = _as_rollout(arrays, space) if arrays else None, [], 0
     for number, entry in enumerate(index.traces):
         # Each earlier trace has one more observation than it has steps.
         rollout = whole and part(whole, start, start + entry.length, observations_ahead=number)
@@ -187,25 +191,31 @@ def _read_shard(path: Path) -> list[Trace]:
     return traces
 
 
-def _fit(arrays: Mapping[str, np.ndarray], lengths: list[int]) -> bool:
+def _fit(
+    arrays: Mapping[str, np.ndarray], lengths: list[int], given: MultiDiscrete | Box | None
+) -> bool:
     if not arrays:
         return not any(lengths)
     if not all(lengths) or not arrays.keys() >= {"first", *STEP_FIELDS}:
         return False
     choices, steps = arrays["behaviour_logits"].shape[1:], sum(lengths)
+    if len(choices) != 1 or (space := given or Discrete(*choices)).policy_size != choices[0]:
+        return False
+    widths = {"behaviour_logits": choices, "action_mask": choices, "action": space.blank.shape}
     for name, array in arrays.items():
         rows = steps + len(lengths) * (name not in STEP_FIELDS)
         if name.partition("/")[0] == "observation":
             if array.shape[:1] != (rows,) or array.dtype.kind not in "biuf":
                 return False
         elif array.dtype.kind not in _KINDS.get(name, "b") or array.shape != (
-            (rows, *choices) if name in ("behaviour_logits", "action_mask") else (rows,)
+            (rows, *widths.get(name, ()))
         ):
             return False
-    return len(choices) == 1 and bool(np.isin(arrays["action"], range(choices[0])).all())
+    is_real = arrays["action"].dtype.kind == "f"
+    return is_real == isinstance(space, Box) and space.holds(arrays["action"])
 
 
-def _as_rollout(arrays: Mapping[str, np.ndarray]) -> Rollout:
+def _as_rollout(arrays: Mapping[str, np.ndarray], space: MultiDiscrete | Box | None) -> Rollout:
     columns: dict[str, Any] = {name: array[:, None] for name, array in arrays.items()}
     # A network reads an observation's leaves in order, which a plain dictionary would sort.
     leaves = collections.OrderedDict(
@@ -214,4 +224,5 @@ def _as_rollout(arrays: Mapping[str, np.ndarray]) -> Rollout:
         if name.startswith("observation/")
     )
     columns.setdefault("observation", leaves or None)
-    return Rollout(**{name: columns.get(name) for name in OBSERVATION_FIELDS + STEP_FIELDS})  # type: ignore[arg-type]
+    fields: dict[str, Any] = {name: columns.get(name) for name in OBSERVATION_FIELDS + STEP_FIELDS}
+    return Rollout(**fields, action_space=space)

@@ -15,7 +15,7 @@ from disco._src.core import trees
 from disco._src.core.packing import unpacked
 from disco._src.core.settings import PositiveCount, Settings, Size
 from disco._src.core.types import Array, Key, Rollout, Tree
-from disco._src.envs.base import AnyEnvironment, Environment
+from disco._src.envs.base import AnyEnvironment, Environment, action_space_of
 from disco._src.maths.categorical import mask_logits
 from disco._src.networks.network import Network
 from disco._src.runtime.compilation import Compiled
@@ -41,7 +41,8 @@ class Recorder:
     ):
         self._env, self._network, self._greedy, self._settings = env, network, greedy, settings
         self._shared = settings.group_size if isinstance(env, Environment) else None
-        step_bytes = trees.num_bytes(rollout.observation_shapes(env)) + 4 * env.num_actions
+        self._space = action_space_of(env)
+        step_bytes = trees.num_bytes(rollout.observation_shapes(env)) + 4 * self._space.policy_size
         group_bytes = settings.group_size * settings.max_episode_steps * step_bytes
         check_fits(group_bytes, "one group of traces")
         fitting = 1 if self._shared is None else max(_BYTES_AT_ONCE // group_bytes, 1)
@@ -76,7 +77,9 @@ class Recorder:
     def _play(self, params: Tree, task: Tree, actor: ActorState, seeds: Array, time: Array) -> Tree:
         def behaviour(logits: Array, legal: Array | None) -> Array:
             best = jax.nn.one_hot(logits.argmax(axis=-1), logits.shape[-1], dtype=bool)
-            return mask_logits(logits, best if self._greedy else None)
+            return mask_logits(
+                logits, best if self._greedy and self._space.kind == "discrete" else None
+            )
 
         return rollout.collect(
             self._env,
@@ -86,6 +89,7 @@ class Recorder:
             _STEPS_PER_CALL,
             _key(seeds, time + 1),
             behaviour=behaviour,
+            greedy=self._greedy,
             group_size=self._shared,
         )[:2]
 
@@ -132,4 +136,5 @@ def _joined(parts: list[Rollout], length: int) -> Rollout:
 
         return jax.tree.map(join, *(getattr(steps, name) for steps in parts))
 
-    return Rollout(**{name: field(name) for name in OBSERVATION_FIELDS + STEP_FIELDS})
+    fields = {name: field(name) for name in OBSERVATION_FIELDS + STEP_FIELDS}
+    return Rollout(**fields, action_space=parts[0].action_space)

@@ -10,6 +10,7 @@ import jax
 import numpy as np
 
 from disco._src.core.conversation import Conversation
+from disco._src.core.spaces import ActionSpace, Discrete
 from disco._src.core.types import Rollout, Tree
 
 # The fields of a Rollout that have a row for each observation, and for each step.
@@ -73,7 +74,8 @@ def part(
 
     observed = slice(start + observations_ahead, stop + observations_ahead + 1)
     fields = {name: rows(name, observed) for name in OBSERVATION_FIELDS}
-    return Rollout(**fields, **{name: rows(name, slice(start, stop)) for name in STEP_FIELDS})
+    fields |= {name: rows(name, slice(start, stop)) for name in STEP_FIELDS}
+    return Rollout(**fields, action_space=rollout.action_space)
 
 
 def padded_batch(episodes: Sequence[Rollout], length: int, width: int) -> Rollout:
@@ -89,7 +91,12 @@ def padded_batch(episodes: Sequence[Rollout], length: int, width: int) -> Rollou
         extra = int(name in OBSERVATION_FIELDS)
         return jax.tree.map(lambda *x: padded(extra, *x), *(getattr(e, name) for e in episodes))
 
-    return Rollout(**{name: field(name) for name in OBSERVATION_FIELDS + STEP_FIELDS})
+    fields = {name: field(name) for name in OBSERVATION_FIELDS + STEP_FIELDS}
+    return Rollout(**fields, action_space=episodes[0].action_space)
+
+
+def space_of(rollout: Rollout) -> ActionSpace:
+    return rollout.action_space or Discrete(rollout.behaviour_logits.shape[-1])
 
 
 def layout(rollout: Rollout | None) -> Tree:
@@ -97,7 +104,7 @@ def layout(rollout: Rollout | None) -> Tree:
     if rollout is None:
         return None
     leaves = jax.tree.leaves((rollout.observation, rollout.action_mask, rollout.behaviour_logits))
-    return tuple((leaf.shape[2:], leaf.dtype) for leaf in leaves)
+    return rollout.action_space, *((leaf.shape[2:], leaf.dtype) for leaf in leaves)
 
 
 def traces_of(rollout: Rollout, origin: Origin, group_size: int = 8) -> Iterator[Trace]:

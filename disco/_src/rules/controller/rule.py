@@ -12,7 +12,7 @@ from jax.typing import ArrayLike
 from disco._src.core.types import Array, Head, Heads, Key, Outputs, Rollout, Tree
 from disco._src.maths import transforms
 from disco._src.maths.categorical import mask_logits
-from disco._src.maths.distributions import behaviour_policy
+from disco._src.maths.distributions import behaviour_logits
 from disco._src.rules.base import Advantages, Rule, StepInputs
 from disco._src.rules.controller import network
 from disco._src.rules.controller.counts import Counts
@@ -54,6 +54,7 @@ class Controller(Rule):
     settings_type = ControllerSettings
     settings: ControllerSettings
     traced_settings = True
+    samples_actions = True
 
     @property
     def target_decay(self) -> float:
@@ -139,7 +140,7 @@ class Controller(Rule):
             reward=found.reward,
             pi=found.pi,
             target_pi=jax.nn.softmax(mask_logits(target["logits"], rollout.action_mask)),
-            mu=jax.nn.softmax(behaviour_policy(rollout).logits),
+            mu=jax.nn.softmax(behaviour_logits(rollout)),
             v=jnp.sum(found.pi * value_of(self.settings, online["q"]), axis=-1) + found.offset,
             target_q=found.q[0],
             returns=found.returns[0],

@@ -7,7 +7,7 @@ from jax.typing import ArrayLike
 
 from disco._src.core.types import Array, Heads, Rollout
 from disco._src.maths import categorical
-from disco._src.maths.distributions import policy_at_steps
+from disco._src.maths.distributions import logits_at_steps
 from disco._src.maths.statistics import masked_mean
 from disco._src.rules.disco.values import Values
 
@@ -37,7 +37,7 @@ def known_terms(
         return jnp.clip(advantage / values.deviation, -_MAX_ADVANTAGE, _MAX_ADVANTAGE)
 
     def log_policy(heads: Heads) -> Array:
-        log_probs = categorical.log_probs(policy_at_steps(heads, rollout).logits)
+        log_probs = categorical.log_probs(logits_at_steps(heads, rollout))
         return jnp.maximum(log_probs, _MIN_LOG_PROBABILITY)
 
     taken = jax.nn.one_hot(rollout.action, values.mu.shape[-1])
@@ -48,10 +48,18 @@ def known_terms(
     terms = (
         taken * clipped(centred)[..., None] / jnp.maximum(values.mu, _MIN_PROBABILITY),
         clipped(values.q_advantage[:-1]),
-        -_ENTROPY_UNIT * log_pi,
+        -_ENTROPY_UNIT * (log_pi + _log_proposal(rollout)),
         log_policy(target) - log_pi,
     )
     return jnp.stack(terms, axis=-1)
+
+
+def _log_proposal(rollout: Rollout) -> ArrayLike:
+    """[T, B, K]. Over its own samples any policy looks uniform, and so at its most random."""
+    if rollout.candidates is None:
+        return 0.0
+    log_q = rollout.candidates.log_proposal[:-1]
+    return jnp.maximum(log_q - log_q.max(axis=-1, keepdims=True), _MIN_LOG_PROBABILITY)
 
 
 def mix(terms: Array, weights: ArrayLike, rate_share: ArrayLike) -> Array:

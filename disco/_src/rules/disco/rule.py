@@ -41,6 +41,7 @@ class DiscoRule(Rule):
     settings_type = DiscoSettings
     settings: DiscoSettings
     traced_settings = True
+    samples_actions = True
 
     @property
     def target_decay(self) -> float:

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 
 from disco._src.core.types import Array, Heads, Rollout
 from disco._src.maths import categorical, returns, transforms
-from disco._src.maths.distributions import behaviour_policy, policy_at_steps
+from disco._src.maths.distributions import behaviour_logits, policy_at_steps
 from disco._src.maths.statistics import Moments
 from disco._src.rules.disco.settings import DiscoSettings
 
@@ -76,7 +76,7 @@ def compute_values(
         reward=rollout.reward,
         pi=pi,
         target_pi=policy(target["logits"], rollout.action_mask),
-        mu=jax.nn.softmax(behaviour_policy(rollout).logits),
+        mu=jax.nn.softmax(behaviour_logits(rollout)),
         v=v,
         target_q=target_q,
         returns=retrace,

@@ -1,0 +1,78 @@
+"""Running statistics of observations and rewards.
+
+They lie among the network's parameters, so whatever copies or saves an agent takes them along.
+No gradient reaches them, and they are written anew after each rollout's updates.
+"""
+
+import haiku as hk
+import jax
+import jax.numpy as jnp
+
+from disco._src.core.packing import Packed, packed_like, unpacked
+from disco._src.core.types import Array, Rollout, Tree
+from disco._src.maths.statistics import masked_mean
+
+_LAYER, _REWARD = "statistics", "reward"
+_LIMIT = 10.0  # Standard deviations.
+
+
+def as_floats(x: Array) -> Array:
+    """[T * B, ...], from `x` [T, B, ...]. uint8 is taken for pixels, and scaled."""
+    return jax.lax.collapse(x / 255 if x.dtype == jnp.uint8 else x.astype(float), 0, 2)
+
+
+def observations(observation: Tree) -> Tree:
+    """Standardises floats [N, ...]. Call it inside `hk.transform`."""
+    leaves, structure = jax.tree.flatten(observation)
+    for number, x in enumerate(leaves):
+        count, mean, variance = _statistics(f"observation_{number}", x.shape[1:])
+        standardized = jnp.clip((x - mean) * jax.lax.rsqrt(variance + 1e-8), -_LIMIT, _LIMIT)
+        leaves[number] = jnp.where(count > 0, standardized, x)
+    return jax.tree.unflatten(structure, leaves)
+
+
+def keep_rewards() -> None:
+    """Makes room for the rewards' statistics. Call it inside `hk.transform`."""
+    _statistics(_REWARD, ())
+
+
+def _statistics(name: str, shape: tuple[int, ...]) -> Array:
+    """[3, *shape]: the count, the mean and the variance."""
+    with hk.name_scope(_LAYER):
+        kept = hk.get_parameter(name, (3, *shape), jnp.result_type(float), jnp.zeros)
+    return jax.lax.stop_gradient(kept)
+
+
+def after(params: Tree, fresh: Rollout) -> dict[str, Array] | None:
+    """The statistics in `params`, with a rollout taken in. None if the network keeps none."""
+    if _LAYER not in (params.shapes() if isinstance(params, Packed) else params):
+        return None
+    leaves = enumerate(jax.tree.leaves(fresh.observation))
+    seen = {f"observation_{i}": as_floats(x[:-1]) for i, x in leaves}
+    seen[_REWARD] = fresh.reward.ravel()
+    kept = unpacked(params)[_LAYER]
+    return {name: _merged(old, seen[name], fresh.valid.ravel()) for name, old in kept.items()}
+
+
+def _merged(old: Array, x: Array, valid: Array) -> Array:
+    """[3, ...], with the rows of `x` [N, ...] where `valid` [N] holds (Chan et al. 1979)."""
+    (count, mean, variance), mask = old, valid.reshape(-1, *[1] * (x.ndim - 1))
+    new_mean = masked_mean(x, mask, axis=0)
+    new_variance, gap = masked_mean((x - new_mean) ** 2, mask, axis=0), new_mean - mean
+    share = valid.sum() / jnp.maximum(count + valid.sum(), 1)
+    variance += share * (new_variance - variance + (1 - share) * gap**2)
+    return jnp.stack([count + valid.sum(), mean + share * gap, variance])
+
+
+def holding(params: Tree, statistics: dict[str, Array] | None) -> Tree:
+    if params is None or statistics is None:
+        return params
+    return packed_like(params, unpacked(params) | {_LAYER: statistics})
+
+
+def reward(raw: Array, statistics: dict[str, Array] | None) -> Array:
+    """Over their root mean square, if that is kept. A shift would change which policy is best."""
+    if statistics is None or _REWARD not in statistics:
+        return raw
+    _, mean, variance = statistics[_REWARD]
+    return raw * jax.lax.rsqrt(mean**2 + variance + 1e-20)
