@@ -27,6 +27,7 @@ LIMITED = {
     "jumanji": f"jumanji/Snake-v1:time_limit={LIMIT}",
 }
 PACKAGES = {"atari": "ale_py", "craftax": "craftax", "jumanji": "jumanji", "xminigrid": "xminigrid"}
+PACKAGES["playground"] = "mujoco_playground"
 AGENT = AgentSettings().updated(
     {
         "network": {"image_encoder": "flat", "torso": 4, "memory_size": 3, "head_deviation": 1.0},

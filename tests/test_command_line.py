@@ -61,7 +61,7 @@ def error_of(tmp_path, monkeypatch, capsys):
         ("--config.meta_gradient.rollouts=1e6 --config.agent.num_envs=1e6", "one meta-gradient"),
         ("--config.agent.rollout_length=1e6 --config.agent.num_envs=1e6", "limit is 268,435,456"),
         ("--config.envs=generated/trian", "did you mean 'generated/train'?"),
-        ("--config.envs=gymnax/Pendulum-v1", "its actions are continuous"),
+        ("--config.envs=gymnax/CartPole-v1:squash=True", "squash is for real-valued actions"),
         ("--config.validation.envs=catsh", "did you mean 'catch'?"),
         ("--coordinator=127.0.0.1:1", "--num_processes and --process_id go together"),
         ("--checkpoint_seconds=soon", "--checkpoint_seconds=soon"),

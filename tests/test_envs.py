@@ -5,7 +5,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from builders import KEY, play
+from builders import KEY, assert_close, play
 
 from disco import InputError, make_env
 
@@ -59,13 +59,14 @@ def test_a_time_limit_becomes_terminal_on_request():
 
 
 @pytest.mark.parametrize("game", gymnax.registered_envs)
-def test_every_gymnax_game_is_collected_and_continuous_ones_only_on_request(game):
+def test_every_gymnax_game_is_collected_and_continuous_ones_as_a_grid_too(game):
     if game == "MNISTBandit-bsuite":
         pytest.skip("it downloads MNIST")
     theirs, params = gymnax.make(game)
     if not isinstance(theirs.action_space(params), gymnax.environments.spaces.Discrete):
-        with pytest.raises(InputError, match=f"{game}: its actions are continuous"):
-            make_env(f"gymnax/{game}")
+        env, box = make_env(f"gymnax/{game}"), theirs.action_space(params)
+        assert_close(np.array(env.action_space.high), np.broadcast_to(box.high, box.shape).ravel())
+        assert env.action_space.blank.size == np.prod(box.shape)
         env = make_env(f"gymnax/{game}:discretize=3")
         assert env.num_actions == 3 ** np.prod(theirs.action_space(params).shape)
     else:
@@ -97,7 +98,12 @@ def test_a_users_environment_loads_from_a_module_or_a_file_with_options(request)
         ("FrozenLake-v1", "did you mean 'gymnasium/FrozenLake-v1'"),
         ("gymnasium/FrozenLak-v1", "Did you mean: `FrozenLake`"),
         ("gymnasium/FrozenLake-v1:slippery=1", "unexpected keyword argument 'slippery'"),
-        ("gymnasium/Pendulum-v1", "its actions are continuous; add the option discretize=N"),
+        ("gymnasium/CartPole-v1:squash=True", "squash is for real-valued actions"),
+        (
+            "gymnasium/Pendulum-v1:factored=True",
+            "factored is for actions of several discrete parts",
+        ),
+        ("arcade/train:continuous=True", "only the physics and motion tasks have continuous"),
         ("gymnasium/Pendulum-v1:discretize=1", "discretize is a whole number of at least 2"),
         ("gymnax/Reacher-misc:discretize=1000", "1,000,000 actions, and the limit is 4,096"),
         ("gymnax/CartPole-v1:discretize=3", "its actions are discrete already"),

@@ -86,10 +86,10 @@ class Echo(gymnasium.Env):
         return self.observation_space.sample(), 1, False, False, {}
 
 
-def echo(observations=None, actions=None, discretize=None):
+def echo(observations=None, actions=None, **options):
     taken, two = [], spaces.Discrete(2)
     observations, actions = (two if x is None else x for x in (observations, actions))
-    return Gymnasium("echo", lambda: Echo(observations, actions, taken), discretize), taken
+    return Gymnasium("echo", lambda: Echo(observations, actions, taken), **options), taken
 
 
 def test_every_kind_of_observation_becomes_arrays():
@@ -142,7 +142,7 @@ def test_every_kind_of_action_is_numbered(space, discretize, expected):
         ({"observations": spaces.Text(5)}, "hold a Text, which has no set shape"),
         ({"actions": spaces.Dict(a=spaces.Discrete(2))}, "actions are a Dict"),
         ({"actions": spaces.Box(-np.inf, np.inf, (1,)), "discretize": 3}, "unbounded"),
-        ({"actions": spaces.MultiBinary(100)}, "over a trillion actions"),
+        ({"actions": spaces.MultiBinary(100), "factored": False}, "over a trillion actions"),
     ],
 )
 def test_spaces_that_cannot_be_used_are_refused(arguments, message):

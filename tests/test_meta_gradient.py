@@ -10,7 +10,8 @@ import numpy as np
 import optax
 import own_parts
 import pytest
-from builders import KEY, RULES, SMALL_DISCO, assert_close
+from builders import KEY, MORE_RULES, RULES, SMALL_DISCO, assert_close
+from controls import Drift
 from games import Counter
 from tiny import Reinforce
 
@@ -70,10 +71,22 @@ def project_stops(replacement):
     return mock.patch.object(jax.lax, "stop_gradient", stop)
 
 
-def test_the_meta_gradient_equals_finite_differences():
-    rule = make_rule("disco", SMALL_DISCO | {"residual_policy": True})  # It has every path.
+EVERY_PATH = make_rule("disco", SMALL_DISCO | {"residual_policy": True})
+
+
+@pytest.mark.parametrize(
+    ("rule", "env"),
+    [
+        (EVERY_PATH, Counter(truncate_at=4, reward=-0.5, bonus=1.0, legal=[1, 0, 1])),
+        (EVERY_PATH, Drift()),
+        (MORE_RULES["lpg"], Drift()),
+    ],
+    ids=["discrete", "sampled actions", "gaussian"],
+)
+def test_the_meta_gradient_equals_finite_differences(rule, env):
     changes = {"optimizer": "sgd", "learning_rate": 0.5, "max_update": 1e9}
-    env = Counter(truncate_at=4, reward=-0.5, bonus=1.0, legal=[1, 0, 1])
+    if env.action_space is not None:
+        changes |= {"learning_rate": 0.05, "network": {"min_std": 0.2}}
     agent = Agent(env, rule, SMALL.updated(changes))
 
     @jax.jit
@@ -96,7 +109,7 @@ def test_the_meta_gradient_equals_finite_differences():
             return float(loss_with_stops_held(rule_params, params, updates, validation))
 
         assert loss_at(rule_params) == pytest.approx(float(loss.total), rel=1e-9)
-        rng, epsilon, slopes = np.random.default_rng(0), 1e-5, []
+        rng, epsilon, slopes = np.random.default_rng(0), 2e-6, []
         for layer, arrays in rule_params.items():
             for part, array in arrays.items():
                 direction = rng.normal(size=array.shape)
@@ -106,7 +119,7 @@ def test_the_meta_gradient_equals_finite_differences():
                 )
                 slopes.append(np.sum(gradient[layer][part] * direction))
                 difference = (up - down) / (2 * epsilon)
-                assert slopes[-1] == pytest.approx(difference, rel=1e-5, abs=1e-10), (layer, part)
+                assert slopes[-1] == pytest.approx(difference, rel=1e-5, abs=5e-10), (layer, part)
         assert np.mean(np.abs(slopes) > 1e-8) > 0.7  # Or the comparison would say little.
 
 

@@ -308,8 +308,10 @@ def _check_fit(env: AnyEnvironment, rule: Rule, settings: AgentSettings) -> None
     if not (per_state_only or sampled or space.kind == "discrete"):
         raise InputError(f"{name} has per-action heads, so for {space} it must sample actions")
     scale_free = rule.ignores_reward_scale and settings.reward_limit is None
+    is_listed = settings.network.action_heads == "linear" and not sampled
     idle = [
         ("network.dueling network.action_*", per_state_only, f"{name} has no per-action head"),
+        ("network.action_lstm_size", is_listed and not per_state_only, "action_heads is linear"),
         ("reward_scale", scale_free, f"{name} normalises rewards itself"),
         ("candidates", not rule.samples_actions, f"{name} samples no actions"),
     ]

@@ -139,7 +139,7 @@ class AgentSettings(Settings):
             ),
             ("network.channels", network.image_encoder == "flat", "image_encoder is flat"),
             ("network.dueling", network.action_heads == "lstm", "action_heads is lstm"),
-            ("network.action_[lm]*", network.action_heads == "linear", "action_heads is linear"),
+            ("network.action_mlp", network.action_heads == "linear", "action_heads is linear"),
         ]
 
     @pydantic.model_validator(mode="after")

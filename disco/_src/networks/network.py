@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
-from typing import Annotated, Any, Literal, NamedTuple, Self, TypeAlias
+from typing import Annotated, Any, Literal, NamedTuple, TypeAlias
 
 import haiku as hk
 import jax
@@ -61,7 +61,8 @@ class NetworkSettings(Settings):
     precision: Precision = "float32"
     """Of the layers' products, the GRU's apart. Parameters and all else stay float32."""
     separate_policy: bool = added(False)
-    """Whether the policy has an image encoder and an MLP that no other head reads."""
+    """Whether the policy has an image encoder and an MLP that no other head reads. A torso of your
+    own, or one with memory, is always shared."""
     normalize_observations: bool = added(False)
     """Standardises each input by its mean and variance so far, which are saved with the agent."""
     normalize_rewards: bool = added(False)
@@ -73,11 +74,9 @@ class NetworkSettings(Settings):
     state_dependent_std: bool = added(False)
     """Whether it depends on the observation."""
 
-    @pydantic.model_validator(mode="after")
-    def _check_separate(self) -> Self:
-        if self.separate_policy and (self.module or self.memory_size):
-            raise ValueError("separate_policy needs the built-in torso, without memory_size")
-        return self
+    @property
+    def has_two_torsos(self) -> bool:
+        return self.separate_policy and not (self.module or self.memory_size)
 
 
 class Features(NamedTuple):
@@ -114,8 +113,6 @@ class Network:
 
         def everything(observation: Tree) -> Heads:
             with hk.custom_creator(deviation):
-                if self._settings.normalize_rewards:
-                    normalization.keep_rewards()
                 first, action = jnp.ones((1, 1), bool), jnp.asarray(self.space.blank)[None, None]
                 return self._read(self._features(observation, first, memory, None)[0], action)
 
@@ -195,7 +192,8 @@ class Network:
     def _inputs(self, observation: Tree) -> Tree:
         """Floats [T * B, ...]."""
         x = jax.tree.map(normalization.as_floats, observation)
-        return normalization.observations(x) if self._settings.normalize_observations else x
+        kept = self._settings.normalize_observations, self._settings.normalize_rewards
+        return normalization.standardized(x, *kept)
 
     def _encode(self, observation: Tree, prefix: str) -> Array:
         """[N, D], from any tree of floats [N, ...]."""
@@ -214,7 +212,7 @@ class Network:
     ) -> tuple[Embedding, Tree]:
         """The embedding [T * B, E] for heads of `readers` outputs in all, and the next memory."""
         settings = self._settings
-        prefix = "policy_" * (for_policy and settings.separate_policy)
+        prefix = "policy_" * (for_policy and settings.has_two_torsos)
         own_memory, gru_memory = None, memory
         if isinstance(memory, dict):
             own_memory, gru_memory = memory["torso"], memory["gru"]
@@ -245,7 +243,7 @@ class Network:
         self, observation: Tree, first: Array, memory: Tree, candidates: Candidates | None
     ) -> tuple[Features, Tree]:
         settings, inputs = self._settings, self._inputs(observation)
-        per_state: Shapes = {} if settings.separate_policy else self._policy_head
+        per_state: Shapes = {} if settings.has_two_torsos else self._policy_head
         per_action = {}
         for name, head in self.heads.items():
             if not head.per_action:
@@ -258,7 +256,7 @@ class Network:
 
         embedding, after = self._embed(inputs, first, memory, readers)
         heads = dict(self._linear_heads(embedding, per_state, per_action))
-        if settings.separate_policy:
+        if settings.has_two_torsos:
             own, _ = self._embed(inputs, first, memory, self._policy_head["logits"][0], True)
             heads |= self._linear_heads(own, self._policy_head, {})
         heads["logits"] = self._policy(heads["logits"])

@@ -21,25 +21,22 @@ def as_floats(x: Array) -> Array:
     return jax.lax.collapse(x / 255 if x.dtype == jnp.uint8 else x.astype(float), 0, 2)
 
 
-def observations(observation: Tree) -> Tree:
-    """Standardises floats [N, ...]. Call it inside `hk.transform`."""
+def standardized(observation: Tree, wanted: bool, keep_rewards: bool) -> Tree:
+    """Floats [N, ...], standardised if `wanted`. Call it once inside `hk.transform`."""
     leaves, structure = jax.tree.flatten(observation)
-    for number, x in enumerate(leaves):
-        count, mean, variance = _statistics(f"observation_{number}", x.shape[1:])
-        standardized = jnp.clip((x - mean) * jax.lax.rsqrt(variance + 1e-8), -_LIMIT, _LIMIT)
-        leaves[number] = jnp.where(count > 0, standardized, x)
+    with hk.name_scope(_LAYER):
+        if keep_rewards:
+            _statistics(_REWARD, ())
+        for number, x in enumerate(leaves if wanted else ()):
+            count, mean, variance = _statistics(f"observation_{number}", x.shape[1:])
+            z = jnp.clip((x - mean) * jax.lax.rsqrt(variance + 1e-8), -_LIMIT, _LIMIT)
+            leaves[number] = jnp.where(count > 0, z, x)
     return jax.tree.unflatten(structure, leaves)
-
-
-def keep_rewards() -> None:
-    """Makes room for the rewards' statistics. Call it inside `hk.transform`."""
-    _statistics(_REWARD, ())
 
 
 def _statistics(name: str, shape: tuple[int, ...]) -> Array:
     """[3, *shape]: the count, the mean and the variance."""
-    with hk.name_scope(_LAYER):
-        kept = hk.get_parameter(name, (3, *shape), jnp.result_type(float), jnp.zeros)
+    kept = hk.get_parameter(name, (3, *shape), jnp.result_type(float), jnp.zeros)
     return jax.lax.stop_gradient(kept)
 
 

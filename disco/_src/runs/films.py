@@ -1,6 +1,7 @@
 """Films one episode of a saved agent, through the environment's own renderer."""
 
 import itertools
+import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -25,6 +26,11 @@ def film(
     env: AnyEnvironment, task: Tree, agent: StoredAgent, seed: int, max_steps: int
 ) -> Iterator[np.ndarray]:
     """A frame [H, W, 3] uint8 after each step of one episode."""
+    for driver in (
+        "SDL_AUDIODRIVER",
+        "SDL_VIDEODRIVER",
+    ):  # Or pygame looks for speakers and a screen.
+        os.environ.setdefault(driver, "dummy")
     key, group = jax.random.key(seed), 1 if isinstance(env, Environment) else None
 
     def start(task: Tree) -> ActorState:
@@ -42,8 +48,8 @@ def film(
         for time in range(max_steps):
             actor, continues = jax.device_get(step(task, actor, np.int32(time)))
             env.raise_if_failed()
-            # A host environment has opened its next episode by now.
-            if continues or group or not time:
+            # After a termination, a host environment has opened its next episode.
+            if continues or group or actor.final or not time:
                 yield _frame(env, task, actor.env_state)
             if not continues:
                 return
