@@ -109,9 +109,9 @@ class Learner:
         if order is None:
             with jax.named_scope("gradient"):
                 if grad is None:
-                    loss, (direct, indirect) = jax.value_and_grad(batch_loss, (0, 1))(
-                        params, features
-                    )
+                    # Candidate actions are among the features, and may be integers.
+                    differentiate = jax.value_and_grad(batch_loss, (0, 1), allow_int=True)
+                    loss, (direct, indirect) = differentiate(params, features)
                     (gradient,) = pack_alike(optax.tree.add(direct, *pull_back(indirect)))
                 else:
                     gradient = grad(whole_loss)(state.params, rule_params, batch, targets)
