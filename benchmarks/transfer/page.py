@@ -20,7 +20,9 @@ from disco._src.storage.tuning_file import read_searches
 PAGE = pages.DOCS / "transfer.md"
 # Those whose runs are stored for every game.
 COMPLETE = [
-    x for x in (*RIVALS, "constants", "minidisco", "minidisco2") if (STORED / "test" / x).exists()
+    x
+    for x in (*RIVALS, "start", "constants", "minidisco", "minidisco2")
+    if (STORED / "test" / x).exists()
 ]
 
 
