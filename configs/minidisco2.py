@@ -1,22 +1,25 @@
 """The discovery of the shipped controller. docs/minidisco2.md is its card.
 
-`minidisco2.py:constants` and `:age` evolve less of it, for the ladder. `:network` trains the
-meta-network by meta-gradients, with `--config.init_rule` and
-`--config.rule.trajectory_network=True`. `:gpu` does both at a larger size.
+`minidisco2.py:controller` does so on fewer lifetimes, for the ladder, and `:constants` and `:age`
+evolve less of the rule on as many. `:network` trains the meta-network by meta-gradients, with
+`--config.init_rule` and `--config.rule.trajectory_network=True`. `:gpu` does both at a larger size.
 """
 
 from ml_collections import ConfigDict
 
-_VARIANTS = ("controller", "constants", "age", "network", "gpu")
+_VARIANTS = ("full", "controller", "constants", "age", "network", "gpu")
 _META_NETWORK = ("encoder*", "trajectory*", "policy*", "?_target*")
 
 
-def get_config(variant: str = "controller") -> ConfigDict:
+def get_config(variant: str = "full") -> ConfigDict:
     if variant not in _VARIANTS:
         raise ValueError(f"the variant is one of {', '.join(_VARIANTS)}")
     config = _evolution()
+    if variant == "full":
+        config.meta_steps, config.population.size = 200, 80
+        config.meta_optimizer.learning_rate = 0.13
     # With fewer rows of the map, σ is larger, so that the coefficients are perturbed as much.
-    if variant == "constants":
+    elif variant == "constants":
         config.trained = ("controller/constants",)
         config.evolution.deviation, config.meta_optimizer.learning_rate = 0.45, 0.3
     elif variant == "age":

@@ -2,8 +2,8 @@
 
     python -m benchmarks.transfer.ladder [RUNG...]
 
-A rung is control, start, constants, age, controller or network. `RUNG-SEED` is another discovery
-seed. It resumes under runs/transfer/ladder, and does not discover again a rule that is stored.
+A rung is control, start, constants, age, controller, network or full. `RUNG-SEED` is another
+discovery seed. It resumes under runs/transfer/ladder, and discovers no stored rule again.
 """
 
 import dataclasses
@@ -19,10 +19,10 @@ from disco._src.core.errors import check_known
 from disco._src.storage.suite_file import read_suite
 
 LADDER = Path(__file__).parent / "ladder_results"
-RUNGS = ("control", "start", "constants", "age", "controller", "network")
+RUNGS = ("control", "start", "constants", "age", "controller", "network", "full")
 SEEDS = 8
 # These rungs also get lifetimes that are longer than any in their discovery.
-LONG_RUNGS, LONG_FACTOR, LONG_SEEDS = ("constants", "controller"), 5, 2
+LONG_RUNGS, LONG_FACTOR, LONG_SEEDS = ("constants", "controller", "full"), 5, 2
 
 
 def rule(name: str) -> disco.StoredRule:
