@@ -16,8 +16,8 @@ def get_config(variant: str = "full") -> ConfigDict:
         raise ValueError(f"the variant is one of {', '.join(_VARIANTS)}")
     config = _evolution()
     if variant == "full":
-        config.meta_steps, config.population.size = 200, 80
-        config.meta_optimizer.learning_rate = 0.13
+        config.meta_steps, config.population.size = 150, 80
+        config.meta_optimizer.learning_rate = 0.15
     # With fewer rows of the map, σ is larger, so that the coefficients are perturbed as much.
     elif variant == "constants":
         config.trained = ("controller/constants",)
