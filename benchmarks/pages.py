@@ -52,10 +52,13 @@ def markdown(rows: Sequence[Mapping[str, str]]) -> str:
     return re.sub(r"-{4,}", "---", re.sub(r" {2,}", " ", table))
 
 
-def hardware(directory: Path) -> str:
-    start, cpuinfo = read_starts(directory)[-1], Path("/proc/cpuinfo")
+def processor() -> str:
+    cpuinfo = Path("/proc/cpuinfo")
     model = re.search(r"model name\s*: (.*)", cpuinfo.read_text() if cpuinfo.exists() else "")
-    return (
-        f"Processor: {model[1] if model else platform.processor()}. "
-        f"Devices: {', '.join(start.devices)}. jax {start.versions['jax']}, in float32."
-    )
+    return f"Processor: {model[1] if model else platform.processor()}."
+
+
+def hardware(directory: Path) -> str:
+    start = read_starts(directory)[-1]
+    devices = ", ".join(start.devices)
+    return f"{processor()} Devices: {devices}. jax {start.versions['jax']}, in float32."

@@ -14,6 +14,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.experimental import io_callback
+from jax.experimental.buffer_callback import buffer_callback
 
 from disco._src.core import trees
 from disco._src.core.errors import InputError, describe
@@ -180,7 +181,7 @@ class HostBatch:
                 raise InputError(f"it gave an array {np.shape(value)} in place of {shape.shape}")
             return np.asarray(value, shape.dtype)
 
-        def guarded(*arguments: Array) -> Tree:
+        def guarded(*arguments: Array | np.ndarray) -> Tree:
             try:
                 if self._env.failure is None and (result := function(*map(np.asarray, arguments))):
                     return jax.tree.map(fit, result, shapes)
@@ -188,4 +189,12 @@ class HostBatch:
                 self._env.failure = error
             return jax.tree.map(lambda shape: np.zeros(shape.shape, shape.dtype), shapes)
 
-        return io_callback(guarded, shapes, *arguments)
+        def in_place(context: object, buffers: Tree, *arguments: Array) -> None:
+            results = guarded(*(np.asarray(x).copy() for x in arguments))  # XLA reuses its buffers.
+            jax.tree.map(lambda buffer, x: np.copyto(np.asarray(buffer), x), buffers, results)
+
+        if jax.default_backend() != "cpu":
+            return io_callback(guarded, shapes, *arguments)
+        # io_callback makes a device array of each argument, which takes longer than many a step.
+        call = buffer_callback(in_place, shapes, has_side_effect=True, vmap_method="sequential")
+        return call(*arguments)

@@ -18,6 +18,8 @@ class Defaults(NamedTuple):
         return AgentSettings.from_dict(self.agent)
 
 
+# Settings under "box" hold for real-valued actions, and a suite's own are laid over them.
+_BOX_TUNED_ON = "motion/validation:continuous=True"
 _TUNED_ON = ("gymnax/CartPole-v1", "gymnax/Acrobot-v1", "gymnax/Breakout-MinAtar")
 # The published baselines read MinAtar's board as a flat vector, which costs a CPU a third as much.
 _MINATAR_NETWORK = {"image_encoder": "flat", "torso": (128, 128)}
@@ -30,6 +32,23 @@ _TOOL_AGENT = {
     "num_envs": 128,
     "rollout_length": 7,
 }
+_GAUSSIAN_NETWORK = {
+    "torso": (64, 64),
+    "activation": "tanh",
+    "layer_norm": False,
+    "separate_policy": True,
+    "normalize_observations": True,
+    "normalize_rewards": True,
+}
+_GAUSSIAN_AGENT = {"network": _GAUSSIAN_NETWORK, "reward_scale": 0.1}
+_GAUSSIAN_RULE = {"discount": 0.97, "trace_decay": 0.9}
+_ROBOT_RULE = {"discount": 0.99, "trace_decay": 0.95, "entropy_cost": 0.0}
+_PPO_ON_ROBOTS = {
+    "agent": {"learning_rate": 3e-4, "rollout_length": 128, "epochs": 10, "minibatches": 32},
+    "rule": _ROBOT_RULE,
+}
+_ACTOR_CRITIC_ON_ROBOTS = {"agent": {"learning_rate": 7e-4}, "rule": _ROBOT_RULE}
+_SAMPLING_NETWORK = {"normalize_observations": True, "action_lstm_size": 64}
 
 PPO = Defaults(
     agent={
@@ -43,6 +62,9 @@ PPO = Defaults(
         "minibatches": 8,
     },
     suites={
+        "box": {"agent": _GAUSSIAN_AGENT | {"epochs": 8}, "rule": _GAUSSIAN_RULE},
+        "mujoco": _PPO_ON_ROBOTS,
+        "playground": _PPO_ON_ROBOTS,
         "minatar": {"agent": {"network": _MINATAR_NETWORK, "num_envs": 32}},
         "craftax": {
             "agent": {"network": _WIDE_NETWORK, "learning_rate": 5e-4, "num_envs": 64},
@@ -61,7 +83,7 @@ PPO = Defaults(
             "rule": {"clip": 0.1},
         },
     },
-    tuned_on=_TUNED_ON,
+    tuned_on=(*_TUNED_ON, _BOX_TUNED_ON),
 )
 
 # PPO's agents. It has no clip to set.
@@ -96,6 +118,9 @@ ACTOR_CRITIC = Defaults(
         "updates_per_rollout": 2,
     },
     suites={
+        "box": {"agent": _GAUSSIAN_AGENT | {"learning_rate": 3e-3}, "rule": _GAUSSIAN_RULE},
+        "mujoco": _ACTOR_CRITIC_ON_ROBOTS,
+        "playground": _ACTOR_CRITIC_ON_ROBOTS,
         "minatar": {"agent": {"network": _MINATAR_NETWORK, "learning_rate": 1e-3, "num_envs": 16}},
         "craftax": {"agent": {"network": _WIDE_NETWORK, "learning_rate": 1e-3, "num_envs": 16}},
         "jumanji": {
@@ -112,7 +137,7 @@ ACTOR_CRITIC = Defaults(
             }
         },
     },
-    tuned_on=(*_TUNED_ON, "gymnax/Catch-bsuite", "generated/validation"),
+    tuned_on=(*_TUNED_ON, "gymnax/Catch-bsuite", "generated/validation", _BOX_TUNED_ON),
 )
 
 Q_LAMBDA = Defaults(
@@ -151,6 +176,7 @@ Q_LAMBDA = Defaults(
 
 # The published bins, cut to those that values up to 900 can reach. No meta-parameter changes.
 _FEW_BINS = {"num_bins": 61, "value_limit": 30.0}
+_MORE_BINS = {"num_bins": 121, "value_limit": 60.0}
 
 DISCO103 = Defaults(
     # Each step is learned from 8 times, in a batch of which an eighth is fresh.
@@ -165,7 +191,10 @@ DISCO103 = Defaults(
         "replay_warmup": 16,
     },
     suites={
-        "classic": {"rule": {"num_bins": 121, "value_limit": 60.0}},  # Pendulum's reach -2,200.
+        "box": {"agent": {"network": _SAMPLING_NETWORK}},
+        "mujoco": {"rule": _MORE_BINS},
+        "playground": {"rule": _FEW_BINS},
+        "classic": {"rule": _MORE_BINS},  # Pendulum's reach -2,200.
         "bsuite": {"rule": _FEW_BINS},
         "minatar": {
             "agent": {
@@ -201,6 +230,9 @@ DISCO103 = Defaults(
 
 # Its file holds the rest of its agent's settings.
 MINIDISCO_SUITES: dict[str, dict[str, Any]] = {
+    "box": {"agent": {"network": _SAMPLING_NETWORK, "learning_rate": 2e-3}},
+    "mujoco": {"agent": {"learning_rate": 1e-3}},
+    "playground": {"agent": {"learning_rate": 1e-3}},
     "minatar": {"agent": {"network": _MINATAR_NETWORK}},
     "craftax": {"agent": {"network": _WIDE_NETWORK, "learning_rate": 1e-3}},
     "jumanji": {"agent": {"network": {"torso": (128, 128)}}},
@@ -209,7 +241,7 @@ MINIDISCO_SUITES: dict[str, dict[str, Any]] = {
 
 BY_RULE = {
     "ppo": PPO,
-    "ppo_rnd": PPO._replace(tuned_on=(*_TUNED_ON, "gymnax/MountainCar-v0")),
+    "ppo_rnd": PPO._replace(tuned_on=(*PPO.tuned_on, "gymnax/MountainCar-v0")),
     "dpo": DPO,
     "grpo": GRPO,
     "actor_critic": ACTOR_CRITIC,
