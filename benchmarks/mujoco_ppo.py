@@ -81,7 +81,7 @@ def ours(env: str, seed: int) -> dict[str, Any]:
 
 def peer(env: str, seed: int) -> dict[str, Any]:
     run = {"env": env, "seed": seed, "steps": _STEPS.value, "num_envs": NUM_ENVS}
-    script = Path(__file__).parent / "sides" / "sb3_ppo.py"
+    script = str(Path(__file__).parent / "sides" / "sb3_ppo.py")
     command = [_PEER.value, "-P", script, json.dumps(run | {"episodes": EPISODES, "ppo": PPO})]
     return json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
 
