@@ -35,7 +35,7 @@ UNSEEN = (
     "gymnax/Reacher-misc",
     "gymnax/Swimmer-misc",
 )
-UNSEEN_STEPS, UNSEEN_SEEDS = 16_384, 8
+UNSEEN_STEPS, UNSEEN_SEEDS = 16_384, 6
 DIMENSIONS = (1, 10, 25, 50, 100)
 
 

@@ -6,7 +6,7 @@ from ml_collections import ConfigDict
 def get_config() -> ConfigDict:
     config = ConfigDict()
     config.seed = 0
-    config.meta_steps = 40
+    config.meta_steps = 24
     config.envs = ("motion/train:continuous=True", "physics/train:continuous=True", "graded/train")
     config.tuned_on = ("transfer/validation", "motion/validation")  # The start was.
     config.rule = {"kind": "controller"}

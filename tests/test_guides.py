@@ -18,6 +18,7 @@ from builders import HAVE_REFERENCE, disco103_path
 import disco
 from disco.__main__ import main
 from disco._src.cli import quickstart
+from disco._src.storage.analysis_file import read_analyses
 from disco._src.storage.metrics_log import read_metrics
 
 ROOT = Path(__file__).parents[1]
@@ -91,8 +92,8 @@ def test_a_user_specialises_the_shipped_rule_and_sees_its_coefficients():
     )
     moved = {name for name in before if (before[name] != after[name]).any()}
     assert moved == {"constants", "age"}
-    [found] = json.loads(Path("runs/delayed_check/analysis.json").read_text())
-    ages = [x for snapshot in found["snapshots"] for x in snapshot["scalars"]["input/age"]]
+    [found] = read_analyses(Path("runs/delayed_check"))
+    ages = [x for snapshot in found.snapshots for x in snapshot.scalars["input/age"]]
     assert ages == pytest.approx(np.tanh((np.arange(5) / 5 - 0.5) / 0.3), abs=1e-5)
     assert "over a lifetime" in Path("runs/delayed_check/analysis.html").read_text(encoding="utf-8")
 

@@ -99,7 +99,7 @@ def collect(
 
     def advance(actor: ActorState, draws: Tree) -> tuple[ActorState, Tree]:
         noise, env_draws = draws
-        mask = batch.action_mask(actor.env_state)
+        mask = batch.action_mask(actor.env_state, len(actor.first))
         logits, memory = policy(actor.observation, actor.first, actor.memory)
         logits = behaviour(categorical.mask_logits(logits, mask), mask)
         acting = policy_distribution({"logits": logits}, None, space)
@@ -141,7 +141,7 @@ def collect(
     observation, first, action_mask = jax.tree.map(
         lambda steps, end: jnp.concatenate([steps, end[None]]),
         (rows.observation, rows.first, rows.action_mask),
-        (last.observation, last.first, batch.action_mask(last.env_state)),
+        (last.observation, last.first, batch.action_mask(last.env_state, len(last.first))),
     )
     rollout = dataclasses.replace(
         rows, observation=observation, first=first, action_mask=action_mask, memory=actor.memory

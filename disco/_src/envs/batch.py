@@ -39,7 +39,7 @@ class Batch(Protocol):
     def step(self, state: Tree, action: Array, padding: Array, draws: Tree) -> Transition:
         """Takes `action` [B, ...], but where `padding` [B] holds it opens the next episode."""
 
-    def action_mask(self, state: Tree) -> Array | None:
+    def action_mask(self, state: Tree, num_envs: int) -> Array | None:
         """[B, A] bool"""
 
     def stop(self, state: Tree, condition: Array) -> None:
@@ -75,8 +75,9 @@ class JittedBatch:
             state, observation = trees.where(restart, openings, after)
         return Transition(state, observation, reward, terminated, truncated, truncated & ~restart)
 
-    def action_mask(self, state: Tree) -> Array | None:
-        mask = jax.vmap(lambda state: self._env.action_mask(self._task, state))(state)
+    def action_mask(self, state: Tree, num_envs: int) -> Array | None:
+        # A state may hold no array, as a bandit's does.
+        mask = jax.vmap(lambda x: self._env.action_mask(self._task, x), axis_size=num_envs)(state)
         return None if mask is None else mask.astype(bool)
 
     def stop(self, state: Tree, condition: Array) -> None:
@@ -137,8 +138,8 @@ class GroupedBatch(JittedBatch):
         state, over = trees.where(padding, state, after), padding | terminated | truncated
         return Transition(state, state[1], reward, terminated, truncated, over)
 
-    def action_mask(self, state: Tree) -> Array | None:
-        return super().action_mask(state[0])
+    def action_mask(self, state: Tree, num_envs: int) -> Array | None:
+        return super().action_mask(state[0], num_envs)
 
 
 def _promoted(x: ArrayLike, like: Array) -> ArrayLike:

@@ -159,7 +159,7 @@ class HostBatch:
             final,
         )
 
-    def action_mask(self, state: HostState) -> Array | None:
+    def action_mask(self, state: HostState, num_envs: int) -> Array | None:
         return state.action_mask
 
     def stop(self, state: HostState, condition: Array) -> None:
