@@ -127,11 +127,11 @@ def load_discovery_config(
             raise InputError("init_rule starts the first stage, so set it outside earlier_stage")
         if "meta_steps" not in stage:  # Or a run that is extended would change its first stage.
             raise InputError("it needs meta_steps of its own")
-        try:
-            json.dumps(stage)
-        except TypeError as error:
-            raise InputError(f"give names, and not objects: {error}") from error
         values = merge(values, stage)
+    try:
+        json.dumps(values.get("earlier_stage"))
+    except TypeError as error:
+        raise InputError(f"in earlier_stage: give names, and not objects: {error}") from error
 
     live: dict[str, Any] = {}
     for group in (values, values.get("validation")):
