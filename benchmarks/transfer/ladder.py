@@ -20,9 +20,10 @@ from disco._src.storage.suite_file import read_suite
 
 LADDER = Path(__file__).parent / "ladder_results"
 RUNGS = ("control", "start", "constants", "age", "controller", "network", "full")
+TESTED_RUNGS = ("start", "constants", "controller")  # And the last, as minidisco2.
 SEEDS = 8
 # These rungs also get lifetimes that are longer than any in their discovery.
-LONG_RUNGS, LONG_FACTOR, LONG_SEEDS = ("constants", "controller", "full"), 5, 2
+LONG_RUNGS, LONG_FACTOR, LONG_SEEDS = ("constants", "controller"), 5, 2
 
 
 def rule(name: str) -> disco.StoredRule:

@@ -9,6 +9,7 @@ import numpy as np
 
 from benchmarks import pages
 from benchmarks.transfer import games
+from benchmarks.transfer.ladder import TESTED_RUNGS
 from benchmarks.transfer.rivals import RIVALS, STORED
 from disco._src.evaluation.statistics import interquartile_mean, probability_of_improvement
 from disco._src.report import plots, searches, summary
@@ -20,9 +21,7 @@ from disco._src.storage.tuning_file import read_searches
 PAGE = pages.DOCS / "transfer.md"
 # Those whose runs are stored for every game.
 COMPLETE = [
-    x
-    for x in (*RIVALS, "start", "constants", "minidisco", "minidisco2")
-    if (STORED / "test" / x).exists()
+    x for x in (*RIVALS, *TESTED_RUNGS, "minidisco", "minidisco2") if (STORED / "test" / x).exists()
 ]
 
 
