@@ -58,6 +58,13 @@ def _by_game(records: Records) -> Iterator[dict[str, str]]:
         yield {"game": _short(game.env), **cells}
 
 
+def _hardware() -> Iterator[dict[str, str]]:
+    files = sorted((STORED / "test").glob("*/hardware.txt"))
+    rules = [{"rule": x.parent.name, "on": x.read_text(encoding="utf-8").strip()} for x in files]
+    for machine, its in group_by(rules, "on").items():
+        yield {"rules": ", ".join(f"`{x['rule']}`" for x in its), "ran on": machine}
+
+
 def _protocol() -> Iterator[dict[str, str]]:
     known = {candidate.env: candidate.optimum for candidate in games.CANDIDATES}
     for game in read_suite("transfer").splits["test"]:
@@ -102,13 +109,12 @@ def main() -> None:
     tables = {
         "overview": _overview(records),
         "by game": _by_game(stored_records(*COMPLETE, "disco103")),
+        "hardware": _hardware(),
         "protocol": _protocol(),
         "candidates": _candidates(),
         "tuning": _tuning(),
     }
-    hardware = (STORED / "test" / "hardware.txt").read_text(encoding="utf-8").strip()
-    blocks = {name: pages.markdown(list(rows)) for name, rows in tables.items()}
-    pages.rewrite(PAGE, blocks | {"hardware": hardware})
+    pages.rewrite(PAGE, {name: pages.markdown(list(rows)) for name, rows in tables.items()})
     with plots.styled():
         figure = plots.performance_profiles(summary.normalized_scores(records))
         figure.savefig(PAGE.with_suffix(".png"), dpi=110)

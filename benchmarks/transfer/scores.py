@@ -33,7 +33,7 @@ def score(name: str) -> None:
 
     store_records(STORED / "test" / name, result.records)
     hardware = pages.hardware(directory)
-    (STORED / "test" / "hardware.txt").write_text(hardware + "\n", encoding="utf-8")
+    (STORED / "test" / name / "hardware.txt").write_text(hardware + "\n", encoding="utf-8")
 
 
 def main(*names: str) -> None:

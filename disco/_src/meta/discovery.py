@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -15,7 +16,7 @@ from disco._src.core import trees
 from disco._src.core.errors import InputError
 from disco._src.core.packing import Packed, pack
 from disco._src.core.types import Array, Key, Tree
-from disco._src.envs.base import AnyEnvironment
+from disco._src.envs.base import AnyEnvironment, action_space_of
 from disco._src.meta.curriculum import remember
 from disco._src.meta.metrics import Metrics, summarize
 from disco._src.meta.optimizer import agreement, mean_over_agents, only_trained, rule_optimizer
@@ -80,7 +81,11 @@ class Discovery:
                     f"population.{key} has {len(given)} entries, for {len(envs)} environments"
                 )
         indices = _divide(size, settings.population.shares or (1,) * len(envs))
-        agents = [Agent(env, rule, agent) for env in envs.values()]
+        with warnings.catch_warnings():
+            # Where actions are sampled, that layer reads them, whatever it does for discrete ones.
+            if any(action_space_of(env).kind != "discrete" for env in envs.values()):
+                warnings.filterwarnings("ignore", r"agent\.network\.action_lstm_size .* is linear")
+            agents = [Agent(env, rule, agent) for env in envs.values()]
         limits = [one.at_once(size, settings.population.agents_at_once) for one in agents]
         placements = place(list(map(len, indices)), limits, mesh.count)
         cohort = functools.partial(
