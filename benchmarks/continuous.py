@@ -82,7 +82,8 @@ def _gain(env: str, by_rule: Any) -> dict[str, str]:
 
     gain = f"{text((after - before).mean())} [{text(low)}, {text(high)}]"
     scores = {"start": text(before.mean()), "discovered": text(after.mean())}
-    return {"environment": f"`{env}`", **scores, "gain, with its 95% interval": gain}
+    wins = {"seeds that gain": f"{np.sum(after > before)} of {len(after)}"}
+    return {"environment": f"`{env}`", **scores, "gain, with its 95% interval": gain, **wins}
 
 
 class _Reach(disco.Environment):
