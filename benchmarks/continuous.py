@@ -45,7 +45,7 @@ def _records(part: str, rules: Any, envs: Any, **options: Any) -> list[dict[str,
 def pendulum() -> str:
     own = _records("pendulum", ["ppo", "dpo", "actor_critic"], PENDULUM)
     sampled = _records("sampled", ["minidisco", "minidisco2"], PENDULUM, steps=PENDULUM_STEPS)
-    return pages.score_table(own + sampled)
+    return pages.score_table([x | {"method": x["rule"]} for x in own + sampled])
 
 
 def mujoco() -> str:
