@@ -26,7 +26,8 @@ from disco._src.runs.directory import prepare_process
 
 WORKDIR = Path("runs/continuous")
 PENDULUM, PENDULUM_STEPS = "gymnax/Pendulum-v1", 100_000
-MUJOCO_STEPS = 50_000  # Disco103 costs too much for a step to have a million.
+# Disco103 costs so much for a step that it has only the short budget.
+MUJOCO_STEPS = {50_000: ("ppo", "minidisco2", "disco103"), 1_000_000: ("minidisco2",)}
 UNSEEN = (
     "motion/test:continuous=True",
     "physics/test:continuous=True",
@@ -34,7 +35,7 @@ UNSEEN = (
     "gymnax/Reacher-misc",
     "gymnax/Swimmer-misc",
 )
-UNSEEN_STEPS, UNSEEN_SEEDS = 16_384, 6
+UNSEEN_STEPS, UNSEEN_SEEDS = 16_384, 16
 DIMENSIONS = (1, 10, 25, 50, 100)
 
 
@@ -49,12 +50,15 @@ def pendulum() -> str:
 
 
 def mujoco() -> str:
-    rules = ["ppo", "minidisco2", "disco103"]
-    records = _records("mujoco", rules, "mujoco", steps=MUJOCO_STEPS, seeds=1)
+    runs = (
+        _records(f"mujoco_{steps}", list(rules), "mujoco", steps=steps, seeds=1)
+        for steps, rules in MUJOCO_STEPS.items()
+    )
     rows = [
         {"rule": f"`{rule}`", "steps": f"{its[0]['steps']:,}"}
         | {x["env"].partition("/")[2]: f"{x['score']:,.0f}".replace("-", "−") for x in its}
         | {"seconds a game": f"{np.mean([x['seconds'] for x in its]):.0f}"}
+        for records in runs
         for rule, its in group_by(records, "rule").items()
     ]
     return pages.markdown(rows)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import warnings
 
 import jax
 import jax.numpy as jnp
@@ -246,3 +247,13 @@ def test_an_analysis_explains_their_updates(tmp_path, rule, least):
     assert analyze.main([*flags, "--config.snapshots=1", "--config.probe_length=4"]) == 0
     [found] = read_analyses(tmp_path)
     assert found.snapshots[0].terms.explained > least
+
+
+def test_a_mixture_calls_no_setting_idle_that_its_sampled_actions_use():
+    rule, settings = LEARNERS["controller"]
+    envs = {"discrete": disco.make_env("catch")}
+    with pytest.warns(UserWarning, match="action_lstm_size = 32 has no effect"):
+        disco.Discovery(rule, envs, settings, disco.DiscoverySettings())
+    envs["box"] = disco.make_env("gymnax/Pendulum-v1")
+    with warnings.catch_warnings(action="error"):
+        disco.Discovery(rule, envs, settings, disco.DiscoverySettings())

@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -26,10 +27,8 @@ def film(
     env: AnyEnvironment, task: Tree, agent: StoredAgent, seed: int, max_steps: int
 ) -> Iterator[np.ndarray]:
     """A frame [H, W, 3] uint8 after each step of one episode."""
-    for driver in (
-        "SDL_AUDIODRIVER",
-        "SDL_VIDEODRIVER",
-    ):  # Or pygame looks for speakers and a screen.
+    # Or pygame looks for speakers and a screen.
+    for driver in ("SDL_AUDIODRIVER", "SDL_VIDEODRIVER"):
         os.environ.setdefault(driver, "dummy")
     key, group = jax.random.key(seed), 1 if isinstance(env, Environment) else None
 
@@ -87,9 +86,11 @@ def save(path: Path, frames: Iterator[np.ndarray], per_second: float) -> int:
         options = {"fps": per_second, "macro_block_size": 2, "ffmpeg_log_level": "error"}
     path.parent.mkdir(parents=True, exist_ok=True)
     with (
+        warnings.catch_warnings(),
         files.replacing(path) as file,
         imageio.get_writer(file, format=suffix, **options) as writer,
     ):
+        warnings.filterwarnings("ignore", r"os\.fork")  # JAX's. The child becomes ffmpeg at once.
         for frame in itertools.chain([first], frames):
             writer.append_data(frame)
             count += 1
