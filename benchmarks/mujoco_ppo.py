@@ -2,8 +2,8 @@
 
     taskset -c 0 python -m benchmarks.mujoco_ppo --peer=PYTHON
 
-PYTHON has `pip install stable-baselines3 "gymnasium[mujoco]"`. Seconds are the processor's, so a
-busy machine changes them little. A second call does only what runs/mujoco_ppo lacks.
+PYTHON has `pip install stable-baselines3 "gymnasium[mujoco]"`. Seconds are each process's
+time on the processor. A second call does only what runs/mujoco_ppo lacks.
 """
 
 import functools
