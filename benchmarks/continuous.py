@@ -16,7 +16,6 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-import scipy.stats
 
 import disco
 from benchmarks import pages
@@ -76,15 +75,13 @@ def discovery() -> str:
 
 
 def _gain(env: str, by_rule: Any) -> dict[str, str]:
-    """Agents with one seed share every random number, so their differences are what vary."""
     key = "score" if by_rule["start"][0]["normalized_score"] is None else "normalized_score"
     before, after = (np.array([x[key] for x in by_rule[name]]) for name in ("start", "discovered"))
-    low, high = scipy.stats.ttest_rel(after, before).confidence_interval()
 
     def text(x: float) -> str:
         return f"{x:z.{0 if key == 'score' else 2}f}".replace("-", "−")
 
-    gain = f"{text((after - before).mean())} [{text(low)}, {text(high)}]"
+    gain = "{} [{}, {}]".format(*map(text, pages.paired_gain(before, after)))
     scores = {"start": text(before.mean()), "discovered": text(after.mean())}
     wins = {"seeds that gain": f"{np.sum(after > before)} of {len(after)}"}
     return {"environment": f"`{env}`", **scores, "gain, with its 95% interval": gain, **wins}

@@ -13,7 +13,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import scipy.stats
 
 from benchmarks import pages
 from disco._src.cli import evaluate, meta_train
@@ -104,12 +103,11 @@ def _by_seed(title: str, variants: Mapping[str, Variant]) -> str:
 
 
 def _gain_row(name: str, variant: Variant) -> dict[str, str]:
-    """Agents with one seed share every random number, so their differences are what vary."""
     before, after = (
         np.array([run["normalized_score"] for run in variant.runs(variant.envs[0], file)[0]])
         for file in variant.files
     )
-    low, high = scipy.stats.ttest_rel(after, before).confidence_interval()
+    gain, low, high = pages.paired_gain(before, after)
     return {
         "config": name,
         "minutes of discovery": f"{read_metrics(variant.directories[0])[-1]['seconds'] / 60:.1f}",
@@ -117,7 +115,7 @@ def _gain_row(name: str, variant: Variant) -> dict[str, str]:
         "agent seeds": str(variant.agent_seeds),
         "start": f"{before.mean():.3f}",
         "discovered": f"**{after.mean():.3f}**",
-        "gain, with its 95% interval": f"{(after - before).mean():.3f} [{low:.3f}, {high:.3f}]",
+        "gain, with its 95% interval": f"{gain:.3f} [{low:.3f}, {high:.3f}]",
     }
 
 

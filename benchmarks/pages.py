@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
+import scipy.stats
 import tabulate
 
 from disco._src.report import summary
@@ -40,6 +41,15 @@ def score_table(records: Records) -> str:
                 }
             )
     return markdown(rows)
+
+
+def paired_gain(before: np.ndarray, after: np.ndarray) -> tuple[float, float, float]:
+    """The mean gain in scores [seeds], and the ends of its 95% interval.
+
+    Agents with one seed share every random number, so their differences are what vary.
+    """
+    low, high = scipy.stats.ttest_rel(after, before).confidence_interval()
+    return (after - before).mean(), low, high
 
 
 def _number(value: float) -> str:
