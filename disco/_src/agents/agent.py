@@ -223,8 +223,9 @@ class Agent:
                 ready = replay.size >= settings.replay_warmup if settings.replay_warmup else None
             if settings.epochs * settings.minibatches > 1:
                 shuffle_key = jax.random.fold_in(key, 2)  # Replay splits `key` into 0 and 1.
+                whole = self.learner.rule.reads_whole_episodes
                 order = minibatches.shuffle(
-                    shuffle_key, batch, settings.epochs, settings.minibatches
+                    shuffle_key, batch, settings.epochs, settings.minibatches, whole
                 )
             batch, rate = self._rescaled(batch, statistics), settings.rate_share(age)
             batch = self.as_choices(learner.params, batch, key)

@@ -101,7 +101,7 @@ class Learner:
 
         def learn_from(state: LearnerState, chosen: Array) -> tuple[LearnerState, None]:
             with jax.named_scope("gradient"):
-                part = minibatches.take(batch, targets, chosen)
+                part = minibatches.take(batch, targets, chosen, rule.reads_whole_episodes)
                 gradient = (grad or jax.grad)(whole_loss)(state.params, rule_params, *part)
             return self.descend(rule_params, state, gradient, rate_share), None
 

@@ -1,6 +1,7 @@
 """Shuffles one batch, with its targets, into minibatches.
 
 A feed-forward network learns from single steps, and a recurrent one from whole trajectories.
+So does any network if `whole` is true, for a rule that reads whole episodes.
 """
 
 import dataclasses
@@ -15,9 +16,9 @@ from disco._src.core.types import Array, Key, Rollout, Tree
 _INDEX_MASK = 2**14 - 1
 
 
-def shuffle(key: Key, batch: Rollout, epochs: int, minibatches: int) -> Array:
+def shuffle(key: Key, batch: Rollout, epochs: int, minibatches: int, whole: bool = False) -> Array:
     """[epochs * minibatches, N] int: what each minibatch holds. An epoch drops its remainder."""
-    count = batch.valid.size if batch.memory is None else batch.valid.shape[1]
+    count = batch.valid.shape[1] if whole or batch.memory is not None else batch.valid.size
     if not (size := count // minibatches):
         raise InputError(f"minibatches is {minibatches}, but a batch has {count} trajectories")
     return _permutations(key, epochs, count)[:, : size * minibatches].reshape(-1, size)
@@ -33,7 +34,7 @@ def _permutations(key: Key, number: int, count: int) -> Array:
     return (tagged & _INDEX_MASK).astype(jnp.int32)
 
 
-def take(batch: Rollout, targets: Tree, chosen: Array) -> tuple[Rollout, Tree]:
+def take(batch: Rollout, targets: Tree, chosen: Array, whole: bool = False) -> tuple[Rollout, Tree]:
     """The minibatch that one row [N] of `shuffle` names: [1, N] steps or [T, N] trajectories."""
     length, width = batch.valid.shape
     column = chosen % width
@@ -46,7 +47,7 @@ def take(batch: Rollout, targets: Tree, chosen: Array) -> tuple[Rollout, Tree]:
                 "with epochs or minibatches, each of a rule's targets must be a scalar or begin "
                 f"with the axes [T, B] = [{length}, {width}], and one has shape {list(x.shape)}"
             )
-        if batch.memory is not None:
+        if whole or batch.memory is not None:
             return x[:, column]
         steps = jax.lax.collapse(x, 0, 2)
         # What has T + 1 entries brings the entry after each step too.

@@ -243,7 +243,7 @@ BY_RULE = {
     "ppo": PPO,
     "ppo_rnd": PPO._replace(tuned_on=(*PPO.tuned_on, "gymnax/MountainCar-v0")),
     "dpo": DPO,
-    "grpo": GRPO,
+    **dict.fromkeys(("grpo", "dr_grpo", "dapo", "cispo", "gspo"), GRPO),
     "actor_critic": ACTOR_CRITIC,
     "q_lambda": Q_LAMBDA,
 }

@@ -46,6 +46,7 @@ class Rule(abc.ABC):
     settings_type: ClassVar[type[Settings]] = Settings
     greedy: ClassVar[bool] = False  # Whether the final policy is scored by its likeliest action.
     needs_groups: ClassVar[bool] = False  # Whether it learns only from groups of whole episodes.
+    reads_whole_episodes: ClassVar[bool] = False  # Whether a minibatch must not part their steps.
     # The kinds of action whose policy it reads, through `policy_distribution`.
     action_kinds: ClassVar[tuple[ActionKind, ...]] = ("discrete",)
     # Whether it trains any other kind too, as a discrete choice among a few sampled actions.

@@ -10,7 +10,8 @@ from disco._src.rules.base import Rule
 from disco._src.rules.controller.rule import Controller
 from disco._src.rules.disco.control import Control
 from disco._src.rules.disco.rule import DiscoRule
-from disco._src.rules.grpo import GRPO
+from disco._src.rules.group_objective import GroupObjective
+from disco._src.rules.grpo import CISPO, DAPO, GRPO, GSPO, DrGRPO
 from disco._src.rules.lpg import LPG
 from disco._src.rules.lpo import DPO, LPO
 from disco._src.rules.ppo import PPO
@@ -22,6 +23,10 @@ BASELINES: dict[str, type[Rule]] = {
     "ppo_rnd": PPOWithRND,
     "dpo": DPO,
     "grpo": GRPO,
+    "dr_grpo": DrGRPO,
+    "dapo": DAPO,
+    "cispo": CISPO,
+    "gspo": GSPO,
     "actor_critic": ActorCritic,
     "q_lambda": QLambda,
 }
@@ -31,6 +36,7 @@ KINDS: dict[str, type[Rule]] = {
     "controller": Controller,
     "lpg": LPG,
     "lpo": LPO,
+    "group_objective": GroupObjective,
     **BASELINES,
 }
 
@@ -39,7 +45,8 @@ def make_rule(kind: str, settings: Mapping[str, Any] | None = None) -> Rule:
     """Makes a rule, without meta-parameters.
 
     Args:
-        kind: disco, control, controller, lpg, lpo, a baseline's name, or a Rule's import path.
+        kind: disco, control, controller, lpg, lpo, group_objective, a baseline's name, or a Rule's
+            import path.
         settings: Changes to its default hyperparameters.
 
     Returns:

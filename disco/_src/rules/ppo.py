@@ -54,7 +54,7 @@ def log_ratio_of(policy: Distribution, behaviour_log_prob: Array, rollout: Rollo
     return jnp.where(rollout.valid, jnp.minimum(log_ratio, _MAX_LOG_RATIO), 0)
 
 
-def clipping_drift(log_ratio: Array, advantage: Array, clip: float) -> Array:
+def clipping_drift(log_ratio: Array, advantage: Array, clip: Array | float) -> Array:
     """[...]: what PPO's clipped objective lacks of the ratio times the advantage."""
     ratio = jnp.exp(log_ratio)
     return jax.nn.relu((ratio - jnp.clip(ratio, 1 - clip, 1 + clip)) * advantage)
