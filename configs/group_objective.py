@@ -9,11 +9,12 @@ def get_config() -> ConfigDict:
     config.meta_steps = 60
     config.envs = ("tools/longest_file", "tools/find_word")
     config.estimator = "evolution"
-    config.rule = {"kind": "group_objective", "entropy_cost": 0.04}
+    # These and the learning rate are what tuning chose for CISPO, which the objective starts as.
+    config.rule = {"kind": "group_objective", "entropy_cost": 0.08, "max_ratio": 3.0}
     # Each batch is a rollout old, and gives eight steps. On a fresh one, every ratio would be 1.
     config.agent = {
         "network": {"torso": (64,), "layer_norm": True},
-        "learning_rate": 5e-3,
+        "learning_rate": 7e-3,
         "final_rate_share": 0.0,
         "max_gradient_norm": 0.5,
         "group_size": 8,

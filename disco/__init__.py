@@ -28,6 +28,7 @@ from disco._src.rules.base import Advantages, Rule
 from disco._src.rules.loading import make_rule
 from disco._src.runs.discover import discover
 from disco._src.runs.evaluate import evaluate
+from disco._src.runs.train_lm import train_lm
 from disco._src.runs.tune import tune
 from disco._src.storage.agent_file import load_agent
 from disco._src.storage.rule_file import StoredRule, load_rule, save_rule
@@ -76,5 +77,6 @@ __all__ = [
     "save_rule",
     "to_convention",
     "train_lifetime",
+    "train_lm",
     "tune",
 ]

@@ -14,6 +14,7 @@ from disco._src.cli import (
     quickstart,
     report,
     sweep,
+    train_lm,
     train_offline,
     tune,
     view,
@@ -36,6 +37,7 @@ COMMANDS = {
         convert,
         train_offline,
         play,
+        train_lm,
     )
 }
 

@@ -101,3 +101,14 @@ def sweep_table(points: Sequence[PointStatus]) -> str:
     table = tabulate.tabulate(rows, headers, disable_numparse=True)
     notes = [f"{point.name} failed: {point.error}" for point in points if point.error]
     return "\n".join([table, "", "Scores are normalised where that is possible.", *notes])
+
+
+def success_table(records: Records) -> str:
+    """A language model's score on each family of tasks, with a column for each stage."""
+    rows: dict[str, dict[str, float]] = {}
+    for rule, own in group_by(records, "rule").items():
+        for record in own:
+            rows.setdefault(record["env"], {})[rule] = record["score"]
+    means = {rule: np.mean([x[rule] for x in rows.values()]) for rule in next(iter(rows.values()))}
+    listed = [{"tasks": name, **scores} for name, scores in (rows | {"mean": means}).items()]
+    return tabulate.tabulate(listed, "keys", floatfmt=".2f")

@@ -107,6 +107,8 @@ def _call_text(call: Call, orders: dict[str, list[str]]) -> str:
     """As a shell would have it, if the arguments are single words in their tool's order."""
     if isinstance(call.arguments, str):
         return f"{call.name} {call.arguments}"
+    if list(call.arguments) == orders.get(call.name) == ["command"]:
+        return str(call.arguments["command"])
     values = list(call.arguments.values())
     plain = all(isinstance(x, str) and x.split() == [x] for x in values)
     if plain and list(call.arguments) == orders.get(call.name, []):

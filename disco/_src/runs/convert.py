@@ -2,17 +2,18 @@
 
 import shutil
 import uuid
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from disco._src.core.conventions import Convention
 from disco._src.core.errors import InputError
-from disco._src.runs.selection import Selection
+from disco._src.runs.selection import Selection, warn_of_damage
 from disco._src.runtime.progress import say
 from disco._src.storage import trace_formats
-from disco._src.storage.trace_store import SUFFIX, run_folder, write_traces
+from disco._src.storage.trace_store import SUFFIX, read_traces, run_folder, write_traces
 from disco._src.traces.chat import Dialect
-from disco._src.traces.trace import Origin
+from disco._src.traces.trace import Origin, Trace
 
 # Raise it when the same file would be read differently. Version 1 dropped weights and refusals.
 _CHAT_READER = 2
@@ -63,3 +64,12 @@ def import_file(
     finally:
         shutil.rmtree(partial, ignore_errors=True)
     say(f"Saved {count:,} episodes in {folder}")
+
+
+def read_source(source: Path) -> Iterator[Trace]:
+    """A folder of traces, or a file of chats."""
+    if not is_foreign(str(source)):
+        return read_traces(source, warn_of_damage)
+    if source.suffix.lower() == ".npz":
+        raise InputError(f"{source} is no shard of traces; the command convert imports arrays")
+    return trace_formats.read_chats(source)

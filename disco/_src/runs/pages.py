@@ -1,17 +1,12 @@
 """Makes the report's and the viewer's pages. They import matplotlib late, as it takes a second."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
-from disco._src.core.errors import InputError
 from disco._src.report import ownership
 from disco._src.report.runs import find_runs, pooled_records
-from disco._src.runs.convert import is_foreign
-from disco._src.runs.selection import warn_of_damage
+from disco._src.runs.convert import read_source
 from disco._src.runtime.progress import say
-from disco._src.storage.trace_formats import read_chats
-from disco._src.storage.trace_store import read_traces
-from disco._src.traces.trace import Trace
 
 
 def report(directories: Sequence[str], output: Path, folder: Path | None) -> None:
@@ -30,15 +25,7 @@ def report(directories: Sequence[str], output: Path, folder: Path | None) -> Non
 def view(sources: Sequence[str], output: Path, groups: int) -> None:
     from disco._src.report import viewer
 
-    read = [_read(path) for path in dict.fromkeys(Path(x).expanduser() for x in sources)]
+    read = [read_source(path) for path in dict.fromkeys(Path(x).expanduser() for x in sources)]
     runs = viewer.gather((trace for source in read for trace in source), groups)
     ownership.save({output: viewer.render(runs).encode()})
     say(f"Saved {output}")
-
-
-def _read(source: Path) -> Iterator[Trace]:
-    if not is_foreign(str(source)):
-        return read_traces(source, warn_of_damage)
-    if source.suffix.lower() == ".npz":
-        raise InputError(f"{source} is no shard of traces; the command convert imports arrays")
-    return read_chats(source)

@@ -55,7 +55,7 @@ def read_chats(path: Path) -> Iterator[Trace]:
     """Streams a file of conversations, then warns once of all that was left out or changed."""
     origin, count = Origin(path.name, digest=digest_of(path), knows_policy=False), 0
     unread, notes = dict[str, None](), dict[str, None]()  # Sets that keep their order.
-    for place, given in _records(path):
+    for place, given in json_records(path, "conversation"):
         try:
             traces = from_chat(given, origin, ledger := Ledger())
         except InputError as error:
@@ -76,7 +76,7 @@ def read_chats(path: Path) -> Iterator[Trace]:
         warn(f"{path}: {note}")
 
 
-def _records(path: Path) -> Iterator[tuple[str, Any]]:
+def json_records(path: Path, noun: str) -> Iterator[tuple[str, Any]]:
     """Those of JSON Lines or of one JSON document, each after a name for its place."""
     for number, (place, line) in enumerate(_lines(path)):
         if whole := not number and (line == "{" or (line[0] == "[" and line[-1] in "[{,}")):
@@ -84,7 +84,7 @@ def _records(path: Path) -> Iterator[tuple[str, Any]]:
         try:
             given = files.parse_json(line, place)
         except InputError as error:
-            raise InputError(f"{error}; write one whole conversation on each line") from error
+            raise InputError(f"{error}; write one whole {noun} on each line") from error
         if holds_records(given):
             yield from ((f"record {i} of {place}", item) for i, item in enumerate(given, 1))
         else:

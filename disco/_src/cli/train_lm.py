@@ -1,0 +1,31 @@
+"""Trains a language model on tasks in a sandboxed shell: by imitation, and then by groups.
+
+  python -m experiments.train_lm --config=configs/shell.py --workdir=runs/shell
+  python -m experiments.train_lm --config.rule.kind=dapo --workdir=runs/dapo
+
+Writes held-out success before and after RL to results.json, the adapter in PEFT's format, and every
+episode to traces/, which experiments.view plays. The same command resumes a run that was stopped.
+"""
+
+import pydantic
+
+from disco._src.cli.command import Command
+from disco._src.cli.flags import RunFlags
+from disco._src.report.table import success_table
+from disco._src.rules.grpo import GRPOSettings
+from disco._src.runs.lm_config import LanguageConfig
+from disco._src.runs.train_lm import train_lm
+
+
+class LanguageFlags(RunFlags):
+    config: str = "shell"
+    """A Python file with get_config(), the config.json of an earlier run, or shell."""
+    profile: bool = pydantic.Field(False, exclude=True)
+
+
+def _run(flags: LanguageFlags) -> None:
+    options = flags.pick("overrides", "overwrite", "allow_import", "writers", "checkpoint_seconds")
+    print(success_table(train_lm(flags.config, flags.path("workdir"), **options)))
+
+
+main = Command(__doc__, LanguageFlags, {"": LanguageConfig, "rule.": GRPOSettings}, _run)

@@ -1,0 +1,1 @@
+"""Tasks of file work in a real shell, for a language model."""

@@ -1,0 +1,113 @@
+"""Between a conversation and a model's tokens, by its own tokenizer and chat template."""
+
+import datetime
+import hashlib
+import json
+import re
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, NoReturn
+
+import jinja2.sandbox
+
+from disco._src.core.conversation import Call, Message
+from disco._src.core.errors import InputError
+from disco._src.core.imports import blaming
+from disco._src.envs.shell.tasks import COMMAND_MARK
+
+_SPOKEN = "\ue000spoken\ue001"  # Stands for a turn whose tokens are known already.
+_JOINER = "\u2060"  # It has no width.
+
+
+def spoken_text(message: Message) -> str:
+    """What a model says for a message. A call becomes a line such as `$ ls`."""
+    return "\n".join(filter(None, [message.content, *map(_call_text, message.calls)]))
+
+
+def _call_text(call: Call) -> str:
+    arguments = call.arguments
+    if isinstance(arguments, dict) and arguments.keys() in ({"command"}, {"cmd"}):
+        return f"{COMMAND_MARK} {next(iter(arguments.values()))}"
+    text = arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False)
+    return f"{COMMAND_MARK} {call.name} {text}"
+
+
+def _refuse(reason: str) -> NoReturn:
+    raise InputError(reason)
+
+
+class ChatFormat:
+    """A tool's reply is given to the model as a user's message, which every template takes."""
+
+    def __init__(
+        self, tokenizer: Any, template: str, variables: Mapping[str, str], ends: Collection[int]
+    ):
+        """`variables` are the template's, such as `bos_token`. Each of `ends` ends a text."""
+        self._tokenizer, self._variables = tokenizer, variables
+        added = tokenizer.get_added_tokens_decoder().values()
+        controls = [re.escape(x.content) for x in added if x.special and len(x.content) > 1]
+        self._controls = re.compile("|".join([*controls, _SPOKEN]))
+        vocabulary = json.dumps(tokenizer.get_vocab(), sort_keys=True)
+        self.digest = hashlib.sha256(vocabulary.encode()).hexdigest()[:8]
+
+        # A template is code from the hub, so it gets the sandbox that transformers gives it.
+        jinja = jinja2.sandbox.ImmutableSandboxedEnvironment(
+            trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
+        )
+        today = datetime.date.today()
+        jinja.globals |= {"raise_exception": _refuse, "strftime_now": today.strftime}
+        with blaming("the model's chat template"):  # Marks for transformers' loss masks go.
+            self._template = jinja.from_string(
+                re.sub(r"{%-?\s*(end)?generation\s*-?%}", "", template)
+            )
+        closing = self._render([Message("user", "a"), Message("assistant", "b")], spoken=1)
+        special = {x for x, token in tokenizer.get_added_tokens_decoder().items() if token.special}
+        found = [x for x in self._encode(closing) if x in special] or sorted(ends)
+        if not found:
+            raise InputError("the model's chat template has no token that ends a turn")
+        self.end_of_turn, self.ends = found[0], {found[0], *ends}
+
+    def between(
+        self, messages: Sequence[Message], spoken: int | None, last: int | None
+    ) -> list[int]:
+        """The tokens that lead to the model's turn after `messages`.
+
+        They start after message number `spoken`, whose last token was `last`, or else at the top.
+        """
+        tokens = self._encode(self._render(messages, spoken))
+        if spoken is not None and last in tokens[:2] and last == self.end_of_turn:
+            return tokens[tokens.index(last) + 1 :]
+        return tokens
+
+    def turn(self, text: str) -> list[int]:
+        return [*self._encode(self._as_text(text)), self.end_of_turn]
+
+    def decode(self, tokens: Sequence[int]) -> str:
+        return self._tokenizer.decode(list(tokens), skip_special_tokens=False)
+
+    def shortened(self, text: str, most: int) -> str:
+        """Its start and its end, if it has over `most` tokens."""
+        if len(tokens := self._encode(self._as_text(text))) <= most:
+            return text
+        return f"{self.decode(tokens[: most // 2])} ... {self.decode(tokens[-(most // 2) :])}"
+
+    def _encode(self, text: str) -> list[int]:
+        return self._tokenizer.encode(text, add_special_tokens=False).ids
+
+    def _as_text(self, text: str) -> str:
+        """So that a file which spells a control token cannot end its turn."""
+        text = text.encode(errors="replace").decode()  # JSON can hold half a character.
+        return self._controls.sub(lambda match: f"{match[0][0]}{_JOINER}{match[0][1:]}", text)
+
+    def _render(self, messages: Sequence[Message], spoken: int | None) -> str:
+        roles, turns = {"tool": "user", "developer": "system"}, list[dict[str, str]]()
+        for number, message in enumerate(messages):
+            text = _SPOKEN if number == spoken else self._as_text(spoken_text(message))
+            if message.role == "tool" and number and messages[number - 1].role == "tool":
+                turns[-1]["content"] += f"\n{text}"  # Some templates insist on taking turns.
+            else:
+                turns.append({"role": roles.get(message.role, message.role), "content": text})
+        with blaming("the model's chat template"):
+            options = {"add_generation_prompt": True, "enable_thinking": False}
+            return self._template.render(messages=turns, **options, **self._variables).rpartition(
+                _SPOKEN
+            )[2]

@@ -1,0 +1,88 @@
+"""A language model's episodes: as tokens, as rollouts for a rule, and as traces.
+
+A rollout's steps are the tokens that the model spoke. The prompt and the shell's replies are only
+their context, so no loss can reach them.
+"""
+
+import dataclasses
+from collections.abc import Sequence
+
+import numpy as np
+
+from disco._src.core.conversation import Conversation
+from disco._src.core.errors import warn
+from disco._src.core.types import Rollout
+from disco._src.language.chat import ChatFormat, spoken_text
+from disco._src.language.choices import Choice
+from disco._src.language.forest import ROOT, PrefixTree
+from disco._src.traces.trace import Trace
+
+
+@dataclasses.dataclass
+class Episode:
+    tree: PrefixTree
+    conversation: Conversation = dataclasses.field(default_factory=lambda: Conversation(()))
+    reward: float = 0.0
+    # By step: the node that it was spoken after, its choice, and its message's number.
+    nodes: list[int] = dataclasses.field(default_factory=list)
+    choices: list[Choice] = dataclasses.field(default_factory=list)
+    messages: list[int] = dataclasses.field(default_factory=list)
+
+    def add_step(self, node: int, choice: Choice, message: int) -> None:
+        self.nodes.append(node)
+        self.choices.append(choice)
+        self.messages.append(message)
+
+    def rollout(self) -> Rollout:
+        """[L, 1]. It is paid at its last step. Its last observation repeats the one before."""
+        length = len(self.choices)
+        last = (np.arange(length) == length - 1)[:, None]
+        tokens = np.array([x.tokens for x in (*self.choices, self.choices[-1])], np.int32)
+        message = np.array([*self.messages, self.messages[-1]], np.int32)
+        return Rollout(
+            observation={"message": message[:, None], "tokens": tokens[:, None]},
+            first=(np.arange(length + 1) == 0)[:, None],
+            action=np.zeros((length, 1), np.int32),
+            reward=np.float32(self.reward) * last,
+            terminated=last,
+            truncated=np.zeros_like(last),
+            valid=np.ones_like(last),
+            behaviour_logits=np.array([x.log_probs for x in self.choices], np.float32)[:, None],
+        )
+
+
+def has_own_tokens(trace: Trace, chat: ChatFormat) -> bool:
+    """Whether a model with this vocabulary spoke it."""
+    return trace.rollout is not None and trace.origin.task_digest == chat.digest
+
+
+def episode_of(trace: Trace, chat: ChatFormat, max_tokens: int) -> Episode:
+    """In a tree of its own, cut off at `max_tokens`. Answers of weight 0 are only context."""
+    assert trace.conversation is not None
+    episode = Episode(PrefixTree(), trace.conversation, trace.reward or 0.0)
+    messages, node, spoken, last = trace.conversation.messages, ROOT, None, None
+    for number, message in enumerate(messages):
+        if message.role != "assistant" or message.weight == 0 or not number:
+            continue
+        if has_own_tokens(trace, chat):  # Encoding its text again could give other tokens.
+            choices = _stored_choices(trace, number)
+        else:
+            choices = list(map(Choice.certain, chat.turn(spoken_text(message))))
+        unread = chat.between(messages[:number], spoken, last)
+        unread[:0] = [] if last is None else [last]
+        for choice in choices:
+            if len(episode.tree) + len(unread) > max_tokens:
+                warn(f"some episodes are cut off after {max_tokens:,} tokens")
+                return episode
+            node = episode.tree.extend(node, unread)
+            episode.add_step(node, choice, number)
+            unread = [int(choice.tokens[0])]
+        spoken, last = number, unread[-1]
+    return episode
+
+
+def _stored_choices(trace: Trace, message: int) -> Sequence[Choice]:
+    assert trace.rollout is not None
+    seen, log_probs = trace.rollout.observation, np.asarray(trace.rollout.behaviour_logits)
+    steps = np.flatnonzero(seen["message"][:-1, 0] == message)
+    return [Choice(seen["tokens"][step, 0], log_probs[step, 0]) for step in steps]

@@ -1,0 +1,216 @@
+"""The parts of a Llama-style transformer, on rows of tokens that form prefix trees.
+
+N is the number of rows, D their width, G the number of trees, C the most tokens in a tree, and Q
+the most rows of one tree. Each part is compiled alone and serves every layer, so a new shape
+compiles in a moment however deep the model is.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any, Literal, NamedTuple
+
+import haiku as hk
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pydantic
+
+from disco._src.core.types import Array, Tree
+from disco._src.runtime.precision import full_precision
+
+# Each product, with the part of a layer that holds it in a checkpoint.
+PROJECTIONS = dict.fromkeys(("q_proj", "k_proj", "v_proj", "o_proj"), "self_attn")
+PROJECTIONS |= dict.fromkeys(("gate_proj", "up_proj", "down_proj"), "mlp")
+_FEW_ROWS = 128
+
+
+class Rope(pydantic.BaseModel, frozen=True):
+    rope_type: Literal["default", "llama3"] = pydantic.Field(
+        "default", validation_alias=pydantic.AliasChoices("rope_type", "type")
+    )
+    rope_theta: pydantic.PositiveFloat = 10_000.0
+    factor: pydantic.PositiveFloat = 1.0
+    low_freq_factor: float = 1.0
+    high_freq_factor: float = 4.0
+    original_max_position_embeddings: int = 8192
+
+
+class Architecture(pydantic.BaseModel, frozen=True):
+    """What is read of a checkpoint's config.json."""
+
+    model_type: Literal["llama", "qwen2", "qwen3"]
+    hidden_act: Literal["silu"] = "silu"
+    use_sliding_window: Literal[False] = False
+    vocab_size: pydantic.PositiveInt
+    hidden_size: pydantic.PositiveInt
+    intermediate_size: pydantic.PositiveInt
+    num_hidden_layers: pydantic.PositiveInt
+    num_attention_heads: pydantic.PositiveInt
+    num_key_value_heads: pydantic.PositiveInt
+    head_dim: pydantic.PositiveInt
+    max_position_embeddings: pydantic.PositiveInt = 2048
+    rms_norm_eps: pydantic.PositiveFloat = 1e-6
+    tie_word_embeddings: bool = False
+    attention_bias: bool = False
+    mlp_bias: bool = False
+    rope_parameters: Rope
+
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _fill_in(cls, given: dict[str, Any]) -> dict[str, Any]:
+        """Checkpoints from before transformers 5 spell some of these otherwise, or imply them."""
+        given = {key: value for key, value in given.items() if value is not None}
+        rope = {"rope_theta": given.get("rope_theta", 10_000.0)} | given.get("rope_scaling", {})
+        implied = {"rope_parameters": rope, "num_key_value_heads": given.get("num_attention_heads")}
+        width, heads = given.get("hidden_size"), given.get("num_attention_heads")
+        if isinstance(width, int) and isinstance(heads, int) and heads:
+            implied["head_dim"] = width // heads
+        return implied | given
+
+    def frequencies(self) -> np.ndarray:
+        """[head_dim / 2]: RoPE's, in radians for each position."""
+        rope = self.rope_parameters
+        plain = rope.rope_theta ** -(np.arange(0, self.head_dim, 2) / self.head_dim)
+        if rope.rope_type == "default":
+            return plain
+        turns = rope.original_max_position_embeddings * plain / (2 * np.pi)
+        kept = np.interp(turns, [rope.low_freq_factor, rope.high_freq_factor], [0, 1])
+        return plain * (kept + (1 - kept) / rope.factor)
+
+
+class Layout(NamedTuple):
+    """Where N rows lie in their trees. A padding row has the tree G, which is out of range."""
+
+    position: Array  # [N] int: in its episode.
+    tree: Array  # [N] int
+    node: Array  # [N] int: its place among the tree's C.
+    query: Array  # [N] int: its place among the tree's Q.
+    rows: Array  # [G, Q] int: the other way round.
+    visible: Array  # [G, Q, C] bool: a row's ancestors and itself.
+
+
+class Adapter(NamedTuple):
+    """The shape of a layer's LoRA (Hu et al. 2021). A rank of 0 is none."""
+
+    rank: int = 0
+    scale: float = 1.0
+
+
+def product(x: Array, weight: Array) -> Array:
+    """[N, O] float32, from `x` [N, I] and `weight` [O, I], in the weight's type."""
+    x = x.astype(weight.dtype)
+    if len(x) > _FEW_ROWS or jax.default_backend() != "cpu":
+        return jnp.einsum("ni,oi->no", x, weight, preferred_element_type=float)
+    # XLA repacks a product's right side at each call, so that should be the small one.
+    x = jax.lax.optimization_barrier(x.T)
+    return jax.lax.optimization_barrier(jnp.dot(weight, x, preferred_element_type=float)).T
+
+
+class Projection(hk.Module):
+    def __call__(self, x: Array, width: int, has_bias: bool, adapter: Adapter) -> Array:
+        y = product(x, hk.get_parameter("weight", (width, x.shape[1]), init=jnp.zeros))
+        if has_bias:
+            y += hk.get_parameter("bias", (width,), init=jnp.zeros)
+        if adapter.rank:
+            bound = x.shape[1] ** -0.5  # As PEFT starts it.
+            uniform = hk.initializers.RandomUniform(-bound, bound)
+            down = hk.get_parameter("lora_A", (adapter.rank, x.shape[1]), init=uniform)
+            up = hk.get_parameter("lora_B", (width, adapter.rank), init=jnp.zeros)
+            y += (adapter.scale * x @ down.T) @ up.T
+        return y
+
+
+class RMSNorm(hk.Module):
+    def __call__(self, x: Array, epsilon: float) -> Array:
+        scale = hk.get_parameter("weight", x.shape[-1:], init=jnp.ones)
+        return scale * x * jax.lax.rsqrt(jnp.mean(x**2, axis=-1, keepdims=True) + epsilon)
+
+
+def _attention_inputs(
+    model: Architecture, adapter: Adapter, x: Array, position: Array
+) -> tuple[Array, Array, Array]:
+    """Queries, keys and values [N, heads, head_dim]."""
+    x = RMSNorm("input_layernorm")(x, model.rms_norm_eps)
+    angle = position[:, None, None] * model.frequencies().astype(np.float32)
+    cos, sin = jnp.cos(angle), jnp.sin(angle)
+
+    def heads(name: str, count: int) -> Array:
+        has_bias = model.attention_bias or model.model_type == "qwen2"
+        y = Projection(f"{name}_proj")(x, count * model.head_dim, has_bias, adapter)
+        y = y.reshape(len(x), count, -1)
+        if name == "v":
+            return y
+        if model.model_type == "qwen3":
+            y = RMSNorm(f"{name}_norm")(y, model.rms_norm_eps)
+        first, second = jnp.split(y, 2, axis=-1)
+        return jnp.concatenate([first * cos - second * sin, second * cos + first * sin], axis=-1)
+
+    shared = model.num_key_value_heads
+    return heads("q", model.num_attention_heads), heads("k", shared), heads("v", shared)
+
+
+def _layer_output(model: Architecture, adapter: Adapter, x: Array, attended: Array) -> Array:
+    """[N, D]"""
+    width, inner, has_bias = model.hidden_size, model.intermediate_size, model.mlp_bias
+    x += Projection("o_proj")(attended, width, model.attention_bias, adapter)
+    y = RMSNorm("post_attention_layernorm")(x, model.rms_norm_eps)
+    gate, up = (Projection(name)(y, inner, has_bias, adapter) for name in ("gate_proj", "up_proj"))
+    return x + Projection("down_proj")(jax.nn.silu(gate) * up, width, has_bias, adapter)
+
+
+def _logits(model: Architecture, x: Array) -> Array:
+    """[N, vocabulary]"""
+    x = RMSNorm("norm")(x, model.rms_norm_eps)
+    return Projection("lm_head")(x, model.vocab_size, False, Adapter())
+
+
+def _pure(function: Callable[..., Any]) -> Callable[..., Any]:
+    """With the parameters as its first argument."""
+    return full_precision(hk.without_apply_rng(hk.transform(function)).apply)
+
+
+attention_inputs = jax.jit(_pure(_attention_inputs), static_argnums=(1, 2))
+layer_output = jax.jit(_pure(_layer_output), static_argnums=(1, 2))
+logits = _pure(_logits)
+
+
+def init_layer(model: Architecture, adapter: Adapter, key: Array) -> Tree:
+    """One layer's parameters. Only the adapter's are of use: a checkpoint has the others."""
+
+    def whole(x: Array) -> Array:
+        query, _, _ = _attention_inputs(model, adapter, x, jnp.zeros(1))
+        return _layer_output(model, adapter, x, query.reshape(1, -1))
+
+    return hk.transform(whole).init(key, jnp.zeros((1, model.hidden_size)))
+
+
+def _attend(query: Array, keys: Array, values: Array, layout: Layout) -> Array:
+    """[N, heads * head_dim], from `keys` and `values` [G, shared heads, C, head_dim]."""
+    (trees, size), (_, shared, nodes, width) = layout.rows.shape, keys.shape
+    grouped = (query * width**-0.5)[layout.rows].transpose(0, 2, 1, 3)
+    scores = jnp.einsum("gsqd,gscd->gsqc", grouped.reshape(trees, shared, -1, width), keys)
+    scores = jnp.where(layout.visible[:, None], scores.reshape(trees, -1, size, nodes), -1e30)
+    weights = jax.nn.softmax(scores).reshape(trees, shared, -1, nodes)
+    attended = jnp.einsum("gsqc,gscd->gsqd", weights, values).reshape(grouped.shape)
+    return attended.at[layout.tree, :, layout.query].get(mode="clip").reshape(len(query), -1)
+
+
+@jax.jit
+@full_precision
+def attend(query: Array, key: Array, value: Array, layout: Layout) -> Array:
+    """Over whole trees, where Q is C."""
+    keys, values = (x[layout.rows].transpose(0, 2, 1, 3) for x in (key, value))
+    return _attend(query, keys, values, layout)
+
+
+@functools.partial(jax.jit, donate_argnames="cache")
+@full_precision
+def attend_cached(
+    query: Array, key: Array, value: Array, layout: Layout, cache: tuple[Array, Array]
+) -> tuple[Array, tuple[Array, Array]]:
+    """For new rows of trees whose keys and values [G, shared heads, C, head_dim] are cached."""
+    keys, values = (
+        old.at[layout.tree, :, layout.node].set(new, mode="drop")
+        for old, new in zip(cache, (key, value), strict=True)
+    )
+    return _attend(query, keys, values, layout), (keys, values)

@@ -1,0 +1,172 @@
+"""A language model's whole training in its work directory: the warm-up, RL, and both scores."""
+
+import contextlib
+import functools
+import math
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+
+from disco._src.agents.learner import LearnerState
+from disco._src.core.errors import InputError
+from disco._src.core.imports import Trust
+from disco._src.core.settings import differences, merge
+from disco._src.core.types import Tree
+from disco._src.evaluation.comparison import Record
+from disco._src.language.learning import HEADS
+from disco._src.runs import directory as directories
+from disco._src.runs.config import Config, Overrides, PathLike
+from disco._src.runs.lm_run import LanguageRun
+from disco._src.runs.writers import DEFAULT_WRITERS, Writers, check_writers, open_writers
+from disco._src.runtime.progress import progress_bar, say
+from disco._src.runtime.signals import Stopped, stopping_later
+from disco._src.storage import workdir as files
+from disco._src.storage.checkpoints import Checkpoints, latest_step
+from disco._src.storage.metrics_log import MetricsLog, read_metrics
+from disco._src.storage.results import read_results, write_results
+from disco._src.storage.run_record import record_start
+
+WARMUP, TRACES = "warmup", "traces"
+_OWN_FILES = (WARMUP, TRACES, "adapter", "model", *files.RUN_FILES)
+
+
+def train_lm(
+    config: Config,
+    workdir: PathLike | None = None,
+    *,
+    overrides: Overrides = None,
+    overwrite: bool = False,
+    allow_import: Trust = False,
+    writers: Writers = DEFAULT_WRITERS,
+    checkpoint_seconds: float = 300,
+) -> list[Record]:
+    """Trains a language model in a sandboxed shell, by imitation and then by groups.
+
+    Args:
+        config: A bundled config's name, such as "shell", a config file, or a dictionary.
+        workdir: Where to save, and resume from. With None, only the scores are kept.
+        overrides: Changes by dotted key, such as `{"rule.kind": "dapo"}`.
+        overwrite: Start afresh, replacing the results in `workdir`.
+        allow_import: Import the code that `init_rule` names: all, or these import paths.
+        writers: "tensorboard", "wandb", "mlflow", or objects with `write_scalars(step, scalars)`.
+        checkpoint_seconds: Time between checkpoints.
+
+    Returns:
+        The records of results.json: held-out success on each family, before RL and after it.
+    """
+    directories.prepare_process()
+    run, writers = LanguageRun(config, overrides, allow_import), check_writers(writers)
+    with directories.given_or_temporary(workdir) as directory, files.claim(directory):
+        _check_spares_inputs(run, directory)
+        if not overwrite and _is_finished(run, directory):
+            say(f"{directory} already holds all of this run.")
+            return read_results(directory)
+        run.load()  # It may yet refuse, so nothing is deleted before this.
+        if overwrite:
+            files.remove(directory, _OWN_FILES)
+        settings = run.config
+        files.write_config(directory, settings.model_dump())
+        record_start(directory, run.code)
+        train = functools.partial(_train, settings.model_dump(), writers, checkpoint_seconds)
+
+        def finish(stage: Path, params: Tree, name: str, step: int) -> None:
+            """The scores come last, so they vouch for the rest."""
+            if name not in {record["rule"] for record in read_results(directory)}:
+                run.save(stage, params)
+                records = run.score(directory / TRACES, params, name, step)
+                write_results(directory, read_results(directory) + records)
+                mean = sum(record["score"] for record in records) / len(records)
+                say(f"Held-out score of {name}: {mean:.3f}")
+
+        params, (before, after) = run.initial_params, run.stage_names
+        if steps := settings.warmup.steps:
+            (directory / WARMUP).mkdir(exist_ok=True)
+            record_start(directory / WARMUP, run.code)
+            state = run.warmup_learner.init(params)
+            params = train(_Stage("Warming up", directory / WARMUP, steps, state, run.warmup_step))
+        finish(directory / WARMUP, params, before, 0)
+        if steps := settings.steps:
+            step = functools.partial(run.step, directory / TRACES)
+            params = train(_Stage("Training", directory, steps, run.learner.init(params), step))
+            finish(directory, params, after, steps)
+        return read_results(directory)
+
+
+def _check_spares_inputs(run: LanguageRun, directory: Path) -> None:
+    config, written = run.config, [(directory / name).resolve() for name in _OWN_FILES]
+    models = config.model.name, config.model.adapter, config.warmup.teacher, config.init_rule
+    for name in filter(None, (*models, *config.warmup.data, config.tasks.train, config.tasks.test)):
+        source = Path(name).expanduser().resolve()
+        if source == directory.resolve() or any(map(source.is_relative_to, written)):
+            raise InputError(f"a run in {directory} would replace {name}; choose another --workdir")
+
+
+def _is_finished(run: LanguageRun, directory: Path) -> bool:
+    """Refuses a directory that holds another run."""
+    if not (taken := [name for name in _OWN_FILES if (directory / name).exists()]):
+        return False
+    if files.CONFIG not in taken or "warmup" not in (
+        found := files.read_config(directory / files.CONFIG)
+    ):
+        raise InputError(f"{directory} already holds {', '.join(taken)}; {directories.WAYS_OUT}")
+    if changed := differences(merge(run.config.defaults(), found), run.config.model_dump()):
+        raise InputError(
+            f"{directory} holds a run that differs in {', '.join(changed)}; {directories.WAYS_OUT}"
+        )
+    directories.warn_of_edits(directory, run.code)
+    last = run.stage_names[run.config.steps > 0]
+    return any(record["rule"] == last for record in read_results(directory))
+
+
+class _Stage(NamedTuple):
+    title: str
+    directory: Path
+    steps: int
+    initial_state: LearnerState
+    step: Callable[[LearnerState, int], tuple[LearnerState, dict[str, float]]]
+
+
+def _train(config: dict[str, Any], writers: Writers, seconds: float, stage: _Stage) -> Tree:
+    """Does the steps that the stage's directory lacks, and gives the model's trained parameters."""
+    directory, state, step = stage.directory, stage.initial_state, latest_step(stage.directory) or 0
+    shapes = jax.tree.map(
+        lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=x.sharding), state
+    )
+    with stopping_later() as signals, contextlib.ExitStack() as stack:
+        checkpoints = stack.enter_context(Checkpoints(directory, shapes))
+        if step:
+            state = checkpoints.restore(step)
+        rows = [row for row in read_metrics(directory) if row["step"] <= step]
+        log, saved_at = MetricsLog(directory, rows), time.monotonic()
+        started = saved_at - (rows[-1]["seconds"] if rows else 0)
+        if step < stage.steps:
+            write = stack.enter_context(
+                open_writers(writers, directory / files.TENSORBOARD, config, rows)
+            )
+            bar = stack.enter_context(progress_bar(stage.steps, stage.title, step))
+        while step < stage.steps and not signals:
+            state, metrics = stage.step(state, step)
+            step += 1
+            if not math.isfinite(metrics["gradient_norm"]):
+                raise InputError(
+                    f"the gradient of step {step} is not finite; lower the learning rate"
+                )
+            log.append(row := {"step": step, "seconds": time.monotonic() - started, **metrics})
+            write(row)
+            if time.monotonic() - saved_at >= seconds:
+                log.sync()
+                checkpoints.save(step, state)
+                saved_at = time.monotonic()
+            shown = "reward" if "reward" in metrics else "loss"
+            bar.set_postfix_str(f"step {step}, {shown} {metrics[shown]:.2f}", refresh=False)
+            bar.update()
+        if step:
+            log.sync()
+            checkpoints.save(step, state)  # Orbax skips a step that it already has.
+    if signals:
+        say(f"Saved at step {step}.")
+        raise Stopped(signals[0], together=True)
+    return {part: x for part, x in state.params.items() if part != HEADS}
