@@ -6,9 +6,12 @@ from ml_collections import ConfigDict
 def get_config() -> ConfigDict:
     config = ConfigDict()
     config.seed = 0
-    config.model = {"name": "HuggingFaceTB/SmolLM2-135M-Instruct", "trained_layers": 8}
+    # With 8 layers, the model tells the families apart too slowly, and one takes another's command.
+    config.model = {"name": "HuggingFaceTB/SmolLM2-135M-Instruct", "trained_layers": 16}
+    config.episodes = {"max_turns": 3, "max_turn_tokens": 12, "max_reply_tokens": 12}
     # The teacher shows the commands without regard to the task, so RL must find which one to use.
-    config.warmup = {"steps": 60, "teacher_accuracy": 0.0}
-    config.steps = 60
-    config.learning_rate = 5e-4
+    config.warmup = {"steps": 36, "batch_size": 8, "teacher_accuracy": 0.0}
+    config.steps = 40
+    config.learning_rate = 1e-3
+    config.final_rate_share = 0.2
     return config.lock()

@@ -81,10 +81,12 @@ class LanguageModel:
         def put(path: Tree, x: Array) -> Array:
             spec: list[str | None] = [None] * x.ndim
             if x.ndim == 2 and path[-1].key == "weight":
-                axis = int(path[-2].key in _SPLIT_BY_INPUT)
+                axis = int(path[-2].key not in _SPLIT_BY_INPUT)
                 spec[axis] = None if x.shape[axis] % self._mesh.size else _AXIS
             sharding = NamedSharding(self._mesh, PartitionSpec(*spec))
-            return jax.device_put(np.asarray(x, dtype if x.ndim == 2 else "float32"), sharding)
+            return jax.device_put(
+                np.asarray(x, dtype if x.ndim == 2 else "float32", order="C"), sharding
+            )
 
         return jax.tree.map_with_path(put, params)
 
@@ -143,7 +145,7 @@ class LanguageModel:
 
 @jax.jit
 def _rows(table: Array, tokens: Array) -> Array:
-    return table[tokens].astype(float)
+    return table[:, tokens].T.astype(float)
 
 
 class Reader:

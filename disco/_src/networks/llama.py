@@ -2,7 +2,8 @@
 
 N is the number of rows, D their width, G the number of trees, C the most tokens in a tree, and Q
 the most rows of one tree. Each part is compiled alone and serves every layer, so a new shape
-compiles in a moment however deep the model is.
+compiles in a moment however deep the model is. Every matrix is the transpose of a checkpoint's,
+which makes a product with few rows up to twice as fast on a CPU.
 """
 
 import functools
@@ -21,7 +22,6 @@ from disco._src.runtime.precision import full_precision
 # Each product, with the part of a layer that holds it in a checkpoint.
 PROJECTIONS = dict.fromkeys(("q_proj", "k_proj", "v_proj", "o_proj"), "self_attn")
 PROJECTIONS |= dict.fromkeys(("gate_proj", "up_proj", "down_proj"), "mlp")
-_FEW_ROWS = 128
 
 
 class Rope(pydantic.BaseModel, frozen=True):
@@ -96,27 +96,34 @@ class Adapter(NamedTuple):
     scale: float = 1.0
 
 
-def product(x: Array, weight: Array) -> Array:
-    """[N, O] float32, from `x` [N, I] and `weight` [O, I], in the weight's type."""
-    x = x.astype(weight.dtype)
-    if len(x) > _FEW_ROWS or jax.default_backend() != "cpu":
-        return jnp.einsum("ni,oi->no", x, weight, preferred_element_type=float)
-    # XLA repacks a product's right side at each call, so that should be the small one.
-    x = jax.lax.optimization_barrier(x.T)
-    return jax.lax.optimization_barrier(jnp.dot(weight, x, preferred_element_type=float)).T
+def _product(x: Array, weight: Array) -> Array:
+    """[N, O] float32, from `x` [N, I] and `weight` [I, O], in the weight's type."""
+    return x @ weight if weight.dtype == x.dtype else _frozen_product(x, weight)
+
+
+def _rounded_product(x: Array, weight: Array) -> Array:
+    return jnp.dot(x.astype(weight.dtype), weight, preferred_element_type=float)
+
+
+# Left alone, the backward pass would widen the weights to float32.
+_frozen_product = jax.custom_vjp(_rounded_product)
+_frozen_product.defvjp(
+    lambda x, weight: (_rounded_product(x, weight), weight),
+    lambda weight, cotangent: (_rounded_product(cotangent, weight.T), None),
+)
 
 
 class Projection(hk.Module):
     def __call__(self, x: Array, width: int, has_bias: bool, adapter: Adapter) -> Array:
-        y = product(x, hk.get_parameter("weight", (width, x.shape[1]), init=jnp.zeros))
+        y = _product(x, hk.get_parameter("weight", (x.shape[1], width), init=jnp.zeros))
         if has_bias:
             y += hk.get_parameter("bias", (width,), init=jnp.zeros)
         if adapter.rank:
             bound = x.shape[1] ** -0.5  # As PEFT starts it.
             uniform = hk.initializers.RandomUniform(-bound, bound)
-            down = hk.get_parameter("lora_A", (adapter.rank, x.shape[1]), init=uniform)
-            up = hk.get_parameter("lora_B", (width, adapter.rank), init=jnp.zeros)
-            y += (adapter.scale * x @ down.T) @ up.T
+            down = hk.get_parameter("lora_A", (x.shape[1], adapter.rank), init=uniform)
+            up = hk.get_parameter("lora_B", (adapter.rank, width), init=jnp.zeros)
+            y += (adapter.scale * (x @ down)) @ up
         return y
 
 

@@ -113,10 +113,12 @@ def _read_like(shapes: Tree, paths: list[Path], exactly: bool) -> Tree:
         with _reading(path), _extra("safetensors").safe_open(path, "numpy") as file:
             version = (file.metadata() or {}).get("disco_format_version", "1")
             files.check_version(int(version), FORMAT_VERSION, path)
-            arrays |= {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+            arrays |= {name: file.get_tensor(name).T for name in file.keys()}  # noqa: SIM118
     wanted = _stored_names(shapes)
     for name in wanted | (arrays if exactly else {}):
-        found, shape = (list(x[name].shape) if name in x else "absent" for x in (arrays, wanted))
+        found, shape = (
+            list(x[name].shape)[::-1] if name in x else "absent" for x in (arrays, wanted)
+        )
         if found != shape:
             raise InputError(f"{name} is {found} in {paths[0].parent}, and should be {shape}")
     return jax.tree.unflatten(jax.tree.structure(shapes), [arrays[name] for name in wanted])
@@ -127,7 +129,7 @@ def read_model(folder: Path, settings: ModelSettings) -> LanguageModel:
     model = files.validated(Architecture, _read_json(path), path, "is of no supported model")
     if not (paths := sorted(folder.glob("model*.safetensors"))):
         raise InputError(f"{folder} has no model.safetensors, and other formats are not read")
-    table = {"weight": jax.ShapeDtypeStruct((model.vocab_size, model.hidden_size), float)}
+    table = {"weight": jax.ShapeDtypeStruct((model.hidden_size, model.vocab_size), float)}
     layer = jax.eval_shape(lambda key: llama.init_layer(model, Adapter(), key), jax.random.key(0))
     shapes = {f"layers.{number}": layer for number in range(model.num_hidden_layers)}
     shapes["embedding"] = {"embed_tokens": table}
@@ -180,7 +182,10 @@ def write_trained(folder: Path, model: LanguageModel, params: Tree, source: Path
             "dtype": "float32"
         }
         files.write_json(folder / "config.json", config)
-    arrays = {name: np.asarray(x, np.float32) for name, x in _stored_names(params).items()}
+    arrays = {
+        name: np.asarray(x).T.astype(np.float32, order="C")
+        for name, x in _stored_names(params).items()
+    }
     metadata = {"format": "pt", "disco_format_version": str(FORMAT_VERSION)}
     name = _ADAPTER_WEIGHTS if settings.lora_rank else "model.safetensors"
     with files.replacing(folder / name) as file:
