@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # ./run.sh [FLAGS]       discovers a rule, evaluates it, prints a table and saves a plot
 # ./run.sh test [ARGS]   runs the tests; ARGS go to pytest
-# ./run.sh install       only sets up .venv, with every extra that this machine can use
+# ./run.sh install       only sets up .venv, with every extra that this machine can use, and bubblewrap
 # Each makes .venv and installs what it needs. PYTHON names the interpreter to make it from.
 # DISCO_ACCELERATOR=cpu, cuda or tpu chooses JAX's build, in place of the hardware that is found.
 set -euo pipefail
@@ -66,6 +66,16 @@ import disco.__main__, disco._src.report.page, gymnax, orbax.checkpoint, tensorb
   echo "$wanted" >"$stamp"
 }
 
+# A language model's commands run only under bubblewrap. This asks for no password.
+install_sandbox() {
+  [[ $(uname -s) == Linux ]] && ! command -v bwrap >/dev/null || return 0
+  local apt=(apt-get -qq -y)
+  [[ $EUID == 0 ]] || apt=(sudo -n "${apt[@]}")
+  { "${apt[@]}" install bubblewrap || { "${apt[@]}" update && "${apt[@]}" install bubblewrap; }; } \
+    >"$venv/sandbox.log" 2>&1 ||
+    echo "warning: train_lm and its tests need bubblewrap: sudo apt install bubblewrap" >&2
+}
+
 accelerator=${DISCO_ACCELERATOR:-$(find_accelerator)}
 [[ $accelerator =~ ^(cpu|cuda|tpu)$ ]] || fail "DISCO_ACCELERATOR is cpu, cuda or tpu, not $accelerator"
 "$python" -c '' 2>/dev/null || make_venv
@@ -75,10 +85,12 @@ accelerator=${DISCO_ACCELERATOR:-$(find_accelerator)}
 case "${1:-}" in
   install)
     install extras
+    install_sandbox
     ;;
   test)
     shift
     install extras
+    install_sandbox
     cd "$root"
     PYTHONDONTWRITEBYTECODE='' exec "$python" -m pytest -n 2 --dist loadfile "$@"
     ;;

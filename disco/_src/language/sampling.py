@@ -12,7 +12,7 @@ import pydantic
 from disco._src.core.errors import InputError
 from disco._src.core.settings import Positive, Settings, Size
 from disco._src.core.types import Tree
-from disco._src.envs.shell.sandbox import Sandbox
+from disco._src.envs.shell.sandbox import Sandbox, pack
 from disco._src.envs.shell.tasks import Reward, Session, Task
 from disco._src.language.chat import ChatFormat
 from disco._src.language.choices import NextTokens
@@ -85,6 +85,8 @@ class Sampler:
 
     def check_fits(self, task: Task) -> None:
         settings, most = self.settings, self.model.architecture.max_position_embeddings
+        if len(pack(task.files)) > (disk := self.sandbox.settings.disk_mb) << 20:
+            raise InputError(f"the task {task.prompt[:40]!r} needs a sandbox.disk_mb over {disk}")
         messages = Session(task, self.sandbox, settings.system).messages
         turns = settings.max_turns * (settings.max_turn_tokens + settings.max_reply_tokens)
         if (length := len(self.chat.between(messages, None, None)) + turns) > most:

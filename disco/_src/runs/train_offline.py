@@ -75,6 +75,8 @@ def _survey(selection: Selection, method: str) -> tuple[Trace, Dataset, float]:
     for trace in selection.read():
         if trace.rollout is None:
             raise InputError(f"{trace.origin.name} is only text; a network learns from arrays")
+        if trace.origin.task_digest and not trace.origin.env:
+            raise InputError(f"{trace.origin.name} is a language model's; train_lm learns from it")
         if method == "distillation" and not trace.origin.knows_policy:
             raise InputError(f"{trace.origin.name} has no behaviour probabilities to distil")
         first = first or trace

@@ -39,6 +39,7 @@ def _as_check(given: Any) -> Any:
 
 
 _Path = Annotated[str, pydantic.AfterValidator(_relative)]
+_Text = Annotated[str, pydantic.AfterValidator(lambda x: x.encode().decode())]  # Whole characters.
 
 
 class Check(pydantic.BaseModel, frozen=True, extra="forbid", coerce_numbers_to_str=True):
@@ -57,7 +58,7 @@ class Check(pydantic.BaseModel, frozen=True, extra="forbid", coerce_numbers_to_s
 
 class Task(pydantic.BaseModel, frozen=True, extra="allow"):
     prompt: Annotated[str, pydantic.StringConstraints(pattern=r"\S")]
-    files: dict[_Path, str] = {}
+    files: dict[_Path, _Text] = {}
     check: Annotated[Check | None, pydantic.BeforeValidator(_as_check)] = None
     family: str = "tasks"  # Batches take the families in turn, and each has a score of its own.
     solution: tuple[str, ...] = ()  # Turns to imitate, such as `$ ls` and then an answer.
