@@ -9,9 +9,14 @@ def get_config() -> ConfigDict:
     # With 8 layers, the model tells the families apart too slowly, and one takes another's command.
     config.model = {"name": "HuggingFaceTB/SmolLM2-135M-Instruct", "trained_layers": 16}
     config.episodes = {"max_turns": 3, "max_turn_tokens": 12, "max_reply_tokens": 12}
+    config.episodes.temperature = 0.8
     # The teacher shows the commands without regard to the task, so RL must find which one to use.
-    config.warmup = {"steps": 36, "batch_size": 8, "teacher_accuracy": 0.0}
-    config.steps = 40
-    config.learning_rate = 1e-3
+    config.warmup = {"steps": 64, "batch_size": 8, "teacher_accuracy": 0.0}
+    # A family whose right command dies out never recovers. The bonus and the slow start keep it.
+    config.rule = {"entropy_cost": 0.2}
+    config.steps = 48
+    config.num_groups, config.group_size = 16, 4
+    config.learning_rate = 8e-4
+    config.rate_warmup_steps = 8
     config.final_rate_share = 0.2
     return config.lock()

@@ -26,7 +26,7 @@ class EpisodeSettings(Settings):
     system: str = "Use $ to run a command."
     """The system prompt. If it is empty, the chat template's own applies."""
     temperature: Positive = 1.0
-    """Logits are divided by this, in sampling and in learning alike."""
+    """Logits are divided by this, in sampling and in RL alike."""
     max_turns: Size = 3
     """The model's commands and its answer together."""
     max_turn_tokens: Size = 16

@@ -87,6 +87,8 @@ class LanguageConfig(Settings):
     """RL's, at the start."""
     final_rate_share: Fraction = 1.0
     """It falls along a line to this fraction of itself."""
+    rate_warmup_steps: Count = 0
+    """It first rises from 0 over so many steps, since Adam's first ones are its largest."""
     max_gradient_norm: Positive | None = 1.0
     """A longer gradient is scaled down to this length, in the warm-up too."""
 

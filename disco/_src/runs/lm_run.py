@@ -91,11 +91,14 @@ class LanguageRun:
     def warmup_learner(self) -> LanguageLearner:
         name = self.config.warmup.method
         rule = METHODS[name](METHODS[name].settings_type.from_dict(_METHOD_SETTINGS.get(name, {})))
-        return self._learner(rule, {}, self.config.warmup.learning_rate)
+        # Probabilities that are distilled are those at the sampling temperature.
+        temperature = self.config.episodes.temperature if name == "distillation" else 1.0
+        return self._learner(rule, {}, self.config.warmup.learning_rate, temperature)
 
     @functools.cached_property
     def learner(self) -> LanguageLearner:
-        return self._learner(self._rule.rule, self._rule.params, self.config.learning_rate)
+        rate, temperature = self.config.learning_rate, self.config.episodes.temperature
+        return self._learner(self._rule.rule, self._rule.params, rate, temperature)
 
     def warmup_step(self, state: LearnerState, step: int) -> tuple[LearnerState, dict[str, float]]:
         episodes = self._warmup_data.batch(step)
@@ -111,6 +114,7 @@ class LanguageRun:
         self._store(traces, self._train, step, tasks, episodes)
 
         rate_share = 1 - (1 - config.final_rate_share) * step / config.steps
+        rate_share *= min((step + 1) / (config.rate_warmup_steps + 1), 1)
         length = config.episodes.max_turns * config.episodes.max_turn_tokens
         rng, updates = np.random.default_rng([config.seed, step]), []
         for _ in range(config.epochs):
@@ -158,9 +162,11 @@ class LanguageRun:
         pretrained.write_trained(folder, self.model, params, self._folder)
         say(f"Saved {folder}")
 
-    def _learner(self, rule: Rule, params: Tree, learning_rate: float) -> LanguageLearner:
-        limit, temperature = self.config.max_gradient_norm, self.config.episodes.temperature
-        return LanguageLearner(self.model, rule, params, learning_rate, limit, temperature)
+    def _learner(
+        self, rule: Rule, params: Tree, rate: float, temperature: float
+    ) -> LanguageLearner:
+        limit = self.config.max_gradient_norm
+        return LanguageLearner(self.model, rule, params, rate, limit, temperature)
 
     def _own_reward(self, *arguments: Any) -> float:
         with blaming(f"the reward function {self.config.tasks.reward}"):
