@@ -1,4 +1,4 @@
-"""For `train_lm`: SmolLM2-135M-Instruct learns eight kinds of file work on two cores."""
+"""For `train_lm`: SmolLM2-135M-Instruct learns nine kinds of file work on two cores."""
 
 from ml_collections import ConfigDict
 
@@ -11,11 +11,11 @@ def get_config() -> ConfigDict:
     config.episodes = {"max_turns": 3, "max_turn_tokens": 12, "max_reply_tokens": 12}
     config.episodes.temperature = 0.8
     # The teacher shows the commands without regard to the task, so RL must find which one to use.
-    config.warmup = {"steps": 64, "batch_size": 8, "teacher_accuracy": 0.0}
+    config.warmup = {"steps": 56, "batch_size": 9, "teacher_accuracy": 0.0}
     # A family whose right command dies out never recovers. The bonus and the slow start keep it.
     config.rule = {"entropy_cost": 0.2}
     config.steps = 48
-    config.num_groups, config.group_size = 16, 4
+    config.num_groups, config.group_size = 18, 4
     config.learning_rate = 8e-4
     config.rate_warmup_steps = 8
     config.final_rate_share = 0.2

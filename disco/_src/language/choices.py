@@ -5,7 +5,6 @@ likeliest when it was drawn. Its probability is exact. An entropy or a KL over t
 lower bound on the vocabulary's, and they are few enough to store.
 """
 
-import functools
 from typing import NamedTuple
 
 import jax
@@ -40,26 +39,27 @@ def _among(logits: Array, tokens: Array) -> Array:
     return jax.nn.log_softmax(jnp.hstack([jnp.take_along_axis(logits, tokens, axis=1), rest]))
 
 
-@functools.partial(jax.jit, static_argnums=1)
-def log_probs_of(
+def _log_probs_of(
     output: Tree, model: Architecture, hidden: Array, tokens: Array, temperature: float
 ) -> Array:
     """[S, K + 1]: for the choices `tokens` [S, K], after the last layer's `hidden` [S, D]."""
     return _among(llama.logits(output, model, hidden) / temperature, tokens)
 
 
-@functools.partial(jax.jit, static_argnums=1)
 def _likeliest(output: Tree, model: Architecture, hidden: Array, temperature: float) -> Tree:
     logits = llama.logits(output, model, hidden) / temperature
     tokens = jax.lax.top_k(logits, NUM_CHOICES)[1]
     return logits, tokens, _among(logits, tokens)
 
 
+log_probs_of, likeliest = llama.compiled(_log_probs_of, 1), llama.compiled(_likeliest, 1)
+
+
 class NextTokens:
     """The distributions after S rows of the last layer's `hidden` [S, D]."""
 
     def __init__(self, output: Tree, model: Architecture, hidden: np.ndarray, temperature: float):
-        self._logits, *small = _likeliest(output, model, hidden, temperature)
+        self._logits, *small = likeliest(output, model, hidden, temperature)
         self._tokens, self._log_probs = jax.device_get(small)
         if not np.isfinite(self._log_probs).all():
             raise InputError("the model's logits are not finite; is a learning rate too high?")

@@ -1,4 +1,4 @@
-"""Eight families of generated file work. The splits share no wording, file name or word."""
+"""Nine families of generated file work. The splits share no wording, file name or word."""
 
 import random
 from collections.abc import Sequence
@@ -113,7 +113,7 @@ FAMILIES = {
     ),
     "delete_match": Family(
         "word",
-        ("$ grep -l {word} *", f"$ rm {OUTPUT}", "done"),
+        ("$ rm $(grep -l {word} *)", "done"),
         (
             "Delete the file that contains {word}.",
             "Remove the file with the word {word}.",
@@ -165,6 +165,24 @@ FAMILIES = {
             "Please move the file {file} into {new}.",
         ),
     ),
+    "file_away": Family(
+        "file new",
+        ("$ mkdir {new}", "$ mv {file} {new}", "done"),
+        (
+            "Put {file} in a new folder called {new}.",
+            "Move {file} into a new directory, {new}.",
+            "Make a folder {new}, and move {file} there.",
+            "Create the directory {new} and put {file} inside it.",
+            "{file} belongs in a folder named {new}.",
+            "Can you file {file} away in a new directory {new}?",
+            "Take {file} and place it in a new folder, {new}.",
+            "I need a directory {new}, with {file} moved into it.",
+            "Set up a folder called {new}, and put {file} in it.",
+            "For {file}, make a directory {new} and move it inside.",
+            "Create a folder with the name {new}, then place {file} there.",
+            "Please put {file} into a new directory named {new}.",
+        ),
+    ),
 }
 
 # Of each six in a row, one is validation's and one the test split's.
@@ -196,7 +214,8 @@ def generate(family: str, split: str, rng: random.Random, teacher_accuracy: floa
 
     Otherwise it is that of any family whose prompts name the same things, its own among them.
     """
-    file, other, third, new = (f"{stem}.txt" for stem in rng.sample(_part(_STEMS, split), 4))
+    new, *stems = rng.sample(_part(_STEMS, split), 4)
+    file, other, third = (f"{stem}.txt" for stem in stems)
     word, *words = rng.sample(_part(_WORDS, split), 12)
     lines = {file: words[: rng.randint(1, 7)], other: words[7:9], third: words[9:]}
     if family == "follow_pointer":
@@ -216,6 +235,7 @@ def generate(family: str, split: str, rng: random.Random, teacher_accuracy: floa
         "delete_match": {file: None},
         "copy_file": {new: files[file]},
         "rename_file": {file: None, new: files[file]},
+        "file_away": {file: None, f"{new}/{file}": files[file]},
     }
     own = FAMILIES[family]
     named = {"file": file, "new": new, "word": word, "output": OUTPUT}
