@@ -13,10 +13,10 @@ def get_config() -> ConfigDict:
     # The teacher shows the commands without regard to the task, so RL must find which one to use.
     config.warmup = {"steps": 56, "batch_size": 9, "teacher_accuracy": 0.0}
     # A family whose right command dies out never recovers. The bonus and the slow start keep it.
-    config.rule = {"entropy_cost": 0.2}
-    config.steps = 48
-    config.num_groups, config.group_size = 18, 4
-    config.learning_rate = 8e-4
-    config.rate_warmup_steps = 8
-    config.final_rate_share = 0.2
+    config.rule = {"entropy_cost": 0.04}
+    config.steps = 60
+    config.num_groups, config.group_size = 9, 8
+    config.learning_rate = 1e-3
+    config.rate_warmup_steps = 4
+    config.final_rate_share = 0.1
     return config.lock()
