@@ -31,14 +31,16 @@ def played(shell, task, turns):
 
 
 @pytest.mark.parametrize("family", families.FAMILIES)
-def test_a_familys_own_plan_solves_it_and_no_other_familys_does(shell, family):
+def test_a_familys_own_plan_solves_it_and_a_wrong_command_does_not(shell, family):
     wrong = 0
     for seed in range(6):
         split = families.SPLITS[seed % 3]
         task = families.generate(family, split, random.Random(seed))
         guess = families.generate(family, split, random.Random(seed), teacher_accuracy=0).solution
         assert played(shell, task, task.solution).reward() == 1
-        assert played(shell, task, guess).reward() == (guess == task.solution)
+        also_right = {"first_line": ("cat",), "follow_pointer": ("head", "tail")}.get(family, ())
+        is_right = guess == task.solution or guess[0].split()[1] in also_right
+        assert played(shell, task, guess).reward() == is_right
         assert played(shell, task, ["done"]).reward() == 0
         wrong += guess != task.solution
     assert wrong

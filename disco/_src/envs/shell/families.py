@@ -242,6 +242,8 @@ def generate(family: str, split: str, rng: random.Random, teacher_accuracy: floa
     prompt = rng.choice(own.wordings_of(split)).format(**named)
     guess = rng.choice([x for x in FAMILIES.values() if x.names == own.names])
     plan = (own if rng.random() < teacher_accuracy else guess).plan
+    if own.names == "file":  # Or a pointer is seldom followed, and RL never sees that pay.
+        plan = (plan[0], *own.plan[1:])
     return Task(
         prompt=prompt,
         files=files,
