@@ -34,7 +34,7 @@ _TINY_AGENT = disco.AgentSettings.from_dict({"network": {"torso": ()}, "rollout_
 _MARK = "<!-- accelerator -->\n"
 
 _MINUTES = flags.DEFINE_float("minutes", 9, "No population starts that would end later.", 0)
-_PAGE = flags.DEFINE_string("page", str(pages.DOCS / "performance.md"), "Where the table goes.")
+_PAGE = flags.DEFINE_string("page", str(pages.PERFORMANCE), "Where the table goes.")
 _TINY = flags.DEFINE_bool("tiny", False, "The least that runs every step. It measures nothing.")
 
 

@@ -1,4 +1,4 @@
-"""Measures discovered rules on real-valued actions, and rewrites the tables of docs/continuous.md.
+"""Measures discovered rules on real-valued actions, and rewrites their tables in the docs.
 
     python -m benchmarks.continuous [PART...]
 
@@ -137,7 +137,7 @@ def main(*names: str) -> None:
     prepare_process()
     for name in names or PARTS:
         print(table := PARTS[name]())
-        pages.rewrite(pages.DOCS / "continuous.md", {name: table})
+        pages.rewrite(pages.PERFORMANCE if name == "dimensions" else pages.RESULTS, {name: table})
 
 
 if __name__ == "__main__":

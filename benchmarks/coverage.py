@@ -1,4 +1,4 @@
-"""How often the 95% intervals cover the truth, on simulated scores. Rewrites docs/evaluation.md.
+"""How often the 95% intervals cover the truth, on simulated scores. Rewrites docs/results.md.
 
 python -m benchmarks.coverage
 """
@@ -61,7 +61,7 @@ def main() -> None:
         names = ("IQM", "probability of improvement", "mean score")
         rows.append({"scores from": case, **dict(zip(names, cells, strict=True))})
     print(table := pages.markdown(rows))
-    pages.rewrite(pages.DOCS / "evaluation.md", {"coverage": table})
+    pages.rewrite(pages.RESULTS, {"coverage": table})
 
 
 if __name__ == "__main__":

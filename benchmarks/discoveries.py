@@ -1,4 +1,4 @@
-"""Runs the discoveries of docs/results.md, and rewrites their tables there.
+"""Runs the ablations and the discoveries of other kinds of rule, and writes their tables.
 
     python -m benchmarks.discoveries [STUDY...]
 
@@ -133,7 +133,7 @@ def main(*names: str) -> int:
             "families": _by_seed("families", STUDIES["families"]),
             "kinds": pages.markdown([_gain_row(*item) for item in others.items()]),
         }
-        pages.rewrite(pages.DOCS / "results.md", blocks)
+        pages.save(WORKDIR, blocks)
     return 0
 
 

@@ -1,9 +1,9 @@
-"""The protocol of docs/minidisco.md: a search on four games, then scores on six others.
+"""Scores minidisco beside three rivals: a search on four games, then scores on six others.
 
     python -m benchmarks.held_out [STAGE/METHOD...]
 
 The stages are `search` and `test`. Results are kept under runs/held_out, and a second call does
-only what is missing. Without arguments it runs everything, and rewrites the page's tables and
+only what is missing. Without arguments it runs everything, and writes the tables and
 figure. With them, several processes can share the work.
 """
 
@@ -23,7 +23,6 @@ from disco._src.report import plots, summary
 from disco._src.storage.results import read_results
 
 WORKDIR = Path("runs/held_out")
-PAGE = pages.DOCS / "minidisco.md"
 TEST_SEEDS, SEARCH_SEED = 5, 100
 
 
@@ -150,7 +149,7 @@ def _search_row(method: str, board: str) -> Mapping[str, str]:
     return row
 
 
-def rewrite_page() -> None:
+def write_tables() -> None:
     records = [
         record | {"method": method}
         for method in METHODS
@@ -164,9 +163,9 @@ def rewrite_page() -> None:
         "scores": pages.score_table(records),
         "search": pages.markdown([_search_row(m, board) for board in BOARDS for m in METHODS]),
     }
-    pages.rewrite(PAGE, blocks)
+    pages.save(WORKDIR, blocks)
     with plots.styled():
-        plots.learning_curves(records).savefig(PAGE.with_suffix(".png"), dpi=110)
+        plots.learning_curves(records).savefig(WORKDIR / "curves.png", dpi=110)
 
 
 def main(*names: str) -> int:
@@ -178,7 +177,7 @@ def main(*names: str) -> int:
             if status := evaluate.main(flags):
                 return status
     if not names:
-        rewrite_page()
+        write_tables()
     return 0
 
 

@@ -1,4 +1,4 @@
-"""Runs `ppo` beside Stable-Baselines3's on MuJoCo, and rewrites the table in docs/continuous.md.
+"""Runs `ppo` beside Stable-Baselines3's on MuJoCo, and rewrites the table in docs/results.md.
 
     taskset -c 0 python -m benchmarks.mujoco_ppo --peer=PYTHON
 
@@ -114,7 +114,7 @@ def main(_: Sequence[str]) -> None:
                 }
             )
     print(table := f"{pages.markdown(rows)}\n\n{turns[0][1]['version']}. {pages.processor()}")
-    pages.rewrite(pages.DOCS / "continuous.md", {"beside the peer": table})
+    pages.rewrite(pages.RESULTS, {"beside the peer": table})
 
 
 if __name__ == "__main__":

@@ -2,9 +2,10 @@
 
   python -m benchmarks.objectives --workdir=runs/objectives
 
-It discovers one with configs/group_objective.py, and rewrites the tables in docs/objectives.md.
+It discovers one with configs/group_objective.py, and rewrites the tables in docs/results.md.
 """
 
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +21,7 @@ from disco._src.rules.group_objective import FEATURES
 _WORKDIR = flags.DEFINE_string("workdir", "runs/objectives", "The same command resumes there.")
 HAND_WRITTEN = ("grpo", "dr_grpo", "dapo", "cispo", "gspo")
 DISCOVERED, HELD_OUT = "discovered", "tools/follow_chain"
+STORED = Path(__file__).with_name("tuned_objectives")  # The best by hand, and the discovered one.
 TRIALS, SEEDS, TEST_SEEDS = 32, 2, 16
 
 
@@ -77,9 +79,17 @@ def main() -> None:
     disco.discover("group_objective", directory / "discovery")
     rules = {name: name for name in HAND_WRITTEN} | {DISCOVERED: f"{directory}/discovery/rule.npz"}
     by_rule = {name: tune(name, rule, directory) for name, rule in rules.items()}
-    blocks = {"tools": comparison(by_rule), "weights": weights(Path(rules[DISCOVERED]))}
-    print(blocks["tools"])
-    pages.rewrite(pages.DOCS / "objectives.md", blocks)
+    print(table := comparison(by_rule))
+    found = weights(Path(rules[DISCOVERED]))
+    pages.rewrite(pages.RESULTS, {"objectives": table, "objective weights": found})
+
+    def merit(name: str) -> float:
+        return sum(x["score"] for x in by_rule[name] if x["env"] != HELD_OUT)
+
+    shutil.rmtree(STORED, ignore_errors=True)
+    STORED.mkdir()
+    for name in (max(HAND_WRITTEN, key=merit), DISCOVERED):
+        shutil.copyfile(directory / name / f"{name}.npz", STORED / f"{name}.npz")
 
 
 if __name__ == "__main__":

@@ -14,6 +14,7 @@ from disco._src.report.summary import Records, group_by
 from disco._src.storage.run_record import read_starts
 
 DOCS = Path(__file__).parents[1] / "docs"
+RESULTS, PERFORMANCE = DOCS / "results.md", DOCS / "performance.md"
 
 
 def rewrite(page: Path, blocks: Mapping[str, str]) -> None:
@@ -23,6 +24,12 @@ def rewrite(page: Path, blocks: Mapping[str, str]) -> None:
         before, mark, rest = text.partition(f"<!-- {name} -->\n")
         text = f"{before}{mark}{block}\n{rest[rest.index('<!-- end -->') :]}"
     page.write_text(text, encoding="utf-8")
+
+
+def save(directory: Path, blocks: Mapping[str, str]) -> None:
+    """For tables that the docs only sum up."""
+    print(text := "\n\n".join(f"## {name}\n\n{block}" for name, block in blocks.items()))
+    (directory / "tables.md").write_text(text + "\n", encoding="utf-8")
 
 
 def score_table(records: Records) -> str:

@@ -1,4 +1,4 @@
-"""Runs `q_lambda` beside PQN's own code on MinAtar, and rewrites the table in docs/benchmarks.md.
+"""Runs `q_lambda` beside PQN's own code on MinAtar, and rewrites the table in docs/results.md.
 
     python -m benchmarks.pqn --peer=PATH
 
@@ -105,7 +105,7 @@ def main(_: Sequence[str]) -> None:
             quarters = {f"quarter {number}": cell for number, cell in enumerate(cells, start=1)}
             rows.append({"game": game, "learner": name, **quarters})
     print(table := pages.markdown(rows))
-    pages.rewrite(pages.DOCS / "benchmarks.md", {"pqn": table})
+    pages.rewrite(pages.RESULTS, {"pqn": table})
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Runs every experiment of docs/benchmarks.md, and rewrites that page's tables and figure.
+"""Runs Disco103 and the baselines on known environments, and writes their tables and figure.
 
     python -m benchmarks.suites [STAGE...]
 

@@ -1,4 +1,4 @@
-"""Writes the tables and the figure of docs/benchmarks.md from the runs of `benchmarks.suites`."""
+"""Writes the tables and the figure of the runs of `benchmarks.suites`."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -9,7 +9,6 @@ from disco._src.report import plots, summary
 from disco._src.report.summary import Records
 from disco._src.storage.results import read_results
 
-PAGE = pages.DOCS / "benchmarks.md"
 _GAMES = suites.expand(["classic", "minatar"])  # Their order, whichever ran first.
 
 
@@ -31,6 +30,6 @@ def rewrite(workdir: Path, short_names: Mapping[str, str]) -> None:
         "memory": pages.score_table(memory),
         "libraries": pages.score_table(read("libraries")),
     }
-    pages.rewrite(PAGE, blocks)
+    pages.save(workdir, blocks)
     with plots.styled():
-        plots.learning_curves(equal).savefig(PAGE.with_suffix(".png"), dpi=110)
+        plots.learning_curves(equal).savefig(workdir / "curves.png", dpi=110)

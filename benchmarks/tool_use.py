@@ -1,4 +1,4 @@
-"""Runs the experiments of docs/results.md on the tool tasks, and rewrites their tables there.
+"""Runs GRPO, its students and a discovery on the tool tasks, and writes their tables.
 
     python -m benchmarks.tool_use [PART...]
 
@@ -163,7 +163,7 @@ def main(*names: str) -> int:
             "students": pages.markdown(_student_rows()),
             "third task": pages.markdown([_comparison_row(method) for method in METHODS]),
         }
-        pages.rewrite(pages.DOCS / "results.md", blocks)
+        pages.save(WORKDIR, blocks)
     return 0
 
 

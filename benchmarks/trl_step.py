@@ -42,6 +42,10 @@ def our_step(run: LanguageRun, tasks: list[Task]) -> Callable[[], None]:
     return take
 
 
+def _lengths(completions: Any, **_: Any) -> list[float | None]:
+    return [len(completion[0]["content"]) for completion in completions]
+
+
 def seconds_of_both(dtype: str) -> tuple[list[float], list[float]]:
     import datasets
     import peft
@@ -96,7 +100,7 @@ def seconds_of_both(dtype: str) -> tuple[list[float], list[float]]:
         )
         trl.GRPOTrainer(
             config.model.name,
-            lambda completions, **_: [float(len(x[0]["content"])) for x in completions],
+            _lengths,
             settings,
             datasets.Dataset.from_dict({"prompt": prompts}),
             peft_config=adapter,
@@ -114,7 +118,7 @@ def main() -> None:
         times = {"ours, seconds": command.spread(ours), "TRL, seconds": command.spread(theirs)}
         rows.append({"weights": dtype, **times, "ours is faster by": f"{ratio:.1f}×"})
     print(table := f"{pages.markdown(rows)}\n\nOn {command.hardware()}.")
-    pages.rewrite(pages.DOCS / "language_model.md", {"trl": table})
+    pages.rewrite(pages.PERFORMANCE, {"trl": table})
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The discovery of the shipped rule. docs/minidisco.md is its card.
+"""The discovery of the shipped rule. docs/results.md has its scores.
 
 `minidisco.py` is the first stage, by meta-gradients. `minidisco.py:evolution` goes on from its
 result, and tunes ten weights on whole lifetimes. `:gpu` and `:gpu_evolution` are those stages

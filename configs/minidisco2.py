@@ -1,4 +1,4 @@
-"""The discovery of the shipped controller. docs/minidisco2.md is its card.
+"""The discovery of the shipped controller. docs/results.md has its scores.
 
 `minidisco2.py:controller` does so on fewer lifetimes, for the ladder, and `:constants` and `:age`
 evolve less of the rule on as many. `:network` trains the meta-network by meta-gradients, with

@@ -1,4 +1,4 @@
-"""Writes docs/reference.md from the code: python -m docs.make_reference"""
+"""Writes docs/reference.md and docs/api.md from the code: python -m docs.make_reference"""
 
 import typing
 from collections.abc import Iterable, Iterator, Mapping
@@ -11,6 +11,7 @@ from disco import AgentSettings
 from disco.__main__ import COMMANDS
 from disco._src.offline.rules import AWRSettings
 from disco._src.rules.loading import KINDS
+from docs import make_api
 
 PAGE = Path(__file__).with_name("reference.md")
 _INTRODUCTION = """# Flags and config keys
@@ -20,7 +21,7 @@ prints its part.
 
 A key is set in a config file, or by `--config.KEY=VALUE`. The defaults here are the library's. A
 [bundled config](discovery.md) has its own values, and in `evaluate` each rule brings
-[its own agent](benchmarks.md#default-settings). An unknown key or a value
+[its own agent](rules.md). An unknown key or a value
 out of bounds is refused by name."""
 _AGENT = "Every command that trains agents has these. [Agents](agents.md) explains them."
 
@@ -94,3 +95,4 @@ def render() -> str:
 
 if __name__ == "__main__":
     PAGE.write_text(render(), encoding="utf-8")
+    make_api.PAGE.write_text(make_api.render(), encoding="utf-8")

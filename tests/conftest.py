@@ -36,6 +36,17 @@ hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, 
 hypothesis.settings.load_profile("seeded")
 
 
+_FAST = {"chats", "conventions", "groups", "maths", "objectives", "returns", "rollout", "sandbox"}
+_FAST |= {"rule_files", "shell_tasks", "statistics", "suite_files"}
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.path.stem.removeprefix("test_") in _FAST:
+            item.add_marker("fast")
+
+
 def pytest_unconfigure():
     gc.freeze()  # Or the exit would walk them all.
     if not _IS_WORKER:

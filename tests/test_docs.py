@@ -6,18 +6,20 @@ from pathlib import Path
 import pytest
 from builders import disco103_path
 
-from docs import make_reference
+from docs import make_api, make_reference
 
 ROOT = Path(__file__).parents[1]
 PAGES = {
     path: path.read_text(encoding="utf-8")
-    for path in [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+    for path in sorted(
+        [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md"), *ROOT.glob("benchmarks/*/*.md")]
+    )
 }
 EXAMPLES = [
     pytest.param(code, id=f"{path.name}-{number}")
     for path, text in PAGES.items()
     # test_guides.py and test_python_runs.py run these at a small size.
-    if path.parent.name != "guides" and path.name != "python.md"
+    if path.parent.name != "guides" and path.name != "README.md"
     for number, code in enumerate(re.findall(r"```python\n(.*?)```", text, re.DOTALL))
 ]
 
@@ -54,11 +56,16 @@ def test_the_reference_is_current_and_explains_every_key():
     assert PAGES[make_reference.PAGE] == make_reference.render(), (
         "run python -m docs.make_reference"
     )
+    assert PAGES[make_api.PAGE] == make_api.render(), "run python -m docs.make_reference"
     assert all(
         x.description for keys in make_reference.config_keys().values() for x in keys.values()
     )
 
 
-def test_the_readme_lists_every_page():
-    for page in PAGES.keys() - {ROOT / "README.md"}:
-        assert f"]({page.relative_to(ROOT).as_posix()})" in PAGES[ROOT / "README.md"]
+def test_the_index_lists_every_page_and_the_manual_stays_short():
+    docs = ROOT / "docs"
+    manual = {page for page in PAGES if page.is_relative_to(docs)}
+    for page in manual - {docs / "index.md"}:
+        assert f"]({page.relative_to(docs).as_posix()})" in PAGES[docs / "index.md"]
+    written = manual - {make_api.PAGE, make_reference.PAGE}
+    assert sum(len(PAGES[page].split()) for page in written) < 16_000

@@ -14,10 +14,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 from builders import HAVE_REFERENCE, disco103_path
+from language import needs_sandbox, write_model
 
 import disco
 from disco.__main__ import main
 from disco._src.cli import quickstart
+from disco._src.envs.shell.families import FAMILIES
 from disco._src.storage.analysis_file import read_analyses
 from disco._src.storage.metrics_log import read_metrics
 
@@ -36,6 +38,8 @@ def follow(guide):
     for code in re.findall(r"```(?:python|toml)\n(.*?)```", text, re.DOTALL):
         assert len(code.splitlines()) < 60
         Path(code.splitlines()[0].removeprefix("# ")).write_text(code, encoding="utf-8")
+    for lines in re.findall(r"```json\n(.*?)```", text, re.DOTALL):
+        Path("tasks.jsonl").write_text(lines, encoding="utf-8")
     script = "".join(re.findall(r"```sh\n(.*?)```", text, re.DOTALL)).replace("\\\n", "")
     lines = (line for line in script.splitlines() if line not in SET_UP)
     lines = (line.replace("./run.sh", "quickstart") for line in lines)
@@ -58,6 +62,34 @@ def test_a_student_discovers_a_rule_and_examines_it(monkeypatch, capsys):
     report = Path("runs/report.html").read_text(encoding="utf-8")
     assert "rule.action_values" in report
     assert "Probability of improvement" in report
+
+
+def test_a_user_trains_plays_and_distils_an_agent_by_the_shipped_rule(capsys):
+    evaluate, (play, agents), offline = follow("use_rule.md")
+    assert main([*evaluate, "--steps=512"]) == 0
+    assert main([play, *map(str, Path().glob(agents))]) == 0
+    assert main([*offline, "--config.updates=2"]) == 0
+    assert disco.load_agent("runs/student.npz").design.origin.env == "catch"
+
+
+@needs_sandbox
+def test_a_user_trains_a_language_model_on_both_kinds_of_task_and_distils_it(tmp_path):
+    train, view, own, student = follow("language_model.md")
+    small = {"model.name": write_model(tmp_path / "tiny"), "tasks.test_size": 1}
+    small |= {"warmup.steps": 1, "warmup.batch_size": 2, "episodes.max_turn_tokens": 2}
+    flags = [f"--config.{key}={x}" for key, x in small.items()]
+    steps = ["--config.steps=1", "--config.num_groups=1"]
+    train = [word.replace("configs/", f"{ROOT}/configs/") for word in train]
+    for command in ([*train, *flags, *steps], view, [*own, *flags, *steps], [*student, *flags]):
+        assert main(command) == 0, command
+
+    def keys(run):
+        records = json.loads(Path("runs", run, "results.json").read_text())
+        return [(x["rule"], x["env"].rpartition("/")[2]) for x in records]
+
+    assert keys("shell") == [(rule, x) for rule in ("imitation", "grpo") for x in FAMILIES]
+    assert keys("mine") == [(rule, x) for rule in ("imitation", "grpo") for x in ("tasks", "make")]
+    assert keys("student") == [("distillation", x) for x in FAMILIES]
 
 
 def test_a_practitioner_compares_two_rules_on_a_gymnasium_environment(monkeypatch):

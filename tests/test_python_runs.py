@@ -35,8 +35,19 @@ def empty_directory(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-def test_the_pages_script_discovers_compares_and_saves_a_figure(capsys):
-    page = (ROOT / "docs" / "python.md").read_text(encoding="utf-8")
+def test_the_tutorial_notebook_runs():
+    cells = json.loads((ROOT / "docs" / "tutorial.ipynb").read_text(encoding="utf-8"))["cells"]
+    script = "\n".join("".join(x["source"]) for x in cells if x["cell_type"] == "code")
+    for full, small in {'"quickstart"': repr(tiny.__file__), 'sys.path.append("..")': ""}.items():
+        assert full in script
+        script = script.replace(full, small)
+    exec(script, names := {"__name__": "notebook"})
+    assert [x["score"] > 0.95 for x in names["result"].records if x["rule"] == "ppo"] == [True] * 4
+    assert disco.load_rule("my_rule.npz", allow_import=True).params == names["found"].rule.params
+
+
+def test_the_readmes_script_discovers_compares_and_saves_a_figure(capsys):
+    page = (ROOT / "README.md").read_text(encoding="utf-8")
     [script] = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
     assert len(script.splitlines()) < 15
     assert "_src" not in script

@@ -1,4 +1,4 @@
-"""Rewrites the tables and the figure of docs/minidisco2.md from the stored results.
+"""Rewrites minidisco2's tables and figure from the stored results.
 
 python -m benchmarks.transfer.card
 """
@@ -21,7 +21,6 @@ from disco._src.runs.analyze import AnalyzeConfig, analyze
 from disco._src.storage.analysis_file import read_analyses
 from disco._src.storage.results import read_results
 
-PAGE = pages.DOCS / "minidisco2.md"
 CONTRASTING = ("graded/test/vault", "graded/test/delay", "motion/test/track", "bins/test/stack")
 
 
@@ -74,17 +73,19 @@ def main() -> None:
             [{"over": f"`{x}`", "probability of improvement": p} for x, p in chances]
         ),
         "ladder": _ladder(ladder_records("validation")),
-        "by game": _by_game(ladder_records("validation")),
+        "ladder by game": _by_game(ladder_records("validation")),
         "long": _by_game(ladder_records("long")),
         "weights": _largest_weights(),
     }
-    pages.rewrite(PAGE, {name: pages.markdown(list(rows)) for name, rows in tables.items()})
+    for name, rows in tables.items():
+        where = pages.RESULTS if name == "ladder" else page.README
+        pages.rewrite(where, {name: pages.markdown(list(rows))})
     directory = WORKDIR / "analysis"
     for env in CONTRASTING:
         analyze("minidisco2", env, directory, AnalyzeConfig(), 32_768, False, False)
     with plots.styled():
         figure = analysis.scalars_figure({x.env: x.snapshots for x in read_analyses(directory)})
-        figure.savefig(PAGE.with_suffix(".png"), dpi=100)
+        figure.savefig(pages.DOCS / "minidisco2.png", dpi=100)
 
 
 if __name__ == "__main__":

@@ -1,9 +1,10 @@
-"""Rewrites the tables and the figure of docs/transfer.md from the stored results.
+"""Rewrites the transfer benchmark's tables and figure from the stored results.
 
 python -m benchmarks.transfer.page
 """
 
 from collections.abc import Iterator
+from pathlib import Path
 
 import numpy as np
 
@@ -18,7 +19,7 @@ from disco._src.storage.results import read_results
 from disco._src.storage.suite_file import read_suite
 from disco._src.storage.tuning_file import read_searches
 
-PAGE = pages.DOCS / "transfer.md"
+README = Path(__file__).with_name("README.md")
 # Those whose runs are stored for every game.
 COMPLETE = [
     x for x in (*RIVALS, *TESTED_RUNGS, "minidisco", "minidisco2") if (STORED / "test" / x).exists()
@@ -114,10 +115,12 @@ def main() -> None:
         "candidates": _candidates(),
         "tuning": _tuning(),
     }
-    pages.rewrite(PAGE, {name: pages.markdown(list(rows)) for name, rows in tables.items()})
+    for name, rows in tables.items():
+        page = pages.RESULTS if name in ("overview", "by game") else README
+        pages.rewrite(page, {name: pages.markdown(list(rows))})
     with plots.styled():
         figure = plots.performance_profiles(summary.normalized_scores(records))
-        figure.savefig(PAGE.with_suffix(".png"), dpi=110)
+        figure.savefig(pages.DOCS / "transfer.png", dpi=110)
 
 
 if __name__ == "__main__":

@@ -70,9 +70,11 @@ class ToolUse(Environment):
         """The task in words. This and the methods below run on the host, on NumPy arrays."""
 
     @abc.abstractmethod
-    def reply_text(self, world: Tree, tool: str, file: int, names: Sequence[str]) -> str: ...
+    def reply_text(self, world: Tree, tool: str, file: int, names: Sequence[str]) -> str:
+        """What `tool` prints for the file of that number."""
 
     def file_name(self, world: Tree, file: int, stem: str) -> str:
+        """The name of the file of that number, from a `stem` that was drawn for it."""
         return f"{stem}.txt"
 
     def arguments(self, world: Tree, tool: str, name: str) -> dict[str, str]:

@@ -1,6 +1,8 @@
 """The hyperparameters that the built-in rules train agents with, in general and on each suite.
 
-docs/benchmarks.md says where they come from.
+Each is the best of a few learning rates and sizes on its `tuned_on`. Those for craftax, jumanji,
+atari, mujoco and playground are the usual values for each method, and are not tuned. Disco103's
+agent keeps only the value bins that a suite's returns can reach: its meta-network never sees them.
 """
 
 from typing import Any, NamedTuple

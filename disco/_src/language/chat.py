@@ -39,7 +39,7 @@ class ChatFormat:
     """A tool's reply is given to the model as a user's message, which every template takes."""
 
     def __init__(
-        self, tokenizer: Any, template: str, variables: Mapping[str, str], ends: Collection[int]
+        self, tokenizer: Any, template: str, variables: Mapping[str, Any], ends: Collection[int]
     ):
         """`variables` are the template's, such as `bos_token`. Each of `ends` ends a text."""
         self._tokenizer, self._variables = tokenizer, variables

@@ -6,6 +6,7 @@ their context, so no loss can reach them.
 
 import dataclasses
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -39,7 +40,7 @@ class Episode:
         last = (np.arange(length) == length - 1)[:, None]
         tokens = np.array([x.tokens for x in (*self.choices, self.choices[-1])], np.int32)
         message = np.array([*self.messages, self.messages[-1]], np.int32)
-        return Rollout(
+        fields: dict[str, Any] = dict(  # noqa: C408 (NumPy's arrays stand in for JAX's)
             observation={"message": message[:, None], "tokens": tokens[:, None]},
             first=(np.arange(length + 1) == 0)[:, None],
             action=np.zeros((length, 1), np.int32),
@@ -49,6 +50,7 @@ class Episode:
             valid=np.ones_like(last),
             behaviour_logits=np.array([x.log_probs for x in self.choices], np.float32)[:, None],
         )
+        return Rollout(**fields)
 
 
 def has_own_tokens(trace: Trace, chat: ChatFormat) -> bool:

@@ -58,7 +58,7 @@ class LanguageLearner:
     def init(self, params: Tree) -> LearnerState:
         width = self._model.architecture.hidden_size
         heads = {name: np.zeros((width, *shape)) for name, shape in self._heads.items()}
-        state = self._trainer(None).init(params | self._model.place({HEADS: heads}))
+        state = self._trainer(lambda *_: {}).init(params | self._model.place({HEADS: heads}))
 
         def placed(x: Array) -> Array:
             everywhere = self._model.on_every_device

@@ -98,7 +98,7 @@ class Sampler:
     def _listen(self, speaker: _Speaker) -> None:
         episode, last = speaker.episode, speaker.said[-1:]
         spoken = episode.messages[-1] if last else None
-        heard = self.chat.between(speaker.session.messages, spoken, *(last or [None]))
+        heard = self.chat.between(speaker.session.messages, spoken, last[0] if last else None)
         speaker.node, speaker.said = episode.tree.extend(speaker.node, last + heard), []
 
     def _speak(self, params: Tree, reader: Reader, speakers: Sequence[_Speaker]) -> None:

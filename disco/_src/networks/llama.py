@@ -175,7 +175,8 @@ def _logits(model: Architecture, x: Array) -> Array:
 
 def _pure(function: Callable[..., Any]) -> Callable[..., Any]:
     """With the parameters as its first argument."""
-    return hk.without_apply_rng(hk.transform(function)).apply
+    transformed: Any = hk.without_apply_rng(hk.transform(function))
+    return transformed.apply
 
 
 def compiled(function: Callable[..., Any], *static: int) -> Callable[..., Any]:

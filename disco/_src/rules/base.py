@@ -43,6 +43,7 @@ class Rule(abc.ABC):
     lasts for one agent's lifetime.
     """
 
+    # A subclass of Settings, whose fields become the keys under `rule`.
     settings_type: ClassVar[type[Settings]] = Settings
     greedy: ClassVar[bool] = False  # Whether the final policy is scored by its likeliest action.
     needs_groups: ClassVar[bool] = False  # Whether it learns only from groups of whole episodes.

@@ -6,6 +6,7 @@ import itertools
 import random
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import jax
 
@@ -134,7 +135,8 @@ class WarmupData:
 
     def _demonstrate(self, task: Task) -> Trace:
         sampler = self._sampler
-        session, reply = Session(task, sampler.sandbox, sampler.settings.system), ""
+        session = Session(task, sampler.sandbox, sampler.settings.system)
+        reply: Any = ""
         for turn in task.solution:
             text = turn.replace(families.OUTPUT, next(iter(reply.split()), ""))
             if (reply := session.take_turn(text, sampler.shortened)) is None:

@@ -54,7 +54,7 @@ class LanguageRun:
         self.config = config = config.updated({"rule": rule})
 
         tasks = config.tasks
-        self._reward = tasks.reward and import_object(tasks.reward)
+        self._reward: Any = tasks.reward and import_object(tasks.reward)
         self._train, self._test = (
             TaskSource(x, bool(self._reward)) for x in (tasks.train, tasks.test)
         )

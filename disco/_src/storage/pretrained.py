@@ -91,7 +91,7 @@ def read_chat_format(folder: Path) -> ChatFormat:
         raise InputError(f"{folder} has no chat template; choose a model that was tuned for chat")
     named = {key: x for key, x in config.items() if key.endswith("_token")}
     texts = {key: x.get("content") if isinstance(x, dict) else x for key, x in named.items()}
-    ends = _read_json(folder / "generation_config.json", optional=True).get("eos_token_id")
+    ends: Any = _read_json(folder / "generation_config.json", optional=True).get("eos_token_id")
     ends = [*np.ravel(ends), tokenizer.token_to_id(str(texts.get("eos_token")))]
     return ChatFormat(tokenizer, template, texts, {int(x) for x in ends if x is not None})
 

@@ -12,7 +12,7 @@ from disco._src.maths.statistics import masked_mean
 from disco._src.rules.disco.values import Values
 
 NAMES = ("policy_gradient", "q_values", "entropy", "target_pull")
-# The control's weights, early and late in a lifetime. docs/minidisco.md says how they were chosen.
+# The control's weights, early and late in a lifetime, as set by hand on Breakout and Acrobot.
 HAND_WRITTEN = np.array([(0.5, 0.5), (0.6, 0.6), (0.5, 0.1), (0.3, 0.3)])
 
 _MAX_ADVANTAGE = 3.0  # In standard deviations.

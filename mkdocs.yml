@@ -1,0 +1,43 @@
+site_name: disco
+site_dir: dist/site
+use_directory_urls: false
+theme:
+  name: material
+  font: false # So the site fetches nothing.
+  features: [navigation.sections, content.code.copy]
+markdown_extensions: [tables, pymdownx.superfences, pymdownx.highlight]
+exclude_docs: |
+  *.py
+  *.txt
+  __pycache__
+validation:
+  omitted_files: warn
+  unrecognized_links: warn
+  anchors: warn
+nav:
+  - index.md
+  - Guides:
+      - guides/use_rule.md
+      - own_loop.md
+      - guides/specialize.md
+      - guides/own_environment.md
+      - guides/first_rule.md
+      - guides/own_rule.md
+      - guides/language_model.md
+      - long_runs.md
+  - Concepts:
+      - architecture.md
+      - rules.md
+      - discovery.md
+      - agents.md
+      - environments.md
+      - rollouts.md
+      - evaluation.md
+      - traces.md
+      - formats.md
+  - Measurements:
+      - results.md
+      - performance.md
+  - Reference:
+      - reference.md
+      - api.md
