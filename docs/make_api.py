@@ -34,6 +34,9 @@ def _description(name: str) -> str:
 def _cell(call: str) -> str:
     if not (text := _description(call.partition("(")[0])):
         raise ValueError(f"{call} needs a docstring, or a comment")
+    promised = re.findall(r"\w+", call.partition("(")[2])
+    argument = re.compile(r"\n    (\w+): .*(\n        .*)*")
+    text = argument.sub(lambda found: found[0] * (found[1] in promised), text)
     text = re.sub(r"\n    (\w+): ", r"<br>`\1`: ", text.replace("<", "&lt;").replace("Args:", ""))
     return " ".join(text.replace("Returns:", "<br>Returns:").replace("|", r"\|").split())
 

@@ -7,7 +7,6 @@ import warnings
 import numpy as np
 import pytest
 
-from disco._src.envs.shell import families
 from disco._src.envs.shell.sandbox import Sandbox, SandboxSettings
 from disco._src.language.forest import ROOT, PrefixTree
 from disco._src.language.model import ModelSettings
@@ -20,7 +19,7 @@ TEMPLATE = (
     "{{ bos_token }}{% for m in messages %}<|{{ m.role }}|>{{ m.content }}<|end|>;{% endfor %}"
     "{% if add_generation_prompt %}<|assistant|>{% endif %}"
 )
-VOCABULARY = 320
+VOCABULARY = 265
 
 
 @functools.cache
@@ -37,15 +36,16 @@ def write_model(folder, kind="llama", **changes):
     import tokenizers
 
     torch, transformers, _ = peers()
-    words = tokenizers.Tokenizer(tokenizers.models.BPE())
+    special = ["<|top|>", "<|end|>", "<|user|>", "<|assistant|>", "<|system|>"]
+    merges = [("Ġ", "a"), ("a", "t"), ("c", "at"), ("Ġ", "cat")]
+    pieces = [*special, *sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet())]
+    pieces += map("".join, merges)
+    words = tokenizers.Tokenizer(
+        tokenizers.models.BPE({x: i for i, x in enumerate(pieces)}, merges)
+    )
     words.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
     words.decoder = tokenizers.decoders.ByteLevel()
-    trainer = tokenizers.trainers.BpeTrainer(
-        vocab_size=VOCABULARY,
-        special_tokens=["<|top|>", "<|end|>", "<|user|>", "<|assistant|>", "<|system|>"],
-        initial_alphabet=tokenizers.pre_tokenizers.ByteLevel.alphabet(),
-    )
-    words.train_from_iterator([x for f in families.FAMILIES.values() for x in f.wordings], trainer)
+    words.add_special_tokens(special)
     transformers.PreTrainedTokenizerFast(
         tokenizer_object=words, bos_token="<|top|>", eos_token="<|end|>", chat_template=TEMPLATE
     ).save_pretrained(folder)
@@ -57,6 +57,7 @@ def write_model(folder, kind="llama", **changes):
     model = transformers.AutoModelForCausalLM.from_config(config)
     for weight in model.parameters():  # Biases and scales too, so that a mix-up shows.
         weight += 0.15 * torch.randn_like(weight)
+    model.model.norm.weight *= 4  # Or no adapter could make it sure of a token.
     model.save_pretrained(folder, max_shard_size="60KB")
     return folder
 

@@ -30,6 +30,7 @@ import disco
 from disco import Call, Conversation, InputError, Message
 from disco.__main__ import main
 from disco._src.envs.shell.tasks import Task
+from disco._src.language.chat import spoken_text
 from disco._src.language.choices import NextTokens
 from disco._src.language.episodes import episode_of
 from disco._src.language.forest import ROOT
@@ -204,8 +205,8 @@ def test_tokens_are_drawn_from_the_whole_vocabulary_at_the_temperature(folder):
     episode = as_episode(CHAT, pretrained.read_chat_format(folder))
     params, tokens = model.init(KEY), episode.tree.tokens
     hidden = np.asarray(model.read(params, [episode.tree]))
-    following = NextTokens(model.part(params, "output"), model.architecture, hidden, 0.7)
-    p = scipy.special.softmax(their_logits(folder, tokens)[3].astype(float) / 0.7)
+    following = NextTokens(model.part(params, "output"), model.architecture, hidden, 2.8)
+    p = scipy.special.softmax(their_logits(folder, tokens)[3].astype(float) / 2.8)
     counts = np.bincount([following.sample(3, rng) for _ in range(20_000)], minlength=VOCABULARY)
     assert 0.1 < np.sort(p)[:-8].sum() < 0.9  # So both ways of drawing are tried.
     assert scipy.stats.chisquare(counts, 20_000 * p).pvalue > 0.001
@@ -219,7 +220,7 @@ def test_tokens_are_drawn_from_the_whole_vocabulary_at_the_temperature(folder):
 @needs_sandbox
 def test_the_trainers_log_probabilities_are_the_samplers_and_transformers(folder, tmp_path):
     model = read_model(folder)
-    params = trained(model, folder, steps=12)
+    params = trained(model, folder, steps=6)
     sampler = sampler_of(model, folder, system="", temperature=0.8, max_turn_tokens=8)
     episodes = sampler.play(params, [Task(**x) for x in TASKS], 8, [0])
     assert len({repr(x.conversation) for x in episodes}) > 4
@@ -301,16 +302,17 @@ def config(folder, tmp_path_factory):
         "model": {"name": str(folder), "trained_layers": 2},
         "tasks": {name: str(root / f"{name}.jsonl") for name in ("train", "test")},
         "episodes": {"system": "", "max_turns": 2, "max_turn_tokens": 2},
-        "warmup": {"steps": 20, "batch_size": 3, "learning_rate": 0.02},
-        "steps": 6,
+        "warmup": {"steps": 20, "batch_size": 3, "learning_rate": 0.01},
+        "steps": 8,
         "num_groups": 2,
-        "learning_rate": 0.01,
+        "learning_rate": 0.003,
     }
 
 
 @pytest.fixture(scope="module")
 def finished(config, tmp_path_factory):
-    disco.train_lm(config, directory := tmp_path_factory.mktemp("run"))
+    with pytest.warns(match="earn no reward"):
+        disco.train_lm(config, directory := tmp_path_factory.mktemp("run"))
     return directory
 
 
@@ -329,7 +331,8 @@ def test_rl_corrects_what_was_imitated_and_the_other_commands_read_the_run(
     assert "imitation    grpo" in capsys.readouterr().out
     assert main(flags_of(finished, finished, seed=1)) == 2
     assert "differs in seed" in capsys.readouterr().err
-    assert len(list(disco.read_traces(finished / "traces"))) == 2 * 3 + 6 * 16
+    assert len(list(disco.read_traces(finished / "traces"))) == 8 * 16
+    assert len(list(disco.read_traces(finished / "test_traces"))) == 2 * 3
     assert main(["view", f"{finished}/traces", f"--output={tmp_path}/view.html"]) == 0
     assert "Read a." in (tmp_path / "view.html").read_text()
     assert main(["report", str(finished), f"--output={tmp_path}/report.html"]) == 0
@@ -338,6 +341,7 @@ def test_rl_corrects_what_was_imitated_and_the_other_commands_read_the_run(
 
 
 @needs_sandbox
+@pytest.mark.filterwarnings("ignore:some solutions")
 def test_a_run_that_is_stopped_in_each_stage_ends_as_one_that_never_was(config, finished, tmp_path):
     class Stopper:
         def write_scalars(self, step, scalars):
@@ -369,7 +373,7 @@ def test_stored_episodes_and_chats_train_it(config, finished, tmp_path, warmup, 
     """Two chats in three answer y, so plain imitation of them would score 0."""
     rows = [{"prompt": "Read a.", "completion": x, "reward": int(x == "x")} for x in "xyy"]
     (tmp_path / "chats").write_text("\n".join(map(json.dumps, rows)))
-    [last] = finished.glob("traces/*training*/step-0000005*")
+    [last] = finished.glob("traces/*training*/step-0000007*")
     data = {"traces": finished / "traces", "last": last, "chats": tmp_path / "chats"}[source]
     warmup = warmup | {"data": str(data)}
     if "teacher" in warmup:
@@ -428,3 +432,59 @@ def test_a_damaged_model_is_named(folder, tmp_path, name, content, message):
     with pytest.raises(InputError, match=message):
         pretrained.read_chat_format(copy)
         read_model(copy)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "text"),
+    [
+        ([{"command": "ls", "description": "Lists."}, {"cmd": "cat a"}], "$ ls\ncat a"),
+        ([{"command": ["sh", "-c", "ls -l"]}], "$ sh -c 'ls -l'"),
+        ([{"path": "a"}], '$ tool {"path": "a"}'),
+    ],
+)
+def test_an_imported_call_becomes_a_turn_that_the_shell_takes(arguments, text):
+    calls = tuple(Call("", "tool", x) for x in arguments)
+    assert spoken_text(Message("assistant", "Let me look.", calls=calls)) == text
+
+
+def test_a_named_template_with_marks_for_training_renders_as_in_transformers(folder, tmp_path):
+    copy = shutil.copytree(folder, tmp_path / "copy")
+    (copy / "chat_template.jinja").unlink()
+    marked = "{% for m in messages %}\n  {% generation %}\n{{ m.content }}<|end|>\n"
+    marked += "  {% endgeneration %}\n{% endfor %}"
+    config = json.loads((path := copy / "tokenizer_config.json").read_text())
+    path.write_text(
+        json.dumps(config | {"chat_template": [{"name": "default", "template": marked}]})
+    )
+    theirs = peers()[1].AutoTokenizer.from_pretrained(copy)
+    wanted = theirs.apply_chat_template([{"role": "user", "content": "Read a."}])["input_ids"]
+    assert pretrained.read_chat_format(copy).between(CHAT[:1], None, None) == wanted
+
+
+def test_quantised_weights_are_refused(folder, tmp_path):
+    from safetensors.numpy import load_file, save_file
+
+    [path] = shutil.copytree(folder, tmp_path / "copy").glob("model-00001-*")
+    save_file({name: x.astype(np.int8) for name, x in load_file(path).items()}, path)
+    with pytest.raises(InputError, match="int8; quantised"):
+        read_model(path.parent)
+
+
+def test_a_folder_of_the_users_own_is_never_replaced(config, tmp_path):
+    (tmp_path / "model").mkdir()
+    with pytest.raises(InputError, match="already holds model; choose another"):
+        disco.train_lm(config, tmp_path, overwrite=True)
+    assert (tmp_path / "model").exists()
+
+
+@needs_sandbox
+def test_doubtful_solutions_warn_and_a_changed_test_is_refused(config, tmp_path):
+    (path := tmp_path / "tasks.jsonl").write_text(json.dumps(TASKS[0] | {"solution": ["a b c d"]}))
+    changes = {"tasks.train": str(path), "tasks.test": str(path), "warmup.steps": 1, "steps": 0}
+    with pytest.warns() as warned:
+        disco.train_lm(config, tmp_path / "run", overrides=changes)
+    for words in ("not held out", "earn no reward", "past episodes.max_turn_tokens = 2"):
+        assert any(words in str(x.message) for x in warned)
+    path.write_text(json.dumps(TASKS[1]))
+    with pytest.warns(), pytest.raises(InputError, match="has changed"):
+        disco.train_lm(config, tmp_path / "run", overrides=changes)

@@ -52,7 +52,7 @@ def test_changes_carry_over_to_the_next_command_and_to_no_other_episode(shell):
         "mkdir d; cp a.txt d/b; ln a.txt c; echo x >/tmp/t; echo 2 >&2; exit 3", START
     )
     assert first[:2] == ("2\n", 3)
-    assert unpack(first.directory) == dict.fromkeys(["a.txt", "d/b", "c"], "one\n")
+    assert unpack(first.directory) == dict.fromkeys(["a.txt", "d/b", "c"], "one\n") | {"d": None}
     assert shell.run("cat d/b; ls /tmp", first.directory).output == "one\n"
     assert shell.run("ls", START).output == "a.txt\n"
 
@@ -70,7 +70,7 @@ def test_a_command_cannot_read_or_write_outside_its_directory(shell, open_folder
     done = shell.run(f"{command}; echo x >{open_folder}/new", START)
     assert "hidden" not in done.output
     assert done.output.count("No such file") == 3
-    assert unpack(done.directory) == {"a.txt": "one\n"}
+    assert unpack(done.directory) == {"a.txt": "one\n", "link": None}
     assert [(x.name, x.read_text()) for x in open_folder.iterdir()] == [("secret", "hidden")]
 
 
@@ -171,3 +171,16 @@ def test_a_backend_of_ones_own_runs_the_commands():
     assert shell.run("echo $CAP; cat a.txt", START).output == "7\none\n"
     with pytest.raises(InputError, match="must give a list of words"):
         Sandbox(SandboxSettings(backend=lambda settings: []))
+
+
+def test_modes_and_times_carry_over(shell):
+    first = shell.run("chmod 666 a.txt; touch -d '2090-01-01 00:00:00.25' a.txt", START)
+    printed = shell.run("stat -c '%a %y' a.txt", first.directory).output
+    assert printed.startswith("666 2090-01-01 00:00:00.25")
+
+
+def test_a_sandbox_that_breaks_later_stops_the_run():
+    shell = Sandbox(SandboxSettings())
+    shell._prefix = ["sh", "-c", "echo gone >&2; exit 1"]
+    with pytest.raises(InputError, match=r"cannot start \(gone\)"):
+        shell.run("ls", START)

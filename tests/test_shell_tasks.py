@@ -66,6 +66,8 @@ def test_the_splits_share_no_wording_file_name_or_word():
         ({"files": {"a": None, "./b": "1\n"}}, ["$mv a b"], 1),
         ({"files": {"a": None, "b": "1\n"}}, ["$ cp a b"], 0),
         ({"files": {"b": "1\n"}}, ["$ ln -s a b"], 0),
+        ({"files": {"b": None}}, ["$ ln -s a b"], 0),
+        ({"files": {"a": None}}, ["$ rm a; mkdir a"], 0),
         ('test "$ANSWER" = "$(cat b)"', ["$ echo 2 >b", "2"], 1),
         ('test "$ANSWER" = 2', ['2" -o "$(exit 0)'], 0),
     ],

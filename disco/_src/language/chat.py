@@ -4,6 +4,7 @@ import datetime
 import hashlib
 import json
 import re
+import shlex
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NoReturn
 
@@ -15,20 +16,25 @@ from disco._src.core.imports import blaming
 from disco._src.envs.shell.tasks import COMMAND_MARK
 
 _SPOKEN = "\ue000spoken\ue001"  # Stands for a turn whose tokens are known already.
+_DATE = datetime.date(2025, 1, 1)  # For templates that ask. Today's would change the scores.
 _JOINER = "\u2060"  # It has no width.
 
 
 def spoken_text(message: Message) -> str:
-    """What a model says for a message. A call becomes a line such as `$ ls`."""
-    return "\n".join(filter(None, [message.content, *map(_call_text, message.calls)]))
+    """What a model says for a message. Calls become one script after a $, without other words."""
+    script = "\n".join(map(_command, message.calls))
+    return f"{COMMAND_MARK} {script}" if message.calls else message.content
 
 
-def _call_text(call: Call) -> str:
-    arguments = call.arguments
-    if isinstance(arguments, dict) and arguments.keys() in ({"command"}, {"cmd"}):
-        return f"{COMMAND_MARK} {next(iter(arguments.values()))}"
-    text = arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False)
-    return f"{COMMAND_MARK} {call.name} {text}"
+def _command(call: Call) -> str:
+    if isinstance(arguments := call.arguments, str):
+        return f"{call.name} {arguments}"
+    command = arguments.get("command", arguments.get("cmd"))
+    if isinstance(command, list):
+        return shlex.join(map(str, command))
+    if isinstance(command, str):
+        return command
+    return f"{call.name} {json.dumps(arguments, ensure_ascii=False)}"
 
 
 def _refuse(reason: str) -> NoReturn:
@@ -53,12 +59,13 @@ class ChatFormat:
         jinja = jinja2.sandbox.ImmutableSandboxedEnvironment(
             trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
         )
-        today = datetime.date.today()
-        jinja.globals |= {"raise_exception": _refuse, "strftime_now": today.strftime}
-        with blaming("the model's chat template"):  # Marks for transformers' loss masks go.
-            self._template = jinja.from_string(
-                re.sub(r"{%-?\s*(end)?generation\s*-?%}", "", template)
-            )
+        jinja.globals |= {"raise_exception": _refuse, "strftime_now": _DATE.strftime}
+        # These blocks only mark what transformers trains on.
+        template = re.sub(r"({%-?\s*)generation(\s*-?%})", r"\1if true\2", template)
+        template = re.sub(r"({%-?\s*)endgeneration(\s*-?%})", r"\1endif\2", template)
+        with blaming("the model's chat template"):
+            self._template = jinja.from_string(template)
+        self._opening = self._render([Message("user", "a")], spoken=None)
         closing = self._render([Message("user", "a"), Message("assistant", "b")], spoken=1)
         special = {x for x, token in tokenizer.get_added_tokens_decoder().items() if token.special}
         found = [x for x in self._encode(closing) if x in special] or sorted(ends)
@@ -79,7 +86,11 @@ class ChatFormat:
         return tokens
 
     def turn(self, text: str) -> list[int]:
-        return [*self._encode(self._as_text(text)), self.end_of_turn]
+        """Encoded in its place, as some tokenizers put a space before a text that stands alone."""
+        before, text = self._encode(self._opening), self._as_text(text)
+        both = self._encode(self._opening + text)
+        tokens = both[len(before) :] if both[: len(before)] == before else self._encode(text)
+        return [*tokens, self.end_of_turn]
 
     def decode(self, tokens: Sequence[int]) -> str:
         return self._tokenizer.decode(list(tokens), skip_special_tokens=False)

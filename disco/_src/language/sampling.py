@@ -12,7 +12,7 @@ import pydantic
 from disco._src.core.errors import InputError
 from disco._src.core.settings import Positive, Settings, Size
 from disco._src.core.types import Tree
-from disco._src.envs.shell.sandbox import Sandbox, pack
+from disco._src.envs.shell.sandbox import Sandbox, disk_bytes
 from disco._src.envs.shell.tasks import Reward, Session, Task
 from disco._src.language.chat import ChatFormat
 from disco._src.language.choices import NextTokens
@@ -83,9 +83,10 @@ class Sampler:
     def shortened(self, reply: str) -> str:
         return self.chat.shortened(reply, self.settings.max_reply_tokens)
 
-    def check_fits(self, task: Task) -> None:
+    def most_tokens(self, task: Task) -> int:
+        """Roughly, of one episode. It refuses a task that the model or the sandbox cannot hold."""
         settings, most = self.settings, self.model.architecture.max_position_embeddings
-        if len(pack(task.files)) > (disk := self.sandbox.settings.disk_mb) << 20:
+        if disk_bytes(task.files) > (disk := self.sandbox.settings.disk_mb) << 20:
             raise InputError(f"the task {task.prompt[:40]!r} needs a sandbox.disk_mb over {disk}")
         messages = Session(task, self.sandbox, settings.system).messages
         turns = settings.max_turns * (settings.max_turn_tokens + settings.max_reply_tokens)
@@ -94,6 +95,7 @@ class Sampler:
                 f"an episode of the task {task.prompt[:40]!r} may take {length:,} tokens, "
                 f"and the model reads {most:,}"
             )
+        return length
 
     def _listen(self, speaker: _Speaker) -> None:
         episode, last = speaker.episode, speaker.said[-1:]

@@ -43,6 +43,7 @@ class Architecture(pydantic.BaseModel, frozen=True):
     model_type: Literal["llama", "qwen2", "qwen3"]
     hidden_act: Literal["silu"] = "silu"
     use_sliding_window: Literal[False] = False
+    quantization_config: None = None
     vocab_size: pydantic.PositiveInt
     hidden_size: pydantic.PositiveInt
     intermediate_size: pydantic.PositiveInt

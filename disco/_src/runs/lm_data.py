@@ -86,6 +86,8 @@ class WarmupData:
                 f"a task in {tasks.name} has no solution to imitate; give each one, or set "
                 "warmup.data, or warmup.steps=0"
             )
+        for task in tasks.all(1) if tasks.listed and not settings.data else ():
+            _warn_if_unplayable(task, sampler)
         self._teacher: tuple[LanguageModel, Tree] | None = None
         if settings.method == "distillation" and settings.teacher:
             self._teacher = _load_teacher(settings.teacher, config.model, chat)
@@ -142,7 +144,16 @@ class WarmupData:
             if (reply := session.take_turn(text, sampler.shortened)) is None:
                 break
         reward = session.reward(sampler.reward)
+        if self._tasks.listed and reward <= 0:
+            warn(f"some solutions in {self._tasks.name} earn no reward, and are still imitated")
         return Trace(Origin("solutions"), "", reward=reward, conversation=session.conversation)
+
+
+def _warn_if_unplayable(task: Task, sampler: Sampler) -> None:
+    lengths = [len(sampler.chat.turn(x)) for x in task.solution if families.OUTPUT not in x]
+    for key, size in ("max_turns", len(task.solution)), ("max_turn_tokens", max([0, *lengths])):
+        if size > (cap := getattr(sampler.settings, key)):
+            warn(f"some solutions are past episodes.{key} = {cap}, so the model cannot play them")
 
 
 def _load_teacher(name: str, own: ModelSettings, chat: ChatFormat) -> tuple[LanguageModel, Tree]:

@@ -34,7 +34,8 @@ from disco._src.storage.trace_store import run_folder, write_traces
 from disco._src.traces.trace import Origin, Trace
 
 _METHOD_SETTINGS = {"awr": {"discount": 1.0, "trace_decay": 1.0}}  # The only reward is the last.
-_TESTED_AT_ONCE = 64
+# Of a test's batch: its tasks, and the pairs of tokens that attention holds a score for.
+_MOST_TESTED, _TESTED_PAIRS = 64, 2**22
 
 
 class LanguageRun:
@@ -59,7 +60,11 @@ class LanguageRun:
             TaskSource(x, bool(self._reward)) for x in (tasks.train, tasks.test)
         )
         self.code = file_digests([stored.kind, tasks.reward or "", config.sandbox.backend or ""])
-        self.code |= {x.name: digest_of(x.path) for x in (self._train, self._test) if x.listed}
+        inputs = tasks.train, tasks.test, config.init_rule, config.model.adapter
+        for name in filter(None, (*inputs, config.warmup.teacher, *config.warmup.data)):
+            path = Path(name).expanduser()
+            for file in filter(Path.is_file, (path, path / pretrained.ADAPTER_WEIGHTS)):
+                self.code[name] = digest_of(file)
         seen = {task.model_dump_json() for task in self._train.all(tasks.test_size)}
         if any(task.model_dump_json() in seen for task in self._test.all(tasks.test_size)):
             warn("some of the test's tasks are trained on, so its scores are not held out")
@@ -78,8 +83,8 @@ class LanguageRun:
         self.model = pretrained.read_model(self._folder, config.model)
         reward = self._own_reward if self._reward else None
         self.sampler = Sampler(self.model, chat, sandbox, config.episodes, reward)
-        for task in (*self._train.all(1), *self._test.all(1)):
-            self.sampler.check_fits(task)
+        longest = max(map(self.sampler.most_tokens, (*self._train.all(1), *self._test.all(1))))
+        self._tested_at_once = int(np.clip(_TESTED_PAIRS // longest**2, 1, _MOST_TESTED))
         if adapter := config.model.adapter:
             self.initial_params = pretrained.read_adapter(Path(adapter).expanduser(), self.model)
         else:
@@ -138,8 +143,8 @@ class LanguageRun:
         """One for each family of the test's tasks, played by the likeliest tokens."""
         tasks, episodes = self._test.all(self.config.tasks.test_size), list[Episode]()
         with progress_bar(len(tasks), "Testing") as bar:
-            for start in range(0, len(tasks), _TESTED_AT_ONCE):
-                played = self.sampler.play(params, tasks[start : start + _TESTED_AT_ONCE], 1, None)
+            for start in range(0, len(tasks), size := self._tested_at_once):
+                played = self.sampler.play(params, tasks[start : start + size], 1, None)
                 for episode in played:
                     episode.tree.frozen_outputs.clear()
                 episodes += played

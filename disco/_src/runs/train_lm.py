@@ -27,10 +27,11 @@ from disco._src.storage import workdir as files
 from disco._src.storage.checkpoints import Checkpoints, latest_step
 from disco._src.storage.metrics_log import MetricsLog, read_metrics
 from disco._src.storage.results import read_results, write_results
-from disco._src.storage.run_record import record_start
+from disco._src.storage.run_record import edited_files, record_start
 
 WARMUP, TRACES = "warmup", "traces"
-_OWN_FILES = (WARMUP, TRACES, "adapter", "model", *files.RUN_FILES)
+TEST_TRACES = "test_traces"  # Apart, so that whoever learns from a run's traces does not meet them.
+_OWN_FILES = (WARMUP, TRACES, TEST_TRACES, "adapter", "model", *files.RUN_FILES)
 
 
 def train_lm(
@@ -61,6 +62,7 @@ def train_lm(
     run, writers = LanguageRun(config, overrides, allow_import), check_writers(writers)
     with directories.given_or_temporary(workdir) as directory, files.claim(directory):
         _check_spares_inputs(run, directory)
+        _check_is_ours(directory)
         if not overwrite and _is_finished(run, directory):
             say(f"{directory} already holds all of this run.")
             return read_results(directory)
@@ -76,7 +78,7 @@ def train_lm(
             """The scores come last, so they vouch for the rest."""
             if name not in {record["rule"] for record in read_results(directory)}:
                 run.save(stage, params)
-                records = run.score(directory / TRACES, params, name, step)
+                records = run.score(directory / TEST_TRACES, params, name, step)
                 write_results(directory, read_results(directory) + records)
                 mean = sum(record["score"] for record in records) / len(records)
                 say(f"Held-out score of {name}: {mean:.3f}")
@@ -104,17 +106,27 @@ def _check_spares_inputs(run: LanguageRun, directory: Path) -> None:
             raise InputError(f"a run in {directory} would replace {name}; choose another --workdir")
 
 
+def _check_is_ours(directory: Path) -> None:
+    """Even --overwrite spares a folder such as model/ that no run of this command wrote."""
+    config = directory / files.CONFIG
+    if not (config.is_file() and "warmup" in files.read_config(config)):
+        for name in (name for name in _OWN_FILES if (directory / name).exists()):
+            raise InputError(f"{directory} already holds {name}; choose another --workdir")
+
+
 def _is_finished(run: LanguageRun, directory: Path) -> bool:
     """Refuses a directory that holds another run."""
-    if not (taken := [name for name in _OWN_FILES if (directory / name).exists()]):
+    if not (directory / files.CONFIG).exists():
         return False
-    if files.CONFIG not in taken or "warmup" not in (
-        found := files.read_config(directory / files.CONFIG)
-    ):
-        raise InputError(f"{directory} already holds {', '.join(taken)}; {directories.WAYS_OUT}")
+    found = files.read_config(directory / files.CONFIG)
     if changed := differences(merge(run.config.defaults(), found), run.config.model_dump()):
         raise InputError(
             f"{directory} holds a run that differs in {', '.join(changed)}; {directories.WAYS_OUT}"
+        )
+    if (test := run.config.tasks.test) in edited_files(directory, run.code):
+        raise InputError(
+            f"{test} has changed, so the scores in {directory} would not compare; "
+            f"{directories.WAYS_OUT}"
         )
     directories.warn_of_edits(directory, run.code)
     last = run.stage_names[run.config.steps > 0]

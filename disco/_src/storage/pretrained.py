@@ -23,7 +23,7 @@ from disco._src.runtime.limits import check_fits
 from disco._src.storage import files
 
 FORMAT_VERSION = 1  # In the metadata of each .safetensors file that is written.
-ADAPTER_CONFIG, _ADAPTER_WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
+ADAPTER_CONFIG, ADAPTER_WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
 _TEXTS = ("config.json", "generation_config.json", "tokenizer*.json", "chat_template.jinja")
 _MAX_JSON_BYTES = 2**24
 _OWNERS = llama.PROJECTIONS | {"q_norm": "self_attn", "k_norm": "self_attn"}
@@ -87,6 +87,8 @@ def read_chat_format(folder: Path) -> ChatFormat:
     config = _read_json(folder / "tokenizer_config.json")
     own = folder / "chat_template.jinja"
     template = files.read_text(own) if own.exists() else config.get("chat_template")
+    if isinstance(template, list):
+        template = {x.get("name"): x.get("template") for x in template}.get("default")
     if not isinstance(template, str):
         raise InputError(f"{folder} has no chat template; choose a model that was tuned for chat")
     named = {key: x for key, x in config.items() if key.endswith("_token")}
@@ -121,6 +123,8 @@ def _read_like(shapes: Tree, paths: list[Path], exactly: bool) -> Tree:
         )
         if found != shape:
             raise InputError(f"{name} is {found} in {paths[0].parent}, and should be {shape}")
+        if arrays[name].dtype.name not in ("float32", "float16", "bfloat16"):
+            raise InputError(f"{name} is {arrays[name].dtype}; quantised weights are not read")
     return jax.tree.unflatten(jax.tree.structure(shapes), [arrays[name] for name in wanted])
 
 
@@ -155,7 +159,7 @@ def read_adapter(folder: Path, model: LanguageModel) -> Tree:
         if stored[key] != (own := getattr(model.settings, key)):
             raise InputError(f"{folder} needs model.{key}={stored[key]}, and that is {own}")
     shapes = model.init(jax.random.key(0))
-    return model.place(_read_like(shapes, [folder / _ADAPTER_WEIGHTS], exactly=True))
+    return model.place(_read_like(shapes, [folder / ADAPTER_WEIGHTS], exactly=True))
 
 
 def write_trained(folder: Path, model: LanguageModel, params: Tree, source: Path) -> None:
@@ -187,6 +191,6 @@ def write_trained(folder: Path, model: LanguageModel, params: Tree, source: Path
         for name, x in _stored_names(params).items()
     }
     metadata = {"format": "pt", "disco_format_version": str(FORMAT_VERSION)}
-    name = _ADAPTER_WEIGHTS if settings.lora_rank else "model.safetensors"
+    name = ADAPTER_WEIGHTS if settings.lora_rank else "model.safetensors"
     with files.replacing(folder / name) as file:
         file.write(_extra("safetensors.numpy").save(arrays, metadata))

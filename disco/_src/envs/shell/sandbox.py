@@ -8,6 +8,7 @@ and no path that a model made is ever opened on the host.
 import contextlib
 import io
 import itertools
+import mmap
 import os
 import selectors
 import shutil
@@ -17,7 +18,7 @@ import tarfile
 import tempfile
 import time
 from collections.abc import Mapping
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from disco._src.core.errors import InputError
@@ -31,12 +32,12 @@ _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc/alternativ
 # The archive comes in on standard input, and goes out on standard error. Only the first process
 # of a namespace may kill all others: anywhere else that would end the user's own programs.
 _WRAPPER = """
-tar -xf - 2>&1 || exit 125
+errors=$(tar -xpf - 2>&1) || { echo "$errors"; exit 125; }
 exec </dev/null
 ANSWER=$2 sh -c -- "$1" 2>&1
 status=$?
 [ $$ = 1 ] && kill -9 -1 2>/dev/null
-tar -cf - . >&2 2>/dev/null
+tar --format=posix -cf - . >&2 2>/dev/null
 exit $status
 """
 _MAX_ARGUMENT_BYTES = 2**16  # Linux takes twice that.
@@ -74,17 +75,25 @@ def pack(files: Mapping[str, str]) -> bytes:
     return content.getvalue()
 
 
-def unpack(directory: bytes) -> dict[str, str]:
-    """The texts of a directory's plain files, by relative path."""
-    files: dict[str, str] = {}
+def disk_bytes(files: Mapping[str, str]) -> int:
+    """What they take in the sandbox, where each fills whole pages."""
+    return sum(-(-len(text.encode()) // mmap.PAGESIZE) * mmap.PAGESIZE for text in files.values())
+
+
+def unpack(directory: bytes) -> dict[str, str | None]:
+    """By relative path, each plain file's text, and None for a folder, a link or the like."""
+    files: dict[str, str | None] = {}
     with tarfile.open(fileobj=io.BytesIO(directory), mode="r:") as archive:
         # Bounded, as a forged header can send tarfile round in a circle.
         for entry in itertools.islice(archive, len(directory) // tarfile.BLOCKSIZE):
+            name = entry.name.removeprefix("./")
+            files |= dict.fromkeys([name, *map(str, PurePosixPath(name).parents)])
             if entry.isreg() and not entry.issparse():
                 data = directory[entry.offset_data : entry.offset_data + entry.size]
-                files[entry.name.removeprefix("./")] = data.decode(errors="replace")
+                files[name] = data.decode(errors="replace")
             elif entry.islnk():
-                files[entry.name.removeprefix("./")] = files.get(entry.linkname[2:], "")
+                files[name] = files.get(entry.linkname[2:])
+    files.pop(".", None)
     return files
 
 
@@ -102,16 +111,20 @@ class Sandbox:
                 self._prefix = backend(settings)
             if not (isinstance(self._prefix, list) and self._prefix):
                 raise InputError(f"the sandbox {settings.backend} must give a list of words")
+        self._check_starts()
+
+    def _check_starts(self) -> None:
         output, after, _, cap = self._execute("cat a", pack({"a": "ready"}), "")
         if output != b"ready" or not _is_archive(after):
             reason = cap or (output + after).partition(b"\0")[0].decode(errors="replace").strip()
-            advice = f"; {_INSTALL}, and allow user namespaces" * (settings.backend is None)
+            advice = f"; {_INSTALL}, and allow user namespaces" * (self.settings.backend is None)
             raise InputError(f"the sandbox cannot start ({reason:.300}){advice}")
 
     def run(self, command: str, directory: bytes, answer: str = "") -> Outcome:
         """Runs `command` in a copy of `directory`, with `answer` as $ANSWER."""
         output, after, status, cap = self._execute(command, directory, answer)
         if not cap and not _is_archive(after):
+            self._check_starts()  # Or a run would go on, and score 0 from here on.
             cap = "the directory could not be kept"
         text = output.decode(errors="replace")
         if cap:

@@ -106,12 +106,14 @@ class Session:
     def reward(self, own: Reward | None = None) -> float:
         files, check = sandbox.unpack(self._directory), self.task.check
         if own is not None:
-            return own(self.task.model_dump(), self.answer, files)
+            texts = {name: text for name, text in files.items() if text is not None}
+            return own(self.task.model_dump(), self.answer, texts)
         assert check is not None
         if check.answer is not None and check.answer.strip() != self.answer:
             return 0.0
-        if any(files.get(name) != text for name, text in check.files.items()):
-            return 0.0
+        for name, text in check.files.items():
+            if name in files if text is None else files.get(name) != text:
+                return 0.0
         if check.command is None:
             return 1.0
         return float(not self._shell.run(check.command, self._directory, self.answer or "").status)
