@@ -13,10 +13,10 @@ OUTPUT = "{output}"  # In a plan, the first word of the shell's last reply.
 class Family(NamedTuple):
     names: str  # What its prompts name. Families with the same are told apart by wording alone.
     plan: tuple[str, ...]  # The turns that solve it.
-    wordings: tuple[str, ...]  # The last two are the test split's, and two more validation's.
+    wordings: tuple[str, ...]  # The last four are the test split's, and two more validation's.
 
     def wordings_of(self, split: str) -> Sequence[str]:
-        spans = {"train": slice(-4), "validation": slice(-4, -2), "test": slice(-2, None)}
+        spans = {"train": slice(-6), "validation": slice(-6, -4), "test": slice(-4, None)}
         return self.wordings[spans[split]]
 
 
@@ -37,6 +37,10 @@ FAMILIES = {
             "For {file}, what is the number of lines?",
             "Find out how many lines {file} contains.",
             "Please give me a count of the lines of {file}.",
+            "Could you work out the number of lines in {file}?",
+            "Look at {file}. How many lines are there?",
+            "State the line total for {file}.",
+            "I wonder how many lines make up {file}.",
         ),
     ),
     "first_line": Family(
@@ -55,6 +59,10 @@ FAMILIES = {
             "For {file}, what is the line at the top?",
             "Find out which line {file} starts with.",
             "Please give me the very first line of {file}.",
+            "Could you print the line that {file} begins with?",
+            "Look at {file}. What is on its first line?",
+            "State the topmost line of {file}.",
+            "I wonder what the first line of {file} says.",
         ),
     ),
     "last_line": Family(
@@ -73,6 +81,10 @@ FAMILIES = {
             "For {file}, what is the line at the end?",
             "Find out which line {file} ends with.",
             "Please give me the very last line of {file}.",
+            "Could you print the line that {file} finishes with?",
+            "Look at {file}. What is on its last line?",
+            "State the final line of {file}.",
+            "I wonder what the last line of {file} says.",
         ),
     ),
     "follow_pointer": Family(
@@ -91,6 +103,10 @@ FAMILIES = {
             "For {file}, what is in the file that it refers to?",
             "Find out what the file named inside {file} says.",
             "Please follow {file} to another file, and give me its text.",
+            "Could you print the file that {file} points to?",
+            "Look at {file}. What is in the file that it names?",
+            "State the contents of the file referred to in {file}.",
+            "I wonder what the other file named in {file} holds.",
         ),
     ),
     "find_word": Family(
@@ -109,6 +125,10 @@ FAMILIES = {
             "One file contains {word}. What is its name?",
             "In which file does {word} appear?",
             "Please give me the file where {word} is found.",
+            "Could you locate the file that contains {word}?",
+            "Look for {word}. Which file is it in?",
+            "State the name of the file that includes {word}.",
+            "I wonder which file holds the word {word}.",
         ),
     ),
     "delete_match": Family(
@@ -127,6 +147,10 @@ FAMILIES = {
             "One file contains {word}. Erase it.",
             "Delete the file in which {word} appears.",
             "Please remove the file where {word} is found.",
+            "Could you delete the file that contains {word}?",
+            "Look for {word}, and remove the file it is in.",
+            "Discard the file that includes {word}.",
+            "I want the file with the word {word} deleted.",
         ),
     ),
     "copy_file": Family(
@@ -145,6 +169,10 @@ FAMILIES = {
             "For {file}, make a duplicate called {new}.",
             "Create a copy of {file}, and call it {new}.",
             "Please duplicate the file {file} into {new}.",
+            "Could you copy {file}, naming the copy {new}?",
+            "Look for {file}, and duplicate it as {new}.",
+            "Write a copy of {file} to {new}.",
+            "I want {file} copied under the name {new}.",
         ),
     ),
     "rename_file": Family(
@@ -163,6 +191,10 @@ FAMILIES = {
             "For {file}, change its name to {new}.",
             "Rename {file}, and call it {new}.",
             "Please move the file {file} into {new}.",
+            "Could you rename {file}, making it {new}?",
+            "Look for {file}, and change its name to {new}.",
+            "Switch the name of {file} to {new}.",
+            "I want {file} renamed as {new}.",
         ),
     ),
     "file_away": Family(
@@ -181,6 +213,10 @@ FAMILIES = {
             "For {file}, make a directory {new} and move it inside.",
             "Create a folder with the name {new}, then place {file} there.",
             "Please put {file} into a new directory named {new}.",
+            "Could you move {file} to a fresh folder named {new}?",
+            "Look for {file}, and put it in a new directory {new}.",
+            "Store {file} inside a new folder, {new}.",
+            "I want {file} placed in a directory called {new}.",
         ),
     ),
 }
