@@ -62,6 +62,8 @@ def find_runs(directories: Sequence[Path]) -> list[Run]:
         found: dict[Path, str | None] = {}
         for parent, folders, names in os.walk(top.resolve()):
             folders[:] = sorted(f for f in folders if f != workdir.CHECKPOINTS and f[0] != ".")
+            if workdir.holds_language_model(Path(parent)):
+                folders[:] = [folder for folder in folders if folder != workdir.WARMUP]
             found |= {Path(parent, p.name): p.error for p in read_sweep(Path(parent))}
             if _SIGNS & set(names):
                 found.setdefault(Path(parent), None)
@@ -76,8 +78,8 @@ def find_runs(directories: Sequence[Path]) -> list[Run]:
         Run(
             name=os.fsencode(path.relative_to(common)).decode(errors="replace"),
             path=path,
-            config=workdir.read_config(file) if (file := path / workdir.CONFIG).exists() else {},
-            metrics=read_metrics(path),
+            config=_discovery_config(path),
+            metrics=[] if workdir.holds_language_model(path) else read_metrics(path),
             records=read_results(path),
             analyses=read_analyses(path),
             starts=read_starts(path),
@@ -86,6 +88,12 @@ def find_runs(directories: Sequence[Path]) -> list[Run]:
         )
         for path, error in errors.items()
     ]
+
+
+def _discovery_config(directory: Path) -> dict[str, Any]:
+    path = directory / workdir.CONFIG
+    is_one = path.exists() and not workdir.holds_language_model(directory)
+    return workdir.read_config(path) if is_one else {}
 
 
 def pooled_records(runs: Sequence[Run]) -> list[Record]:

@@ -21,6 +21,7 @@ from disco._src.evaluation.comparison import Record
 from disco._src.language.episodes import Episode
 from disco._src.language.learning import LanguageLearner, check_suits
 from disco._src.language.sampling import Sampler
+from disco._src.meta.metrics import Metrics
 from disco._src.offline.rules import METHODS
 from disco._src.rules.base import Rule
 from disco._src.runs.config import Config, Overrides, load_config
@@ -139,8 +140,9 @@ class LanguageRun:
         by_family = _by_family(tasks, rewards.mean(axis=1))
         return state, metrics | {f"reward/{x}": float(np.mean(its)) for x, its in by_family.items()}
 
-    def score(self, traces: Path, params: Tree, name: str, step: int) -> list[Record]:
-        """One for each family of the test's tasks, played by the likeliest tokens."""
+    def score(self, traces: Path, params: Tree, name: str, metrics: list[Metrics]) -> list[Record]:
+        """One for each family of the test, by the likeliest tokens. `metrics` are RL's so far."""
+        step = len(metrics)
         tasks, episodes = self._test.all(self.config.tasks.test_size), list[Episode]()
         with progress_bar(len(tasks), "Testing") as bar:
             for start in range(0, len(tasks), size := self._tested_at_once):
@@ -150,17 +152,21 @@ class LanguageRun:
                 episodes += played
                 bar.update(len(played))
         self._store(traces, self._test, step, tasks, episodes)
-        shared = {"rule": name, "seed": self.config.seed, "model": self.config.model.name}
-        shared["steps"] = step * self.config.num_groups * self.config.group_size
-        return [
-            shared
-            | {
-                "env": f"{self._test.name}/{family}",
-                "score": float(np.mean(its)),
-                "episodes": len(its),
+        config, played = self.config, self.config.num_groups * self.config.group_size
+        # So that a report pools the seeds of one config.
+        digest = Origin(name).identified_by(config.model_dump(exclude={"seed"})).digest
+        shared: Record = {"rule": name, "seed": config.seed, "rule_digest": digest}
+        shared["steps"] = step * played
+        records = []
+        for family, rewards in _by_family(tasks, [x.reward for x in episodes]).items():
+            curve = {
+                x["step"] * played: x[key] for x in metrics if (key := f"reward/{family}") in x
             }
-            for family, its in _by_family(tasks, [episode.reward for episode in episodes]).items()
-        ]
+            record = shared | {"env": f"{self._test.name}/{family}", "model": config.model.name}
+            record |= {"score": (score := float(np.mean(rewards))), "episodes": len(rewards)}
+            record |= {"normalized_score": None if self._reward else score}
+            records.append(record | {"curve_steps": [*curve], "curve_returns": [*curve.values()]})
+        return records
 
     def save(self, directory: Path, params: Tree) -> None:
         folder = directory / ("adapter" if self.config.model.lora_rank else "model")

@@ -29,7 +29,7 @@ from disco._src.storage.metrics_log import MetricsLog, read_metrics
 from disco._src.storage.results import read_results, write_results
 from disco._src.storage.run_record import edited_files, record_start
 
-WARMUP, TRACES = "warmup", "traces"
+WARMUP, TRACES = files.WARMUP, "traces"
 TEST_TRACES = "test_traces"  # Apart, so that whoever learns from a run's traces does not meet them.
 _OWN_FILES = (WARMUP, TRACES, TEST_TRACES, "adapter", "model", *files.RUN_FILES)
 
@@ -74,11 +74,11 @@ def train_lm(
         record_start(directory, run.code)
         train = functools.partial(_train, settings.model_dump(), writers, checkpoint_seconds)
 
-        def finish(stage: Path, params: Tree, name: str, step: int) -> None:
+        def finish(stage: Path, params: Tree, name: str) -> None:
             """The scores come last, so they vouch for the rest."""
             if name not in {record["rule"] for record in read_results(directory)}:
                 run.save(stage, params)
-                records = run.score(directory / TEST_TRACES, params, name, step)
+                records = run.score(directory / TEST_TRACES, params, name, read_metrics(directory))
                 write_results(directory, read_results(directory) + records)
                 mean = sum(record["score"] for record in records) / len(records)
                 say(f"Held-out score of {name}: {mean:.3f}")
@@ -89,11 +89,11 @@ def train_lm(
             record_start(directory / WARMUP, run.code)
             state = run.warmup_learner.init(params)
             params = train(_Stage("Warming up", directory / WARMUP, steps, state, run.warmup_step))
-        finish(directory / WARMUP, params, before, 0)
+        finish(directory / WARMUP, params, before)
         if steps := settings.steps:
             step = functools.partial(run.step, directory / TRACES)
             params = train(_Stage("Training", directory, steps, run.learner.init(params), step))
-            finish(directory, params, after, steps)
+            finish(directory, params, after)
         return read_results(directory)
 
 
@@ -108,8 +108,7 @@ def _check_spares_inputs(run: LanguageRun, directory: Path) -> None:
 
 def _check_is_ours(directory: Path) -> None:
     """Even --overwrite spares a folder such as model/ that no run of this command wrote."""
-    config = directory / files.CONFIG
-    if not (config.is_file() and "warmup" in files.read_config(config)):
+    if not files.holds_language_model(directory):
         for name in (name for name in _OWN_FILES if (directory / name).exists()):
             raise InputError(f"{directory} already holds {name}; choose another --workdir")
 

@@ -32,6 +32,7 @@ SWEEP = "sweep.json"
 EVOLUTION = "evolution"  # In a tuning, it holds a discovery for each rule that evolves.
 TUNING = "tuning.json"
 TRIAL_LIFETIMES = "trial_lifetimes"
+WARMUP = "warmup"  # Of a language model: a key of its config, and that stage's folder.
 LOG = "log.txt"
 PROFILE = "profile.json.gz"
 DISCOVERY_FILES = (RULE, UNTRAINED_RULE, BEST_RULE, METRICS, TENSORBOARD, CHECKPOINTS, CONFIG)
@@ -72,6 +73,11 @@ def remove(directory: Path, names: Sequence[str]) -> None:
 
 def write_config(directory: Path, config: Mapping[str, Any]) -> None:
     write_json(directory / CONFIG, {"format_version": CONFIG_VERSION, **config})
+
+
+def holds_language_model(directory: Path) -> bool:
+    """Whether `train_lm` wrote it. Its config and metrics are then no discovery's."""
+    return (directory / CONFIG).is_file() and WARMUP in read_config(directory / CONFIG)
 
 
 def read_config(path: Path) -> dict[str, Any]:
