@@ -116,6 +116,30 @@ def test_smollm2_matches_transformers_and_its_trained_adapter_matches_peft(tmp_p
     np.testing.assert_allclose(after, their_logits(folder, tokens, tmp_path), atol=1e-3)
 
 
+@pytest.mark.parametrize("weights", [["model"], ["model-1-of-2", "model-2-of-2"]])
+def test_a_model_is_fetched_by_its_files_names_from_one_commit(weights, tmp_path, monkeypatch):
+    hub = pytest.importorskip("huggingface_hub")
+    errors = pytest.importorskip("huggingface_hub.errors")
+    served = {f"{name}.safetensors": "" for name in weights}
+    if len(weights) > 1:
+        served["model.safetensors.index.json"] = json.dumps({"weight_map": dict(enumerate(served))})
+    served |= {"config.json": "{}", "tokenizer.json": "{}", "chat_template.jinja": ""}
+    (folder := tmp_path / "commit").mkdir()
+
+    def download(name, file, revision=None):
+        assert revision == (None if file == "config.json" else "commit")
+        if file not in served:
+            raise errors.EntryNotFoundError(f"no {file}")
+        (folder / file).write_text(served[file])
+        return str(folder / file)
+
+    monkeypatch.setattr(hub, "hf_hub_download", download)
+    assert {path.name for path in pretrained.find_model("some/model").iterdir()} == set(served)
+    del served[f"{weights[-1]}.safetensors"]
+    with pytest.raises(InputError, match=f"cannot fetch the model some/model.*{weights[-1]}"):
+        pretrained.find_model("some/model")
+
+
 def test_an_adapter_that_peft_wrote_is_read(folder, tmp_path):
     _, transformers, peft = peers()
     config = peft.LoraConfig(
@@ -336,6 +360,8 @@ def test_rl_corrects_what_was_imitated_and_the_other_commands_read_the_run(
     assert main(["view", f"{finished}/traces", f"--output={tmp_path}/view.html"]) == 0
     assert "Read a." in (tmp_path / "view.html").read_text()
     assert main(["report", str(finished), f"--output={tmp_path}/report.html"]) == 0
+    assert "Discovery curves" not in (tmp_path / "report.html").read_text()
+    assert records[1]["curve_returns"] == [row["reward"] for row in read_metrics(finished)]
     assert main(["train_offline", f"{finished}/traces", "--method=imitation"]) == 2
     assert "train_lm" in capsys.readouterr().err
 

@@ -1,6 +1,7 @@
 """Language models and their adapters, in the formats of transformers and PEFT."""
 
 import contextlib
+import functools
 import re
 import shutil
 from collections.abc import Iterator
@@ -24,7 +25,8 @@ from disco._src.storage import files
 
 FORMAT_VERSION = 1  # In the metadata of each .safetensors file that is written.
 ADAPTER_CONFIG, ADAPTER_WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
-_TEXTS = ("config.json", "generation_config.json", "tokenizer*.json", "chat_template.jinja")
+_WEIGHTS, _SHARDS = "model.safetensors", "model.safetensors.index.json"
+_OPTIONAL_TEXTS = ("generation_config.json", "tokenizer_config.json", "chat_template.jinja")
 _MAX_JSON_BYTES = 2**24
 _OWNERS = llama.PROJECTIONS | {"q_norm": "self_attn", "k_norm": "self_attn"}
 
@@ -65,9 +67,23 @@ def find_model(name: str) -> Path:
         raise InputError(f"the model {name} is neither a folder nor a name on the hub")
     hub = _extra("huggingface_hub")
     try:
-        return Path(hub.snapshot_download(name, allow_patterns=[*_TEXTS, "model*.safetensors"]))
+        return _download(hub, name)
     except Exception as error:
         raise InputError(f"cannot fetch the model {name}: {describe(error)}") from error
+
+
+def _download(hub: Any, name: str) -> Path:
+    """File by file, as transformers does, since some mirrors of the hub list no repository."""
+    folder = Path(hub.hf_hub_download(name, "config.json")).parent  # Named after its commit.
+    fetch = functools.partial(hub.hf_hub_download, name, revision=folder.name)
+    for file in (*_OPTIONAL_TEXTS, _SHARDS):
+        with contextlib.suppress(_extra("huggingface_hub.errors").EntryNotFoundError):
+            fetch(file)
+    shards = _read_json(folder / _SHARDS, optional=True).get("weight_map", {}).values()
+    weights = sorted({x for x in shards if x.endswith(".safetensors")}) or [_WEIGHTS]
+    for file in ("tokenizer.json", *weights):
+        fetch(file)
+    return folder
 
 
 def _read_json(path: Path, optional: bool = False) -> dict[str, Any]:
@@ -179,8 +195,8 @@ def write_trained(folder: Path, model: LanguageModel, params: Tree, source: Path
         files.write_json(folder / ADAPTER_CONFIG, config)
     else:
         params = model.frozen | params
-        for path in (path for pattern in _TEXTS for path in source.glob(pattern)):
-            shutil.copyfile(path, folder / path.name)
+        for text in (x for x in ("tokenizer.json", *_OPTIONAL_TEXTS) if (source / x).exists()):
+            shutil.copyfile(source / text, folder / text)
         config = _read_json(source / "config.json")  # Or transformers would round the weights.
         config = {key: x for key, x in config.items() if key != "torch_dtype"} | {
             "dtype": "float32"
@@ -191,6 +207,6 @@ def write_trained(folder: Path, model: LanguageModel, params: Tree, source: Path
         for name, x in _stored_names(params).items()
     }
     metadata = {"format": "pt", "disco_format_version": str(FORMAT_VERSION)}
-    name = ADAPTER_WEIGHTS if settings.lora_rank else "model.safetensors"
+    name = ADAPTER_WEIGHTS if settings.lora_rank else _WEIGHTS
     with files.replacing(folder / name) as file:
         file.write(_extra("safetensors.numpy").save(arrays, metadata))
