@@ -6,6 +6,10 @@ from pathlib import Path
 import pytest
 from builders import disco103_path
 
+from disco.__main__ import main
+from disco._src.runs.config import bundled_configs
+from disco._src.runs.discovery_config import load_discovery_config
+from disco._src.storage.results import read_results
 from docs import make_api, make_reference
 
 ROOT = Path(__file__).parents[1]
@@ -30,6 +34,24 @@ def test_an_example_runs_and_its_assertions_hold(code, monkeypatch):
     if '"disco103"' in code:
         monkeypatch.setenv("DISCO103_URL", disco103_path().resolve().as_uri())
     exec(code, {"__name__": "example"})
+
+
+@pytest.mark.parametrize("name", ["continuous", "group_objective", "minidisco", "minidisco2"])
+def test_a_long_recipe_is_a_valid_config(name):
+    assert load_discovery_config(bundled_configs()[name], {}).config.meta_steps > 1
+
+
+def test_the_releases_agent_is_a_valid_flag_file(tmp_path):
+    flags = [f"--flagfile={ROOT}/benchmarks/release_agent.flags", f"--workdir={tmp_path}"]
+    small = ["--config.agent.network.torso=4", "--steps=56", "--seeds=1"]
+    assert main(["evaluate", "--rule=actor_critic", "--env=catch/3x3", *flags, *small]) == 0
+    assert read_results(tmp_path)[0]["agent"]["replay_capacity"] == 1024
+
+
+def test_a_report_compares_the_stored_rivals(tmp_path):
+    stored = [f"{ROOT}/benchmarks/transfer/results/test/{name}" for name in ("control", "ppo")]
+    assert main(["report", *stored, f"--output={tmp_path}/report.html"]) == 0
+    assert "Probability of improvement" in (tmp_path / "report.html").read_text(encoding="utf-8")
 
 
 def test_the_example_of_ones_own_loop_is_short():
