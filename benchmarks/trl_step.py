@@ -53,7 +53,8 @@ def seconds_of_both(dtype: str) -> tuple[list[float], list[float]]:
     import trl
 
     lengths = {"max_turns": 1, "max_turn_tokens": _TOKENS.value}
-    changes = {"model.dtype": dtype, "warmup.steps": 0, "episodes": lengths, "rule.entropy_cost": 0}
+    plain = {"entropy_cost": 0, "kl_cost": 0, "forward_kl": False}  # As TRL's defaults are.
+    changes = {"model.dtype": dtype, "warmup.steps": 0, "episodes": lengths, "rule": plain}
     (run := LanguageRun("shell", changes, False)).load()
     config, model = run.config, run.model
     tasks = TaskSource(config.tasks.train, False).batch("timed", 0, config.num_groups)

@@ -12,8 +12,8 @@ def get_config() -> ConfigDict:
     config.episodes.temperature = 0.8
     # The teacher shows the commands without regard to the task, so RL must find which one to use.
     config.warmup = {"steps": 56, "batch_size": 9, "teacher_accuracy": 0.0}
-    # A family whose right command dies out never recovers. The bonus and the slow start keep it.
-    config.rule = {"entropy_cost": 0.04}
+    # A family learns nothing once its right command is never sampled. The KL brings that back.
+    config.rule = {"entropy_cost": 0.04, "kl_cost": 0.2, "forward_kl": True}
     config.steps = 60
     config.num_groups, config.group_size = 9, 8
     config.learning_rate = 1e-3

@@ -139,6 +139,12 @@ def test_the_kl_is_from_the_reference():
     assert_close(loss, 0.1 * (0.5 * np.log(0.5 / 0.2) + 0.5 * np.log(0.5 / 0.8)))
 
 
+def test_the_forward_kl_is_to_the_policy():
+    settings = {"kl_cost": 0.1, "forward_kl": True}
+    loss = mean_loss(one_step_group([1, 1]), [0.5, 0.5], reference=[0.2, 0.2], **settings)
+    assert_close(loss, 0.1 * (0.2 * np.log(0.2 / 0.5) + 0.8 * np.log(0.8 / 0.5)))
+
+
 def test_the_reference_stays_the_first_policy():
     sizes = disco.AgentSettings(group_size=4, num_envs=8, rollout_length=3, network={"torso": ()})
     agent = disco.Agent(Countdown(), disco.make_rule("grpo", {"kl_cost": 0.1}), sizes)

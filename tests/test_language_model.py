@@ -37,6 +37,7 @@ from disco._src.language.forest import ROOT
 from disco._src.language.learning import LanguageLearner
 from disco._src.language.model import ModelSettings
 from disco._src.offline.rules import Imitation
+from disco._src.runs.lm_run import LanguageRun
 from disco._src.storage import pretrained
 from disco._src.storage.metrics_log import read_metrics
 from disco._src.traces.trace import Origin, Trace
@@ -406,6 +407,13 @@ def test_stored_episodes_and_chats_train_it(config, finished, tmp_path, warmup, 
         warmup["teacher"] = str(finished / warmup["teacher"])
     [record] = disco.train_lm(config, overrides={"warmup": warmup, "steps": 0}, writers="none")
     assert (record["rule"], record["score"]) == (warmup["method"], 1)
+
+
+def test_another_rule_keeps_those_of_the_configs_settings_that_it_has():
+    dapo, ppo = (LanguageRun("shell", {"rule.kind": x}, False).config.rule for x in ("dapo", "ppo"))
+    assert (dapo["kl_cost"], ppo["entropy_cost"], "kl_cost" in ppo) == (0.2, 0.04, False)
+    with pytest.raises(InputError, match="kl_cost"):
+        LanguageRun("shell", {"rule.kind": "ppo", "rule.kl_cost": 0.1}, False)
 
 
 def own_reward(task, answer, files):

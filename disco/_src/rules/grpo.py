@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from disco._src.core.errors import InputError
-from disco._src.core.settings import Fraction, Idle, NonNegative, Positive, Settings, is_off
+from disco._src.core.settings import Fraction, Idle, NonNegative, Positive, Settings, added, is_off
 from disco._src.core.spaces import ALL_KINDS
 from disco._src.core.types import Array, Head, Heads, Outputs, Rollout, Tree
 from disco._src.maths.distributions import (
@@ -24,13 +24,16 @@ from disco._src.rules.ppo import clipping_drift, log_ratio_of
 class GroupSettings(Settings):
     kl_cost: NonNegative = 0.0
     """Weight of KL(policy ‖ reference policy). At 0 no reference is kept."""
+    forward_kl: bool = added(False)
+    """Use KL(reference ‖ policy) instead. Its gradient does not fade with an action's probability,
+    so it brings back an action that the policy has dropped."""
     reference_decay: Fraction = 1.0
     """How much of itself the reference keeps at each update. At 1 it is the first policy."""
     entropy_cost: NonNegative = 0.01
     """Weight of the entropy bonus, which the paper does not have."""
 
     def _idle(self) -> Idle:
-        return [("reference_decay", not self.kl_cost, "rule.kl_cost is 0")]
+        return [("reference_decay forward_kl", not self.kl_cost, "rule.kl_cost is 0")]
 
 
 class GroupTargets(NamedTuple):
@@ -90,8 +93,9 @@ class GroupRule(Rule):
         settings, policy = self.settings, policy_of(heads, rollout)
         log_ratio = log_ratio_of(policy, targets.behaviour_log_prob, rollout)
         loss = -self._surrogate(params, log_ratio, targets, rollout)
-        if targets.reference is not None:
-            loss += settings.kl_cost * policy.kl(targets.reference)
+        if (reference := targets.reference) is not None:
+            divergence = reference.kl(policy) if settings.forward_kl else policy.kl(reference)
+            loss += settings.kl_cost * divergence
         return targets.weight * (loss - settings.entropy_cost * policy.entropy())
 
     def advantages(self, targets: GroupTargets) -> Advantages:

@@ -45,15 +45,19 @@ class LanguageRun:
         given = merge(LanguageConfig.defaults(), load_config(source, overrides))
         config = LanguageConfig.from_dict(given)
         config.warmup.warn_of_idle("warmup.")
-        settings = dict(config.rule)
-        kind = settings.pop("kind", None)
-        stored = load_rule(config.init_rule or kind or "grpo", allow_import).updated(settings, {})
+        settings, changes = dict(config.rule), load_config(None, overrides)
+        kind, typed = settings.pop("kind", None), changes.get("rule", {})
+        stored = load_rule(config.init_rule or kind or "grpo", allow_import)
+        if "kind" in typed or "init_rule" in changes:  # The config's keys were for another rule.
+            known = {*type(stored.rule.settings).model_fields, *typed}
+            settings = {key: x for key, x in settings.items() if key in known}
+        stored = stored.updated(settings, {})
         if config.init_rule and kind not in (None, stored.kind):
             raise InputError(f"rule.kind is {kind!r}, but init_rule is a {stored.kind!r}")
         check_suits(stored.rule)
         self._rule, self.rule_name = stored, config.init_rule or kind or stored.kind
         rule = {"kind": stored.kind, **stored.rule.settings.model_dump()}
-        self.config = config = config.updated({"rule": rule})
+        self.config = config = config.model_copy(update={"rule": rule})
 
         tasks = config.tasks
         self._reward: Any = tasks.reward and import_object(tasks.reward)
