@@ -25,7 +25,7 @@ SEEDS = (0, 1, 2)
 # Shorter, and with three steps on each batch, so that the ratios leave 1.
 COMPARED: dict[str, object] = {
     "warmup.steps": 0,
-    "steps": 24,
+    "steps": 18,
     "minibatches": 3,
     "learning_rate": 6e-4,
 }

@@ -4,16 +4,20 @@ import contextlib
 import json
 import os
 import shutil
+import signal
 import sys
 from pathlib import Path
+from unittest import mock
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
 import surface
+from language import write_model
 
 import disco
 from disco.__main__ import main
 from disco._src.core.settings import merge
+from disco._src.evaluation import training
 from disco._src.runs.config import load_config
 
 _SMALL = {
@@ -40,8 +44,44 @@ _RUNS = {
 }
 
 
-def _run(line):
-    assert main(line.split()) == 0
+_SUITE = 'format_version = 1\nsteps = 64\nvalidation = ["catch/3x3"]\ntest = ["catch/4x3"]\n'
+_TASK = {"prompt": "Read a.", "files": {"a": "x"}, "check": {"answer": "x"}, "solution": ["x"]}
+_LANGUAGE = {
+    "model": {"name": "pretrained", "lora_rank": 2},
+    "tasks": {"train": "tasks.jsonl", "test": "tasks.jsonl"},
+    "episodes": {"system": "", "max_turns": 1, "max_turn_tokens": 2},
+    "warmup": {"steps": 1, "batch_size": 1},
+    "steps": 1,
+    "num_groups": 1,
+    "group_size": 2,
+}
+
+
+def _run(line, status=0):
+    assert main(line.split()) == status
+
+
+def _stop_halfway(line):
+    advance = training.Training.advance
+
+    def stopping(self, algorithm, lives, states, span, so_far, should_pause):
+        def tell(rollouts):
+            signal.raise_signal(signal.SIGTERM)
+            return should_pause(rollouts)
+
+        return advance(self, algorithm, lives, states, span, so_far, tell)
+
+    with mock.patch.object(training.Training, "advance", stopping):
+        _run(line, 128 + signal.SIGTERM)
+    Path("stopped/command.txt").write_text(line + "\n")
+
+
+def _write_language_model():
+    Path("language").mkdir()
+    with contextlib.chdir("language"):
+        write_model("pretrained", num_hidden_layers=1, tie_word_embeddings=True)
+        Path("tasks.jsonl").write_text(json.dumps(_TASK) + "\n")
+        disco.train_lm(_LANGUAGE, "run")
 
 
 def _write_files():
@@ -55,6 +95,13 @@ def _write_files():
     _run(f"evaluate {rule} --env=catch/3x3 --env=tools/find_word {short} {kept} {few} --workdir=.")
     _run(f"analyze {rule} --env=catch/3x3 --steps=64 --config.snapshots=2 --workdir=.")
     _run(f"sweep --rule=actor_critic --env=catch/3x3 {short} --sweep=seed=0 --workdir=sweep")
+    box = kept.replace("=traces", "=box/traces").replace("=agents", "=box/agents")
+    _run(f"evaluate --rule=ppo --env=gymnax/Pendulum-v1 {short} {box} {few} --workdir=box")
+    Path("suite.toml").write_text(_SUITE)
+    _run(f"tune --rule=actor_critic --env=catch/3x3 {short} --trials=1 --per_env --workdir=tuning")
+    longer = short.replace("64", "65536")
+    _stop_halfway(f"evaluate --rule=actor_critic --env=catch/3x3 {longer} --workdir=stopped")
+    _write_language_model()
     # These are made again from the rest, or are no format of ours.
     for pattern in ("given.json", "*.png", "*.html", "log.txt", ".lock", "tensorboard", "0"):
         for path in list(Path().rglob(pattern)):

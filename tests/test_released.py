@@ -7,11 +7,15 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
+import safetensors.numpy as safetensors
 import surface
 from builders import assert_close, assert_identical
+from language import needs_sandbox
 
 import disco
+from disco.__main__ import main
 from disco._src.core.trees import digest
+from disco._src.evaluation.training import Training
 from disco._src.runs.discovery_config import load_discovery_config
 from disco._src.runs.discovery_run import DiscoveryRun
 from disco._src.storage.analysis_file import read_analyses
@@ -19,7 +23,9 @@ from disco._src.storage.checkpoints import Checkpoints, latest_step
 from disco._src.storage.metrics_log import read_metrics
 from disco._src.storage.results import read_results
 from disco._src.storage.run_record import read_starts
+from disco._src.storage.suite_file import find_games
 from disco._src.storage.sweep_file import read_sweep
+from disco._src.storage.tuning_file import read_searches
 from experiments import meta_train
 
 RELEASES = Path(__file__).with_name("released")
@@ -28,6 +34,12 @@ RELEASES = Path(__file__).with_name("released")
 @pytest.fixture(params=sorted(RELEASES.iterdir()), ids=lambda path: path.name)
 def release(request, tmp_path):
     return shutil.copytree(request.param, tmp_path / "release")
+
+
+@pytest.fixture(params=sorted(RELEASES.iterdir())[1:], ids=lambda path: path.name)
+def later_release(request, tmp_path, monkeypatch):
+    """After the first. Its files name each other by relative paths."""
+    monkeypatch.chdir(shutil.copytree(request.param, tmp_path / "release"))
 
 
 def assert_holds(read, stored):
@@ -121,3 +133,45 @@ def test_a_saved_agent_gives_the_logits_that_its_traces_hold(release):
         assert trace.reward == steps.reward.sum()
     calls = [call for message in trace.conversation.messages for call in message.calls]
     assert (calls[0].name, len(calls)) == ("ls", len(steps.action))
+
+
+def test_a_tuning_its_rule_and_a_suite_file_open(later_release):
+    [search] = read_searches(Path("tuning"))
+    assert_holds(
+        [search.model_dump()], json.loads(Path("tuning/tuning.json").read_text())["searches"]
+    )
+    assert "catch/3x3" in disco.load_rule("tuning/actor_critic.npz").suites
+    assert len(find_games("suite.toml", ["validation", "test"])) == 2
+
+
+def test_an_agent_of_real_valued_actions_gives_the_logits_that_its_traces_hold(later_release):
+    [agent] = map(disco.load_agent, Path("box/agents").glob("*.npz"))
+    steps = next(iter(disco.read_traces("box/traces"))).rollout
+    logits, _ = agent.policy(steps.observation[:-1, 0], steps.first[:-1, 0], None)
+    assert_close(logits[:, None], steps.behaviour_logits)
+
+
+def test_a_stopped_lifetime_goes_on_from_where_it_was(later_release, monkeypatch):
+    starts, advance = [], Training.advance
+
+    def recorded(self, algorithm, lives, states, span, *rest):
+        starts.append(span.start)
+        return advance(self, algorithm, lives, states, span, *rest)
+
+    monkeypatch.setattr(Training, "advance", recorded)
+    assert main(Path("stopped/command.txt").read_text().split()) == 0
+    assert min(starts) > 0 and len(read_results(Path("stopped"))) == 1
+
+
+@needs_sandbox
+def test_a_language_models_checkpoints_give_its_adapters_again(later_release, monkeypatch):
+    monkeypatch.chdir("language")
+    adapters = {path: path.read_bytes() for path in Path("run").rglob("adapter_model.safetensors")}
+    records, rows = read_results(Path("run")), read_metrics(Path("run"))
+    for path in (*adapters, Path("run/results.json")):
+        path.unlink()
+    assert_holds(disco.train_lm("run/config.json", "run"), records)
+    assert read_metrics(Path("run")) == rows
+    for path, stored in adapters.items():
+        assert_identical(safetensors.load(stored), safetensors.load_file(path))
+    assert (len(adapters), len(list(disco.read_traces("run/traces")))) == (2, 2)
