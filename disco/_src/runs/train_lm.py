@@ -78,7 +78,8 @@ def train_lm(
             """The scores come last, so they vouch for the rest."""
             if name not in {record["rule"] for record in read_results(directory)}:
                 run.save(stage, params)
-                records = run.score(directory / TEST_TRACES, params, name, read_metrics(directory))
+                metrics = read_metrics(directory) if stage == directory else []
+                records = run.score(directory / TEST_TRACES, params, name, metrics)
                 write_results(directory, read_results(directory) + records)
                 mean = sum(record["score"] for record in records) / len(records)
                 say(f"Held-out score of {name}: {mean:.3f}")
