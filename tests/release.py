@@ -19,6 +19,8 @@ from disco.__main__ import main
 from disco._src.core.settings import merge
 from disco._src.evaluation import training
 from disco._src.runs.config import load_config
+from disco._src.storage import checkpoints
+from disco._src.storage.files import write_json
 
 _SMALL = {
     "meta_steps": 2,
@@ -102,12 +104,18 @@ def _write_files():
     longer = short.replace("64", "65536")
     _stop_halfway(f"evaluate --rule=actor_critic --env=catch/3x3 {longer} --workdir=stopped")
     _write_language_model()
+
+
+def _tidy():
     # These are made again from the rest, or are no format of ours.
-    for pattern in ("given.json", "*.png", "*.html", "log.txt", ".lock", "tensorboard", "0"):
+    for pattern in ("given.json", "*.png", "*.html", "log.txt", ".lock", "tensorboard*", "0"):
         for path in list(Path().rglob(pattern)):
             shutil.rmtree(path) if path.is_dir() else path.unlink()
     for marker in Path().rglob("commit_success.txt"):
         marker.write_text("")  # Orbax puts the absolute path there, and never reads it.
+    for path in Path().rglob("checksums.json"):
+        stored, found = json.loads(path.read_text()), checkpoints._checksums(path.parent)
+        write_json(path, {name: found.get(name, x) for name, x in stored.items()})
 
 
 if __name__ == "__main__":
@@ -117,3 +125,4 @@ if __name__ == "__main__":
     (folder / "surface.txt").write_text("\n".join(lines) + "\n")
     with contextlib.chdir(folder):
         _write_files()
+        _tidy()

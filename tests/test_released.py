@@ -23,7 +23,7 @@ from disco._src.storage.checkpoints import Checkpoints, latest_step
 from disco._src.storage.metrics_log import read_metrics
 from disco._src.storage.results import read_results
 from disco._src.storage.run_record import read_starts
-from disco._src.storage.suite_file import find_games
+from disco._src.storage.suite_file import read_suite
 from disco._src.storage.sweep_file import read_sweep
 from disco._src.storage.tuning_file import read_searches
 from experiments import meta_train
@@ -141,7 +141,7 @@ def test_a_tuning_its_rule_and_a_suite_file_open(later_release):
         [search.model_dump()], json.loads(Path("tuning/tuning.json").read_text())["searches"]
     )
     assert "catch/3x3" in disco.load_rule("tuning/actor_critic.npz").suites
-    assert len(find_games("suite.toml", ["validation", "test"])) == 2
+    assert [game.env for game in read_suite("suite.toml").splits["test"]] == ["catch/4x3"]
 
 
 def test_an_agent_of_real_valued_actions_gives_the_logits_that_its_traces_hold(later_release):
@@ -170,7 +170,8 @@ def test_a_language_models_checkpoints_give_its_adapters_again(later_release, mo
     records, rows = read_results(Path("run")), read_metrics(Path("run"))
     for path in (*adapters, Path("run/results.json")):
         path.unlink()
-    assert_holds(disco.train_lm("run/config.json", "run"), records)
+    with pytest.warns(match="not held out"):
+        assert_holds(disco.train_lm("run/config.json", "run"), records)
     assert read_metrics(Path("run")) == rows
     for path, stored in adapters.items():
         assert_identical(safetensors.load(stored), safetensors.load_file(path))
