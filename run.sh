@@ -92,7 +92,7 @@ case "${1:-}" in
     install extras
     install_sandbox
     cd "$root"
-    PYTHONDONTWRITEBYTECODE='' exec "$python" -m pytest -n 2 --dist loadfile "$@"
+    PYTHONDONTWRITEBYTECODE='' exec "$python" -m pytest -n 2 --dist loadfile --no-loadscope-reorder "$@"
     ;;
   *)
     install core

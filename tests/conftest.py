@@ -38,10 +38,14 @@ hypothesis.settings.load_profile("seeded")
 
 _FAST = {"chats", "conventions", "groups", "maths", "objectives", "returns", "rollout", "sandbox"}
 _FAST |= {"rule_files", "shell_tasks", "statistics", "suite_files"}
+# These start first, so that neither worker is left alone with one at the end.
+_SLOW = {"commands", "derivatives", "devices", "guides", "language_model", "layout", "resume"}
+_SLOW |= {"benchmarks", "meta_gradient", "python_runs", "simulators", "sweep", "tool_use"}
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: item.path.stem.removeprefix("test_") not in _SLOW)
     for item in items:
         if item.path.stem.removeprefix("test_") in _FAST:
             item.add_marker("fast")
