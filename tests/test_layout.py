@@ -75,6 +75,9 @@ def test_the_wheel_installs_and_runs_from_an_empty_directory(tmp_path):
     disco("meta_train", "--config=smoke", "--config.validation.envs=()", "--workdir=run")
     table = disco("evaluate", "--rule=run/rule.npz", "--env=catch", "--steps=64", "--workdir=run")
     assert "run/rule.npz" in table
+    short = "--steps=64", "--trials=1", "--seeds=1", "--test_seeds=0"
+    disco("tune", "--rule=actor_critic", "--env=catch/3x3", *short, "--workdir=tuned")
+    assert (empty / "tuned" / "actor_critic.npz").is_file()
     assert (site / "disco" / "_src" / "rules" / "minidisco.npz").is_file()
     assert (site / "disco" / "_src" / "report" / "viewer.js").is_file()
     disco("report", "run")
