@@ -55,7 +55,7 @@ def rows(text):
 @pytest.fixture
 def run(tmp_path, request):
     """Runs the benchmark that the test is named for, after `cuts`, and gives what it printed."""
-    for folder in ("benchmarks", "docs"):
+    for folder in ("benchmarks", "configs", "docs"):
         shutil.copytree(ROOT / folder, tmp_path / folder)
     for page in pages(tmp_path):
         page.write_text(re.sub(_BLOCK, r"\1", page.read_text("utf-8"), flags=re.S), "utf-8")
