@@ -156,15 +156,15 @@ class LanguageRun:
                 episodes += played
                 bar.update(len(played))
         self._store(traces, self._test, step, tasks, episodes)
-        config, played = self.config, self.config.num_groups * self.config.group_size
+        config, batch_size = self.config, self.config.num_groups * self.config.group_size
         # So that a report pools the seeds of one config.
         digest = Origin(name).identified_by(config.model_dump(exclude={"seed"})).digest
         shared: Record = {"rule": name, "seed": config.seed, "rule_digest": digest}
-        shared["steps"] = step * played
+        shared["steps"] = step * batch_size
         records = []
         for family, rewards in _by_family(tasks, [x.reward for x in episodes]).items():
             curve = {
-                x["step"] * played: x[key] for x in metrics if (key := f"reward/{family}") in x
+                x["step"] * batch_size: x[key] for x in metrics if (key := f"reward/{family}") in x
             }
             record = shared | {"env": f"{self._test.name}/{family}", "model": config.model.name}
             record |= {"score": (score := float(np.mean(rewards))), "episodes": len(rewards)}
