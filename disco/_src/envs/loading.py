@@ -180,6 +180,10 @@ def _check(env: Environment) -> None:
     def shapes(tree: Tree) -> Tree:
         return jax.tree.map(jnp.shape, tree)
 
+    def layout(tree: Tree) -> tuple[object, ...]:
+        """To compare by, as a node's own `==` may fail on the arrays in its static fields."""
+        return jax.tree.structure(tree), *map(jnp.shape, jax.tree.leaves(tree))
+
     def one_step(key: Key) -> None:
         task = env.sample_task(key)
         opening = env.reset(task, key)
@@ -189,9 +193,10 @@ def _check(env: Environment) -> None:
         if not isinstance(step, Step):
             raise InputError(f"step must return a disco.Step, not a {type(step).__name__}")
         for part, before in zip(("state", "observation"), opening, strict=True):
-            if shapes(before) != (after := shapes(getattr(step, part))):
+            if layout(before) != layout(after := getattr(step, part)):
                 raise InputError(
-                    f"the {part} has shape {shapes(before)} after reset and {after} after step"
+                    f"the {part} has shape {shapes(before)} after reset "
+                    f"and {shapes(after)} after step"
                 )
         for part in ("reward", "terminated", "truncated"):
             if jnp.size(getattr(step, part)) != 1:
