@@ -68,6 +68,10 @@ def disco103_path():
     return REFERENCE / "disco_103.npz"
 
 
+def pages(root):
+    return sorted([*root.glob("*.md"), *root.glob("docs/**/*.md"), *root.glob("benchmarks/*/*.md")])
+
+
 def spell(*trajectories, reward=0.0, num_actions=2):
     """A rollout from one string for each trajectory, with a letter for each step.
 

@@ -11,7 +11,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from builders import HAVE_REFERENCE, disco103_path
+from builders import pages
 from language import needs_sandbox, write_model
 
 ROOT = Path(__file__).parents[1]
@@ -37,10 +37,6 @@ BRIEF_FLAGS = [f"--config.{key}={x}" for key, x in BRIEF.items()]
 """
 
 
-def pages(root):
-    return [*root.glob("*.md"), *root.glob("docs/**/*.md"), *root.glob("benchmarks/*/*.md")]
-
-
 def blocks(root):
     """The generated tables of the docs that are not empty."""
     found = (x for page in pages(root) for x in re.findall(_BLOCK, page.read_text("utf-8"), re.S))
@@ -61,8 +57,6 @@ def run(tmp_path, request):
         page.write_text(re.sub(_BLOCK, r"\1", page.read_text("utf-8"), flags=re.S), "utf-8")
     name = request.node.name.removeprefix("test_").replace("transfer_", "transfer.")
     environment = os.environ | {"PYTHONPATH": str(ROOT)}
-    if HAVE_REFERENCE:
-        environment["DISCO103_URL"] = disco103_path().resolve().as_uri()
 
     def start(*arguments, cuts=""):
         source, last = tmp_path / f"benchmarks/{name.replace('.', '/')}.py", "if __name__ =="

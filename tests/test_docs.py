@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 import pytest
-from builders import disco103_path
+from builders import disco103_path, pages
 
 from disco.__main__ import main
 from disco._src.runs.config import bundled_configs
@@ -13,12 +13,7 @@ from disco._src.storage.results import read_results
 from docs import make_api, make_reference
 
 ROOT = Path(__file__).parents[1]
-PAGES = {
-    path: path.read_text(encoding="utf-8")
-    for path in sorted(
-        [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md"), *ROOT.glob("benchmarks/*/*.md")]
-    )
-}
+PAGES = {path: path.read_text(encoding="utf-8") for path in pages(ROOT)}
 EXAMPLES = [
     pytest.param(code, id=f"{path.name}-{number}")
     for path, text in PAGES.items()

@@ -148,7 +148,7 @@ class Learner:
             inputs = StepInputs(*by_layer, step_state, state.rule_state, rate_share)  # type: ignore[call-arg]
             with blaming(f"{type(self.rule).__name__}.shape_step"):
                 shaped, step_state = self.rule.shape_step(rule_params, inputs)
-                if jax.tree.map(jnp.shape, shaped) != jax.tree.map(jnp.shape, inputs.step):
+                if trees.layout(shaped) != trees.layout(inputs.step):
                     raise InputError("it must give a tree like inputs.step, and its next state")
             step, kept = packed_like(step, shaped), (kept, step_state)
         return state._replace(params=optax.apply_updates(state.params, step), optimizer_state=kept)

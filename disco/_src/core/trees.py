@@ -41,6 +41,11 @@ def named_leaves(tree: Tree, separator: str = "/") -> dict[str, Any]:
     }
 
 
+def layout(tree: Tree) -> tuple[object, ...]:
+    """Structure and shapes, to compare by: a node's own `==` may fail on an array, or be `is`."""
+    return jax.tree.structure(tree), *map(np.shape, jax.tree.leaves(tree))
+
+
 def is_key(leaf: Any) -> bool:
     """Whether an array or a shape holds random keys, as an environment's state may."""
     return jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)

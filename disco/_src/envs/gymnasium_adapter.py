@@ -11,12 +11,12 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import gymnasium
-import jax
 import numpy as np
 from gymnasium import spaces
 
 from disco._src.core.errors import InputError, describe
 from disco._src.core.imports import import_extra
+from disco._src.core.trees import layout
 from disco._src.envs import observations
 from disco._src.envs.gymnasium_actions import translate
 from disco._src.envs.host import GYMNASIUM_OPTIONS, HostEnvironment, HostStep, View
@@ -190,7 +190,7 @@ def _step(env: gymnasium.Env, action: Any) -> tuple[Seen, float, bool, bool]:
     if (terminated or truncated) and info.get("TimeLimit.truncated"):  # gym's word for it.
         terminated, truncated = False, True
     for key in _FINAL_KEYS if truncated else ():
-        if key in info and jax.tree.map(np.shape, info[key]) == jax.tree.map(np.shape, observation):
+        if key in info and layout(info[key]) == layout(observation):
             observation = info[key]
     return Seen(env, observation, info), reward, terminated, truncated
 

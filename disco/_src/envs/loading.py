@@ -15,6 +15,7 @@ import jax.numpy as jnp
 from disco._src.core.errors import InputError, describe, unknown_name
 from disco._src.core.imports import import_extra, import_object, is_import_path
 from disco._src.core.spaces import Box, MultiDiscrete
+from disco._src.core.trees import layout
 from disco._src.core.types import Key, Tree
 from disco._src.envs import suites
 from disco._src.envs.base import AnyEnvironment, Environment, Step, action_space_of
@@ -179,10 +180,6 @@ def _check(env: Environment) -> None:
 
     def shapes(tree: Tree) -> Tree:
         return jax.tree.map(jnp.shape, tree)
-
-    def layout(tree: Tree) -> tuple[object, ...]:
-        """To compare by, as a node's own `==` may fail on the arrays in its static fields."""
-        return jax.tree.structure(tree), *map(jnp.shape, jax.tree.leaves(tree))
 
     def one_step(key: Key) -> None:
         task = env.sample_task(key)
