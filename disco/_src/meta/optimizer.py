@@ -46,9 +46,9 @@ def per_agent_normalizer(settings: MetaOptimizerSettings) -> optax.GradientTrans
 def rule_optimizer(
     settings: MetaOptimizerSettings, meta_steps: int
 ) -> optax.GradientTransformation:
-    rate = optax.cosine_decay_schedule(
-        settings.learning_rate, max(meta_steps, 1), settings.final_rate_share
-    )
+    # At a constant rate, runs of any length share one compiled program.
+    length = 1 if settings.final_rate_share == 1 else max(meta_steps, 1)
+    rate = optax.cosine_decay_schedule(settings.learning_rate, length, settings.final_rate_share)
     return optax.adam(rate) if settings.kind == "adam" else optax.sgd(rate)
 
 
