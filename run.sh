@@ -20,6 +20,8 @@ make_venv() {
   for candidate in ${PYTHON:+"$PYTHON"} python3 python3.13 python3.12 python3.11; do
     if "$candidate" -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null; then
       "$candidate" -m venv --clear "$venv" || fail "$candidate could not make $venv"
+      # The pip that Python brings takes twice as long to install, but it will do.
+      "$python" -m pip install --no-compile --upgrade pip >/dev/null 2>&1 || true
       return
     fi
     [[ -z ${PYTHON:-} ]] || fail "PYTHON=$PYTHON is not Python 3.11 or newer"
@@ -62,7 +64,7 @@ with open(path, "rb") as file:
   fi
   # Those that are get compiled here, or PYTHONDONTWRITEBYTECODE would cost seconds at each start.
   (cd "$root" && PYTHONDONTWRITEBYTECODE='' "$python" -c '
-import disco.__main__, disco._src.report.page, gymnax, orbax.checkpoint, tensorboardX')
+import disco.__main__, disco._src.report.page, gymnax, orbax.checkpoint, tensorboard.summary')
   echo "$wanted" >"$stamp"
 }
 

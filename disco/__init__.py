@@ -3,36 +3,39 @@
 The names below are the public API, which docs/api.md describes. `disco._src` is private.
 """
 
-from disco._src.agents.agent import Agent
-from disco._src.agents.lifetime import train_lifetime
-from disco._src.agents.rollout import collect_groups
-from disco._src.agents.settings import AgentSettings
-from disco._src.agents.trainer import Trainer
-from disco._src.core.conventions import Convention, LoggedSteps, from_convention, to_convention
-from disco._src.core.conversation import Call, Conversation, Message
-from disco._src.core.errors import InputError
-from disco._src.core.settings import Settings
-from disco._src.core.spaces import Box, MultiDiscrete
-from disco._src.core.types import Head, Outputs, Rollout
-from disco._src.core.version import __version__
-from disco._src.envs.base import Environment, ReferenceScores, Step
-from disco._src.envs.loading import make_env
-from disco._src.envs.tool_use import ToolUse
-from disco._src.evaluation.evaluator import Evaluator, ScoringSettings
-from disco._src.maths.categorical import mask_logits
-from disco._src.maths.distributions import policy_distribution
-from disco._src.maths.returns import lambda_returns
-from disco._src.meta.discovery import Discovery
-from disco._src.meta.settings import DiscoverySettings
-from disco._src.rules.base import Advantages, Rule
-from disco._src.rules.loading import make_rule
-from disco._src.runs.discover import discover
-from disco._src.runs.evaluate import evaluate
-from disco._src.runs.train_lm import train_lm
-from disco._src.runs.tune import tune
-from disco._src.storage.agent_file import load_agent
-from disco._src.storage.rule_file import StoredRule, load_rule, save_rule
-from disco._src.storage.trace_store import read_traces
+from disco._src.runtime import collector as _collector
+
+with _collector.collector_paused():
+    from disco._src.agents.agent import Agent
+    from disco._src.agents.lifetime import train_lifetime
+    from disco._src.agents.rollout import collect_groups
+    from disco._src.agents.settings import AgentSettings
+    from disco._src.agents.trainer import Trainer
+    from disco._src.core.conventions import Convention, LoggedSteps, from_convention, to_convention
+    from disco._src.core.conversation import Call, Conversation, Message
+    from disco._src.core.errors import InputError
+    from disco._src.core.settings import Settings
+    from disco._src.core.spaces import Box, MultiDiscrete
+    from disco._src.core.types import Head, Outputs, Rollout
+    from disco._src.core.version import __version__
+    from disco._src.envs.base import Environment, ReferenceScores, Step
+    from disco._src.envs.loading import make_env
+    from disco._src.envs.tool_use import ToolUse
+    from disco._src.evaluation.evaluator import Evaluator, ScoringSettings
+    from disco._src.maths.categorical import mask_logits
+    from disco._src.maths.distributions import policy_distribution
+    from disco._src.maths.returns import lambda_returns
+    from disco._src.meta.discovery import Discovery
+    from disco._src.meta.settings import DiscoverySettings
+    from disco._src.rules.base import Advantages, Rule
+    from disco._src.rules.loading import make_rule
+    from disco._src.runs.discover import discover
+    from disco._src.runs.evaluate import evaluate
+    from disco._src.runs.train_lm import train_lm
+    from disco._src.runs.tune import tune
+    from disco._src.storage.agent_file import load_agent
+    from disco._src.storage.rule_file import StoredRule, load_rule, save_rule
+    from disco._src.storage.trace_store import read_traces
 
 __all__ = [
     "Advantages",

@@ -92,3 +92,13 @@ def test_the_disco_command_speaks_of_itself(capsys):
     assert "disco meta_train --config=quickstart --workdir" in capsys.readouterr().out
     assert main(["meta-train"]) == 2
     assert "did you mean 'meta_train'" in capsys.readouterr().err
+
+
+def test_a_discovery_imports_no_slow_library_that_it_does_not_use(tmp_path):
+    script = "import gc, sys, disco.__main__ as x; x.main(); print(gc.isenabled(), *sys.modules)"
+    flags = ["meta_train", f"--config={ROOT / 'tests/tiny.py'}", f"--workdir={tmp_path}"]
+    printed = subprocess.check_output([sys.executable, "-c", script, *flags], cwd=ROOT, text=True)
+    collecting, *modules = printed.splitlines()[-1].split()
+    assert (tmp_path / "rule.npz").is_file()
+    assert collecting == "True"
+    assert not {"gymnax", "matplotlib", "optuna", "scipy.stats", "torch"} & set(modules)

@@ -15,7 +15,7 @@ from disco._src.cli.flags import Flags, ProcessFlags
 from disco._src.core.errors import InputError, describe, is_out_of_memory
 from disco._src.core.settings import Settings
 from disco._src.runs.directory import prepare_process
-from disco._src.runtime import processes
+from disco._src.runtime import collector, processes
 from disco._src.runtime.progress import warnings_as_lines
 from disco._src.runtime.signals import Stopped, stopping_at_once
 from disco._src.storage.run_record import recording_arguments
@@ -49,6 +49,7 @@ class Command:
                 print(self._help(with_keys="--helpfull" in arguments))
                 return 0
             flags = self.parse(arguments)
+            collector.freeze_imports()
             prepare_process()
             with stopping_at_once(), warnings_as_lines(), recording_arguments(arguments):
                 if isinstance(flags, ProcessFlags):

@@ -6,10 +6,11 @@ a family of tasks. Every environment weighs the same, whatever its numbers of se
 
 import math
 from collections.abc import Sequence
+from statistics import harmonic_mean
 from typing import NamedTuple
 
 import numpy as np
-import scipy.stats
+import scipy.special
 
 CONFIDENCE = 0.95
 _UPPER_TAIL = (1 + CONFIDENCE) / 2
@@ -31,7 +32,7 @@ def mean_over_seeds(values: np.ndarray) -> Interval:
     with np.errstate(invalid="ignore", divide="ignore"):
         mean = np.nansum(values, axis=0) / count
         variance = np.nansum((values - mean) ** 2, axis=0) / (count - 1)
-        margin = scipy.stats.t.ppf(_UPPER_TAIL, count - 1) * np.sqrt(variance / count)
+        margin = scipy.special.stdtrit(count - 1, _UPPER_TAIL) * np.sqrt(variance / count)
     return _unless_empty(mean, mean - margin, mean + margin)
 
 
@@ -93,7 +94,7 @@ def probability_of_improvement(
         chances.append(np.mean(1 + np.sign(x[:, None] - y)) / 2)
         sizes.append(x.shape[1] if x.shape[1] > 1 else min(len(x), len(y)))
     chance = np.mean(chances)
-    k = scipy.stats.norm.ppf(_UPPER_TAIL) ** 2 / (len(sizes) * scipy.stats.hmean(sizes))  # z² / n
+    k = scipy.special.ndtri(_UPPER_TAIL) ** 2 / (len(sizes) * harmonic_mean(sizes))  # z² / n
     margin = np.sqrt(k * chance * (1 - chance) + k**2 / 4)
     return Interval(chance, *np.clip((chance + k / 2 + margin * np.array([-1, 1])) / (1 + k), 0, 1))
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
-import scipy.stats
+import scipy  # It loads `stats`, which is slow, only when that is used.
 import tabulate
 
 from disco._src.report import summary

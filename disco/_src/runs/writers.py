@@ -68,7 +68,7 @@ def open_writers(
 
 
 class _TensorBoard:
-    """Writes records itself, since tensorboardX's writer hides a full disk in its own thread."""
+    """Appends each record at once, so that a full disk is not found on another thread."""
 
     def __init__(self, folder: Path):
         folder.mkdir(exist_ok=True)
@@ -84,13 +84,11 @@ class _TensorBoard:
         self._append(wall_time=when, step=step, summary={"value": values})
 
     def _append(self, **fields: Any) -> None:
-        from tensorboardX.proto.event_pb2 import Event
-        from tensorboardX.record_writer import masked_crc32c
+        from tensorboard.compat.proto.event_pb2 import Event
+        from tensorboard.summary.writer.record_writer import RecordWriter
 
-        data = Event(**fields).SerializeToString()
         with naming_errors(self._path), self._path.open("ab") as file:
-            for part in (len(data).to_bytes(8, "little"), data):
-                file.write(part + masked_crc32c(part).to_bytes(4, "little"))
+            RecordWriter(file).write(Event(**fields).SerializeToString())
 
 
 class _Tracker:

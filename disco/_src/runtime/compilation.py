@@ -2,10 +2,9 @@
 
 import contextlib
 import functools
-import gc
 import os
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,6 +12,7 @@ import jax
 
 from disco._src.core import trees
 from disco._src.runtime import allocator, flops
+from disco._src.runtime.collector import collector_paused
 from disco._src.runtime.limits import check_fits
 from disco._src.runtime.precision import full_precision
 from disco._src.runtime.threads import num_cores
@@ -103,7 +103,7 @@ class Compiled:
         shardings = (getattr(x, "sharding", None) for x in jax.tree.leaves(args))
         devices = next((x.device_set for x in shardings if x), {None})
         local = max(len(devices) // jax.process_count(), 1)
-        with _collector_paused():
+        with collector_paused():
             traced = self._jitted.trace(*args)
             # A lower bound that is known without compiling.
             check_fits(trees.num_bytes(traced.out_info) // len(devices), self._what, local)
@@ -111,18 +111,6 @@ class Compiled:
         program = lowered.compile(_options(self._lifetimes))
         check_fits(sum(_memory(program)), self._what, local)
         return program
-
-
-@contextlib.contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Tracing makes millions of objects that live on, and each collection would walk them all."""
-    was_on = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_on:
-            gc.enable()
 
 
 def _memory(program: jax.stages.Compiled) -> tuple[int, int]:
