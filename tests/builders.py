@@ -1,5 +1,6 @@
 """Rollouts, network outputs and small rules for tests."""
 
+import functools
 import os
 from pathlib import Path
 
@@ -66,6 +67,13 @@ def disco103_path():
     if not HAVE_REFERENCE:
         pytest.skip(NO_REFERENCE)
     return REFERENCE / "disco_103.npz"
+
+
+@functools.cache
+def initial_params(rule):
+    """Made once, and apart: inside a larger program, their many draws are slow to compile."""
+    with jax.enable_x64(False):
+        return jax.jit(rule.init_params)(KEY)
 
 
 def pages(root):

@@ -13,7 +13,10 @@ import pytest
 from disco._src.runtime import compilation
 
 # Tests run tiny programs once each, so their time goes to compiling.
-_FAST_COMPILING = "--xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false"
+_FAST_COMPILING = (
+    "--xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false "
+    "--xla_cpu_parallel_codegen_split_count=1"  # No core is free to take a part.
+)
 os.environ["XLA_FLAGS"] = f"{os.environ.get('XLA_FLAGS', '')} {_FAST_COMPILING}"
 # A GPU would otherwise give one of the test processes most of its memory.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")

@@ -6,7 +6,7 @@ import jax
 import numpy as np
 import optax
 import pytest
-from builders import KEY, RULES, assert_close, assert_identical, taken_heads
+from builders import KEY, RULES, assert_close, assert_identical, initial_params, taken_heads
 from games import ENCODINGS, Counter, CuedBandit
 
 from disco import Agent, AgentSettings, Evaluator, InputError, Outputs
@@ -23,16 +23,15 @@ def live(env, rule, changes, rollouts):
     agent = Agent(env, rule, SMALL.updated(changes))
 
     @jax.jit
-    def run():
+    def run(params):
         def step(state, key):
             state, experience = agent.step(params, None, state, key)
             return state, (state, experience)
 
-        params = rule.init_params(KEY)
         keys = jax.random.split(KEY, rollouts)
         return params, *jax.lax.scan(step, agent.init(None, KEY), keys)[1]
 
-    return agent, *jax.device_get(run())
+    return agent, *jax.device_get(run(initial_params(rule)))
 
 
 def at(tree, *index):

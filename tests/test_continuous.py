@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from builders import KEY, MORE_RULES, RULES, assert_close, assert_identical
+from builders import KEY, MORE_RULES, RULES, assert_close, assert_identical, initial_params
 from controls import BEST, PARTS, Combination, Endless, Quadratic
 
 import disco
@@ -43,15 +43,15 @@ def trained(env, rule, settings, rollouts=600):
     agent = disco.Agent(env, rule, settings)
 
     @jax.jit
-    def live(key):
+    def live(params, key):
         def step(state, number):
             step_key, age = jax.random.fold_in(key, number), number / rollouts
-            state, experience = agent.step(rule.init_params(key), None, state, step_key, age)
+            state, experience = agent.step(params, None, state, step_key, age)
             return state, experience.rollout
 
         return jax.lax.scan(step, agent.init(None, key), jnp.arange(rollouts))
 
-    return agent, *live(KEY)
+    return agent, *live(initial_params(rule), KEY)
 
 
 def mode(agent, state, observation):
@@ -107,7 +107,7 @@ def test_normalisation_keeps_the_statistics_of_all_that_was_seen():
 def test_work_and_memory_grow_at_most_linearly_with_the_dimensions(name):
     def costs(size):
         agent = disco.Agent(Endless(size), *LEARNERS[name])
-        params = agent.learner.rule.init_params(KEY)
+        params = initial_params(agent.learner.rule)
         state = jax.eval_shape(agent.init, None, KEY)
         work = jax.jit(agent.step).lower(params, None, state, KEY).cost_analysis()
         return np.array([work["flops"], work["bytes accessed"]])

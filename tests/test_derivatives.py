@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from builders import KEY, RULES, assert_close
+from builders import KEY, RULES, assert_close, initial_params
 from games import Counter
 
 from disco import Agent, AgentSettings
@@ -52,6 +52,7 @@ def test_mixed_mode_gives_the_second_derivatives():
     assert_close(jax.grad(outer, (0, 1))(x, 0.5), (6 * x * W, np.sum(6 * x**2 * W)), 1e-4)
 
 
+RULE = RULES["residual_disco"]
 SMALL = AgentSettings().updated(
     {
         "network": {"torso": (5,), "head_deviation": 0.5},
@@ -81,18 +82,19 @@ AGENTS = {
 }
 
 
-@pytest.mark.parametrize(
-    ("name", "mode"),
-    [
-        ("replay", "auto"),
-        ("replay", "forward_over_reverse"),
-        ("recurrent minibatches", "forward_over_reverse"),
-    ],
-)
-def test_the_meta_gradient_is_that_of_plain_reverse_mode(name, mode):
+@functools.cache
+def by_plain_reverse_mode(name):
+    """The arguments of `meta_gradient` for five updates, and the loss and gradient to expect."""
     env = Counter(truncate_at=3, reward=-0.5, bonus=1.0, legal=[1, 0, 1])
-    rule = RULES["residual_disco"]
-    agent = Agent(env, rule, SMALL.updated(AGENTS[name]))
+    agent = Agent(env, RULE, SMALL.updated(AGENTS[name]))
+
+    @jax.jit
+    def record(rule_params):
+        step = functools.partial(agent.step, rule_params, None, age=0.3)
+        state, experience = jax.lax.scan(step, agent.init(None, KEY), jax.random.split(KEY, 5))
+        updates = jax.tree.map(lambda x: x[:, 0], experience.updates)
+        batch = trees.index(updates.batch, 4)
+        return updates, state.learner, Validation(batch, jax.random.normal(KEY, batch.reward.shape))
 
     def redone_loss(rule_params, updates, validation):
         def redo(state, update):
@@ -104,21 +106,23 @@ def test_the_meta_gradient_is_that_of_plain_reverse_mode(name, mode):
         final, penalties = jax.lax.scan(redo, trees.index(updates.learner, 0), updates)
         return validation_loss(agent, final.params, validation, 0.1).total + penalties.mean()
 
-    @jax.jit
-    def both_ways():
-        rule_params = rule.init_params(KEY)
-        step = functools.partial(agent.step, rule_params, None, age=0.3)
-        state, experience = jax.lax.scan(step, agent.init(None, KEY), jax.random.split(KEY, 5))
-        updates = jax.tree.map(lambda x: x[:, 0], experience.updates)
-        batch = trees.index(updates.batch, 4)
-        validation = Validation(batch, jax.random.normal(KEY, batch.reward.shape))
-        gradient, loss = meta_gradient(
-            agent, rule_params, updates, state.learner, validation, 0.1, mode
-        )
-        value, plain = jax.value_and_grad(redone_loss)(rule_params, updates, validation)
-        return loss.total, value, gradient, pack(plain)
+    params = initial_params(RULE)
+    updates, final, validation = record(params)
+    loss, gradient = jax.jit(jax.value_and_grad(redone_loss))(params, updates, validation)
+    return (agent, params, updates, final, validation, 0.1), loss, jax.jit(pack)(gradient)
 
-    loss, plain_loss, gradient, plain = both_ways()
-    assert_close(loss, plain_loss)
+
+@pytest.mark.parametrize(
+    ("name", "mode"),
+    [
+        ("replay", "auto"),
+        ("replay", "forward_over_reverse"),
+        ("recurrent minibatches", "forward_over_reverse"),
+    ],
+)
+def test_the_meta_gradient_is_that_of_plain_reverse_mode(name, mode):
+    arguments, plain_loss, plain = by_plain_reverse_mode(name)
+    gradient, loss = jax.jit(meta_gradient, static_argnums=(0, 6))(*arguments, mode)
+    assert_close(loss.total, plain_loss)
     assert optax.tree.norm(plain) > 1e-3
     assert optax.tree.norm(optax.tree.sub(gradient, plain)) < 1e-4 * optax.tree.norm(plain)

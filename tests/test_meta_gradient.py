@@ -1,6 +1,7 @@
 """The meta-gradient equals finite differences, and survives what Adam would make infinite."""
 
 import dataclasses
+import functools
 import inspect
 from unittest import mock
 
@@ -10,7 +11,7 @@ import numpy as np
 import optax
 import own_parts
 import pytest
-from builders import KEY, MORE_RULES, RULES, SMALL_DISCO, assert_close
+from builders import KEY, MORE_RULES, RULES, SMALL_DISCO, assert_close, initial_params
 from controls import Drift
 from games import Counter
 from tiny import Reinforce
@@ -29,14 +30,20 @@ SMALL = AgentSettings().updated(
 )
 
 
-def record(agent, key):
+def record(agent):
     """A rule's parameters, three updates that it made, their result, and a validation rollout."""
-    task_key, rule_key, birth_key, life_key, advantage_key = jax.random.split(key, 5)
-    task, rule_params = agent.env.sample_task(task_key), agent.learner.rule.init_params(rule_key)
+    rng = np.random.default_rng(0)
     # Fresh biases are exactly zero, which would put some ReLUs on their kink.
-    rule_params = optax.tree.cast(rule_params, float)
-    noise = optax.tree.random_like(rule_key, rule_params)
-    rule_params = optax.tree.add_scale(rule_params, 0.1, noise)
+    noisy = jax.tree.map(
+        lambda x: jnp.asarray(np.asarray(x) + 0.1 * rng.normal(size=np.shape(x))),
+        initial_params(agent.learner.rule),
+    )
+    return noisy, *jax.jit(functools.partial(live, agent))(noisy)
+
+
+def live(agent, rule_params):
+    task_key, birth_key, life_key, advantage_key = jax.random.split(KEY, 4)
+    task = agent.env.sample_task(task_key)
     _, experience = jax.lax.scan(
         lambda state, key: agent.step(rule_params, task, state, key),
         agent.init(task, birth_key),
@@ -45,7 +52,7 @@ def record(agent, key):
     updates = jax.tree.map(lambda x: x[:, 0], experience.updates)
     last = trees.index(updates, 3)
     validation = Validation(last.batch, jax.random.normal(advantage_key, last.batch.reward.shape))
-    return rule_params, jax.tree.map(lambda x: x[:3], updates), last.learner, validation
+    return jax.tree.map(lambda x: x[:3], updates), last.learner, validation
 
 
 def plain_meta_loss(agent, rule_params, updates, validation):
@@ -98,7 +105,7 @@ def test_the_meta_gradient_equals_finite_differences(rule, env):
             return plain_meta_loss(agent, perturbed, updates, validation)
 
     with jax.enable_x64():
-        rule_params, updates, final, validation = jax.jit(record, static_argnums=0)(agent, KEY)
+        rule_params, updates, final, validation = record(agent)
         gradient, loss = jax.jit(meta_gradient, static_argnums=0)(
             agent, rule_params, updates, final, validation, ENTROPY_COST
         )
@@ -130,7 +137,7 @@ def test_a_parameter_whose_gradient_is_zero_leaves_adams_meta_gradient_finite():
         RULES["residual_disco"],
         SMALL.updated({"adam_epsilon_root": 0.0}),
     )
-    recorded = jax.jit(record, static_argnums=0)(agent, KEY)
+    recorded = record(agent)
     second_moments = recorded[2].optimizer_state[0].nu
     assert any((leaf == 0).any() for leaf in jax.tree.leaves(second_moments))
     gradient, _ = jax.jit(meta_gradient, static_argnums=0)(agent, *recorded, ENTROPY_COST)
@@ -159,6 +166,19 @@ def test_each_agents_gradient_is_normalised(per_agent, expected):
     assert not normalizer.update(zero, normalizer.init(zero))[0].any()
 
 
+@pytest.mark.parametrize(("share", "rates"), [(1.0, [2, 2, 2]), (0.5, [2, 1.5, 1])])
+def test_the_rules_rate_follows_a_cosine_and_only_then_is_the_runs_length_compiled_in(share, rates):
+    settings = MetaOptimizerSettings(kind="sgd", learning_rate=2, final_rate_share=share)
+    short, long = (optimizer.rule_optimizer(settings, steps) for steps in (2, 7))
+    one = jnp.ones(())
+    state = short.init(one)
+    for rate in rates:
+        step, state = short.update(one, state)
+        assert step == pytest.approx(-rate)
+    programs = {str(jax.make_jaxpr(x.update)(one, state)) for x in (short, long)}
+    assert (len(programs) == 1) == (share == 1)
+
+
 def test_agreement_is_the_mean_cosine_between_pairs_of_agents():
     gradients = jnp.array([[2.0, 0.0], [3.0, 4.0], [0.0, -1.0], [np.nan, 1.0], [0.0, 0.0]])
     finite = jnp.array([True, True, True, False, True])
@@ -185,7 +205,7 @@ def test_through_a_shaped_step_or_a_users_parts_it_equals_finite_differences(rul
     settings = SMALL.updated({"optimizer": "sgd", "learning_rate": 0.1}).updated(changes)
     agent = Agent(env, rule(), settings)
     with jax.enable_x64():
-        params, updates, final, validation = jax.jit(record, static_argnums=0)(agent, KEY)
+        params, updates, final, validation = record(agent)
         differentiate = jax.jit(meta_gradient, static_argnums=(0, 6))
         gradient, _ = differentiate(agent, params, updates, final, validation, ENTROPY_COST, mode)
 

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from builders import KEY, SMALL_DISCO
+from builders import KEY, RULES, SMALL_DISCO, initial_params
 from jax.extend import core
 
 from disco import (
@@ -30,8 +30,7 @@ def one_meta_gradient(precision):
     rule = make_rule("disco", SMALL_DISCO | {"precision": precision})
     agent = Agent(make_env("catch/5x5"), rule, AgentSettings.from_dict(settings))
 
-    def run():
-        rule_params = rule.init_params(KEY)
+    def run(rule_params):
         state, experience = agent.step(rule_params, None, agent.init(None, KEY), KEY)
         validation = Validation(experience.rollout, experience.rollout.reward)
         gradient, _ = meta_gradient(
@@ -53,14 +52,16 @@ def products_in_bfloat16(jaxpr):
 
 def test_bfloat16_gives_nearly_the_same_gradients_and_keeps_float32():
     programs = [one_meta_gradient(precision) for precision in ("float32", "bfloat16")]
-    (_, *exact), (state, *rounded) = (program() for program in programs)
+    params = initial_params(RULES["disco"])
+    (_, *exact), (state, *rounded) = (program(params) for program in programs)
     for a, b in zip(exact, rounded, strict=True):
         error = optax.tree.norm(optax.tree.sub(a, b)) / optax.tree.norm(a)
         assert 1e-5 < error < 0.05
     kept = {leaf.dtype for leaf in jax.tree.leaves((state, rounded))}
     assert {dtype for dtype in kept if jnp.issubdtype(dtype, jnp.floating)} == {np.dtype("float32")}
     shares = [
-        np.mean(list(products_in_bfloat16(program.trace().jaxpr.jaxpr))) for program in programs
+        np.mean(list(products_in_bfloat16(program.trace(params).jaxpr.jaxpr)))
+        for program in programs
     ]
     assert shares[0] == 0 < 0.5 < shares[1]
 

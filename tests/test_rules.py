@@ -13,6 +13,7 @@ from builders import (
     MORE_RULES,
     RULES,
     assert_close,
+    initial_params,
     random_outputs,
     randomized,
     spell,
@@ -26,11 +27,6 @@ from disco._src.maths.statistics import masked_mean
 TRAJECTORIES = (".C_..T.", "..T_..C", "_.TT...")
 ALL_RULES = RULES | MORE_RULES
 every_rule = pytest.mark.parametrize("rule", ALL_RULES.values(), ids=ALL_RULES)
-
-
-@functools.cache
-def params_of(rule):
-    return jax.jit(rule.init_params)(KEY)
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -52,7 +48,7 @@ def _update(rule, params, batch, outputs):
 
 def update(rule, batch, outputs):
     """The targets, and all that the rest of the library sees of one update."""
-    return jax.device_get(_update(rule, params_of(rule), batch, outputs))
+    return jax.device_get(_update(rule, initial_params(rule), batch, outputs))
 
 
 def case(rule, legal=(True, True, True), seed=0):
@@ -232,7 +228,7 @@ def test_a_trainer_descends_the_rules_loss_with_any_network(name):
     rule = RULES[name]
     batch, outputs = case(rule)
     # This network's parameters are its outputs.
-    trainer = Trainer(rule, params_of(rule), lambda params, *_: params, optax.sgd(1.0))
+    trainer = Trainer(rule, initial_params(rule), lambda params, *_: params, optax.sgd(1.0))
     before = trainer.init(outputs.online)._replace(target_params=outputs.target)
     after, seen = jax.jit(trainer.update)(before, batch), update(rule, batch, outputs)[1]
     assert_close(jax.tree.map(np.subtract, before.params, after.params), seen["gradient"])
@@ -289,7 +285,7 @@ def test_lpo_starts_as_ppo():
 @pytest.mark.parametrize("seed", range(3))
 def test_any_lpo_drift_is_never_negative_and_is_flat_at_a_ratio_of_one(seed):
     rule, rng = MORE_RULES["lpo"], np.random.default_rng(seed)
-    params = jax.tree.map(lambda x: rng.normal(size=x.shape), params_of(rule))
+    params = jax.tree.map(lambda x: rng.normal(size=x.shape), initial_params(rule))
     log_ratio, advantage = rng.normal(size=(2, 100))
     drift = rule.drift(params, log_ratio, advantage)
     assert drift.min() == 0 < drift.max()
@@ -327,7 +323,9 @@ def test_an_ablation_removes_its_part(switch, heads_gone, layers_gone):
     whole = RULES["disco"]
     rule = make_rule("disco", whole.settings.model_dump() | {switch: False})
     assert whole.heads(2).keys() - rule.heads(2).keys() == heads_gone
-    assert layers_gone <= params_of(whole).keys() - jax.eval_shape(rule.init_params, KEY).keys()
+    assert (
+        layers_gone <= initial_params(whole).keys() - jax.eval_shape(rule.init_params, KEY).keys()
+    )
 
 
 def test_without_action_values_no_return_reaches_the_network():
