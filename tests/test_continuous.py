@@ -31,7 +31,8 @@ SETTINGS = disco.AgentSettings().updated(
 )
 SAMPLING = SETTINGS.updated({"network": {"action_lstm_size": 32}, "fresh_share": 0.5})
 LEARNERS = {
-    "ppo": (RULES["ppo"], SETTINGS.updated({"epochs": 2, "minibatches": 2})),
+    # Four updates a rollout at the full rate throw one seed in eight out of the box for good.
+    "ppo": (RULES["ppo"], SETTINGS.updated({"epochs": 2, "minibatches": 2, "learning_rate": 5e-3})),
     "dpo": (MORE_RULES["dpo"], SETTINGS),
     "actor_critic": (RULES["actor_critic"], SETTINGS),
     "controller": (disco.make_rule("controller"), SAMPLING),
