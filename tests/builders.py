@@ -76,6 +76,11 @@ def initial_params(rule):
         return jax.jit(rule.init_params)(KEY)
 
 
+def optimized(function):
+    """`jax.jit` for a program that runs for longer than it compiles. The others are not optimised."""
+    return jax.jit(function, compiler_options={"xla_backend_optimization_level": 1})
+
+
 def pages(root):
     return sorted([*root.glob("*.md"), *root.glob("docs/**/*.md"), *root.glob("benchmarks/*/*.md")])
 

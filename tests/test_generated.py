@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from builders import KEY
+from builders import KEY, optimized
 
 from disco import InputError, make_env
 from disco._src.agents import rollout
@@ -52,7 +52,7 @@ def best_actions(process):
     return table
 
 
-@jax.jit
+@optimized
 def simulate(task, table, sharpness):
     """The mean return of a policy that reads `table`, and is uniform at sharpness 0."""
 
@@ -165,7 +165,7 @@ def test_a_scripted_expert_nears_the_reference_and_a_random_policy_scores_zero(n
     tasks = jax.tree.map(lambda *leaves: np.stack(leaves), *env.tasks)
 
     def scores(choose):
-        return jax.jit(jax.vmap(lambda task: played(env, task, choose)))(tasks)
+        return optimized(jax.vmap(lambda task: played(env, task, choose)))(tasks)
 
     assert least < min(scores(expert)) <= max(scores(expert)) < 1.15
     assert np.abs(scores(lambda *_: jnp.zeros(env.num_actions))).max() < 0.1

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from builders import KEY
+from builders import KEY, optimized
 
 from disco import make_env
 from disco._src.agents import rollout
@@ -29,7 +29,7 @@ def test_the_librarys_random_policy_scores_zero_and_the_reference_lies_above(nam
         played = score_policy(env, task, uniform, actor, 500, jax.random.key(1), group_size=1)
         return played, env.reference_scores(task)
 
-    (played, unfinished), (random, best) = jax.jit(jax.vmap(scores))(stacked(env))
+    (played, unfinished), (random, best) = optimized(jax.vmap(scores))(stacked(env))
     assert not unfinished.any()
     assert (best > random).all()
     assert np.abs((played - random) / (best - random)).max() < (0.4 if name == "bins" else 0.25)

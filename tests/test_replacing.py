@@ -36,18 +36,18 @@ def assert_refused(command, *arguments):
 
 
 @pytest.mark.parametrize(
-    ("name", "text"),
+    ("source", "name", "text"),
     [
-        ("report.html", "Notes on the disco report"),
-        ("report.html", '"run","score"\n'),
-        ("out/runs.csv", '"run","state"\r\n"mine","good"\r\n'),
-        ("out/results.csv", '"run","score"\r\n"mine",1\r\n'),
-        ("out/iqm.pdf", "%PDF-1.4 On the disco report"),
+        ("idle", "report.html", "Notes on the disco report"),
+        ("idle", "report.html", '"run","score"\n'),
+        ("idle", "out/runs.csv", '"run","state"\r\n"mine","good"\r\n'),
+        ("evaluation", "out/results.csv", '"run","score"\r\n"mine",1\r\n'),
+        ("evaluation", "out/iqm.pdf", "%PDF-1.4 On the disco report"),
     ],
 )
-def test_a_users_file_that_looks_like_ours_is_left_alone(name, text):
+def test_a_users_file_that_looks_like_ours_is_left_alone(source, name, text):
     Path(name).write_bytes(text.encode())
-    assert_refused(report, "evaluation", "--export=out")
+    assert_refused(report, source, "--export=out")
 
 
 def test_a_page_is_replaced_only_by_the_command_that_wrote_it(capsys):
