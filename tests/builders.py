@@ -77,7 +77,7 @@ def initial_params(rule):
 
 
 def optimized(function):
-    """`jax.jit` for a program that runs for longer than it compiles. The others are not optimised."""
+    """`jax.jit` for a program that runs for longer than it compiles. Others are not optimised."""
     return jax.jit(function, compiler_options={"xla_backend_optimization_level": 1})
 
 

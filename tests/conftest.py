@@ -9,6 +9,7 @@ from pathlib import Path
 import hypothesis
 import jax
 import pytest
+import sharing
 
 from disco._src.runtime import compilation
 
@@ -65,3 +66,13 @@ def private_cache(tmp_path, monkeypatch):
     """No test reads the user's cache, or downloads from anywhere but its own server."""
     monkeypatch.setenv("DISCO_CACHE_DIR", str(tmp_path / "cache"))
     monkeypatch.setenv("DISCO103_URL", (tmp_path / "no-such-mirror").as_uri())
+
+
+@pytest.fixture(scope="module")
+def shared_runs():
+    """For files that run the same commands many times, and patch nothing that is traced."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("disco._src.runs.discovery_run.Discovery", sharing.discovery)
+        patch.setattr("disco._src.runs.discovery_run.Evaluator", sharing.evaluator)
+        patch.setattr("disco._src.evaluation.comparison.Evaluator", sharing.evaluator)
+        yield

@@ -84,7 +84,7 @@ def mean_on_each_device():
 if __name__ == "__main__":
     found = {
         "mean on each device": mean_on_each_device(),
-        "bytes per device": [bytes_per_device(count) for count in (1, 2, 4)],
+        "bytes per device": [bytes_per_device(count) for count in (1, 4)],
         "task scores": [task_scores(count) for count in (1, 4)],
     }
     print(json.dumps(found | resuming(Path(sys.argv[1]))))

@@ -142,7 +142,8 @@ def test_the_learner_sees_the_actors_logits_and_stays_finite(library):
         assert np.take_along_axis(whole.action_mask, whole.action[..., None], -1)[whole.valid].all()
 
 
-@every_library
+# Craftax compiles for longer than the others together, and scoring has no case for it.
+@pytest.mark.parametrize("library", [name for name in LIMITED if name != "craftax"])
 def test_scoring_plays_one_episode_each_and_stops_at_the_cap(library):
     env = life(library).agent.env
 

@@ -18,6 +18,7 @@ from disco._src.cli import quickstart as quickstart_module
 from disco._src.runs.discovery_run import DiscoveryRun
 from experiments import evaluate, meta_train, quickstart
 
+pytestmark = pytest.mark.usefixtures("shared_runs")
 ROOT = Path(__file__).parents[1]
 SMOKE = f"--config={ROOT / 'configs' / 'smoke.py'}"
 NO_VALIDATION = "--config.validation.envs=()"

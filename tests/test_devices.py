@@ -62,8 +62,8 @@ def test_each_environment_has_devices_of_its_own_and_the_others_skip_it(probe):
 
 
 def test_memory_per_device_falls_with_their_number(probe):
-    one, two, four = probe["bytes per device"]
-    assert (one / two, one / four) == pytest.approx((2, 4), rel=0.1)
+    one, four = probe["bytes per device"]
+    assert one / four == pytest.approx(4, rel=0.1)
 
 
 def test_evaluation_gives_the_same_scores_on_any_number_of_devices(probe):

@@ -3,9 +3,12 @@
 import gzip
 import json
 
+import pytest
 import tiny
 
 from experiments import evaluate, meta_train
+
+pytestmark = pytest.mark.usefixtures("shared_runs")
 
 
 def read_profile(directory):

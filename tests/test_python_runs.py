@@ -21,6 +21,7 @@ from builders import assert_identical
 import disco
 from disco.__main__ import main
 
+pytestmark = pytest.mark.usefixtures("shared_runs")
 ROOT = Path(__file__).parents[1]
 CELL = """
 import tiny

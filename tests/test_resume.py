@@ -19,6 +19,7 @@ from disco._src.storage import workdir
 from disco._src.storage.checkpoints import latest_step
 from experiments import meta_train
 
+pytestmark = pytest.mark.usefixtures("shared_runs")
 ROOT = Path(__file__).parents[1]
 FLAGS = [f"--config={tiny.__file__}", "--config.validation.envs=catch/3x3"]
 
@@ -122,7 +123,7 @@ def test_a_kill_while_a_checkpoint_is_written_leaves_the_last_whole_one(straight
 
 
 def test_kills_at_random_moments_change_nothing(tmp_path):
-    flags = [f"--config={tiny.__file__}", "--config.meta_steps=100"]
+    flags = [f"--config={tiny.__file__}", "--config.meta_steps=100", "--config.validation.every=50"]
     assert meta_train.main([*flags, f"--workdir={tmp_path / 'alone'}"]) == 0
     assert run_with_kills(tmp_path / "harried", flags, kills=2, window=3) == 2
     assert outcome(tmp_path / "harried") == outcome(tmp_path / "alone")

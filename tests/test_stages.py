@@ -10,6 +10,7 @@ import disco
 from disco._src.core.errors import InputWarning
 from disco._src.storage.metrics_log import read_metrics
 
+pytestmark = pytest.mark.usefixtures("shared_runs")
 EVOLUTION = {"estimator": "evolution", "meta_steps": 2, "evolution": {"deviation": 0.3}}
 STAGED = tiny.get_config() | EVOLUTION
 STAGED["earlier_stage"] = {

@@ -17,6 +17,7 @@ from disco._src.runs.discovery_config import load_discovery_config
 from disco._src.runs.objects import as_env, named_envs
 from disco._src.storage.suite_file import read_suite
 
+pytestmark = pytest.mark.usefixtures("shared_runs")
 SUITE = """
 steps = 64
 seeds = 3

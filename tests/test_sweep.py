@@ -20,6 +20,7 @@ from disco._src.storage.checkpoints import latest_step
 from disco._src.storage.sweep_file import PointStatus, read_sweep
 from experiments import report, sweep
 
+pytestmark = pytest.mark.usefixtures("shared_runs")
 ROOT = Path(__file__).parents[1]
 TINY = f"--config={tiny.__file__}"
 

@@ -111,6 +111,7 @@ def test_grpo_learns_the_first_task_and_without_wc_stays_at_chance(tmp_path):
 def test_a_discovery_runs_on_groups(tmp_path):
     small = {"meta_steps": 2, "envs": "tools/find_word", "validation.envs": "()"}
     small |= {"agent.network.torso": 8, "agent.network.memory_size": 4, "population.size": 1}
+    small |= {f"rule.{part}": False for part in ("predictions", "aux_policy", "lifetime_network")}
     flags = [f"--config.{key}={value}" for key, value in small.items()]
     assert meta_train.main(["--config=configs/tool_use.py", *flags, f"--workdir={tmp_path}"]) == 0
     before, after = (disco.load_rule(tmp_path / f"{x}rule.npz") for x in ("untrained_", ""))

@@ -22,6 +22,7 @@ from disco._src.storage.trace_store import find_shards, write_traces
 from disco._src.traces.trace import Origin, Trace, episodes_of, padded_batch, traces_of
 from experiments import convert, evaluate
 
+pytestmark = pytest.mark.usefixtures("shared_runs")
 ORIGIN = Origin("test")
 SMALL = ["--seeds=1", "--steps=2000", "--config.episodes=4", "--config.agent.network.torso=8"]
 

@@ -24,6 +24,8 @@ from disco._src.runs.tuning_plan import file_names
 from disco._src.storage.results import read_results
 from disco._src.storage.tuning_file import read_searches
 
+pytestmark = pytest.mark.usefixtures("shared_runs")
+
 
 class Dial(disco.Environment):
     """Episodes of 200 steps, which pay best if action 1 is taken `best` of the time."""

@@ -12,7 +12,10 @@ from disco._src.storage.metrics_log import read_metrics
 from experiments import evaluate, meta_train
 
 # The clients' own deprecations are no concern of ours.
-pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+pytestmark = [
+    pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning"),
+    pytest.mark.usefixtures("shared_runs"),
+]
 AWKWARD = "a: b=(1,2)/../c"
 
 

@@ -1,0 +1,28 @@
+"""Lets equal runs on Catch share their programs, which each would otherwise trace again."""
+
+import disco
+from disco._src.envs.catch import Catch
+
+_MADE = {}
+
+
+def _shared(made, rule, envs, *settings):
+    """The first like `made`. That one is still built, so that its checks and warnings happen."""
+    kind = type(rule)  # A file's classes are new each time that it is loaded.
+    known = kind.__module__.startswith("disco._src.rules") or kind.__qualname__ == "Reinforce"
+    if not known or any(type(env) is not Catch for env in envs.values()):
+        return made
+    boards = {name: vars(env) for name, env in envs.items()}
+    key = repr((type(made), kind.__qualname__, rule.settings, boards, settings))
+    return _MADE.setdefault(key, made)
+
+
+def discovery(rule, envs, agent, config):
+    used = {name: getattr(config, name) for name in disco.DiscoverySettings.model_fields}
+    if config.meta_optimizer.final_rate_share == 1:
+        del used["meta_steps"]
+    return _shared(disco.Discovery(rule, envs, agent, config), rule, envs, agent, used)
+
+
+def evaluator(env, rule, agent, scoring):
+    return _shared(disco.Evaluator(env, rule, agent, scoring), rule, {"": env}, agent, scoring)
