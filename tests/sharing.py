@@ -1,4 +1,4 @@
-"""Lets equal runs on Catch share their programs, which each would otherwise trace again."""
+"""Lets equal runs on Catch or the generated tasks share programs, which each would trace again."""
 
 import disco
 from disco._src.envs.catch import Catch
@@ -6,14 +6,20 @@ from disco._src.envs.catch import Catch
 _MADE = {}
 
 
+def _identity(name, env):
+    if type(env) is Catch:
+        return name, vars(env)
+    return name if name.startswith("generated/") else None
+
+
 def _shared(made, rule, envs, *settings):
     """The first like `made`. That one is still built, so that its checks and warnings happen."""
     kind = type(rule)  # A file's classes are new each time that it is loaded.
     known = kind.__module__.startswith("disco._src.rules") or kind.__qualname__ == "Reinforce"
-    if not known or any(type(env) is not Catch for env in envs.values()):
+    games = [_identity(name, env) for name, env in envs.items()]
+    if not known or None in games:
         return made
-    boards = {name: vars(env) for name, env in envs.items()}
-    key = repr((type(made), kind.__qualname__, rule.settings, boards, settings))
+    key = repr((type(made), kind.__qualname__, rule.settings, games, settings))
     return _MADE.setdefault(key, made)
 
 

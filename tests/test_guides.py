@@ -129,7 +129,8 @@ def test_a_user_specialises_the_shipped_rule_and_sees_its_coefficients():
     assert "over a lifetime" in Path("runs/delayed_check/analysis.html").read_text(encoding="utf-8")
 
 
-def test_a_researcher_sweeps_is_interrupted_resumes_and_gets_a_figure():
+def test_a_researcher_sweeps_is_interrupted_resumes_and_gets_a_figure(monkeypatch):
+    monkeypatch.setenv("XLA_FLAGS", "")  # The points run for longer than they compile.
     sweep, evaluate, report = follow("own_rule.md")
     sweep += ["--config.validation.every=50", "--parallel=1"]
     first, environment = Path("runs/study/seed=0"), os.environ | {"PYTHONPATH": str(ROOT)}
