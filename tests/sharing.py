@@ -13,7 +13,7 @@ def _identity(name, env):
 
 
 def _shared(made, rule, envs, *settings):
-    """The first like `made`. That one is still built, so that its checks and warnings happen."""
+    """The first that was like `made`, which is built anyway for its checks and warnings."""
     kind = type(rule)  # A file's classes are new each time that it is loaded.
     known = kind.__module__.startswith("disco._src.rules") or kind.__qualname__ == "Reinforce"
     games = [_identity(name, env) for name, env in envs.items()]
