@@ -1,14 +1,15 @@
-"""Lets equal runs on Catch or the generated tasks share programs, which each would trace again."""
+"""Lets equal runs on the games that it knows share programs, which each would trace again."""
 
 import disco
 from disco._src.envs.catch import Catch
+from disco._src.evaluation import training
 
 _MADE = {}
 
 
 def _identity(name, env):
-    if type(env) is Catch:
-        return name, vars(env)
+    if type(env) is Catch or type(env).__qualname__ == "ThreeTasks":
+        return name, type(env), vars(env)
     return name if name.startswith("generated/") else None
 
 
@@ -31,4 +32,5 @@ def discovery(rule, envs, agent, config):
 
 
 def evaluator(env, rule, agent, scoring):
-    return _shared(disco.Evaluator(env, rule, agent, scoring), rule, {"": env}, agent, scoring)
+    made = disco.Evaluator(env, rule, agent, scoring)
+    return _shared(made, rule, {"": env}, agent, scoring, training._STEPS_PER_CALL)

@@ -6,7 +6,6 @@ import os
 import shutil
 import signal
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -14,7 +13,6 @@ import tiny
 
 import disco
 from disco._src.evaluation import training
-from disco._src.runtime import compilation
 
 AGENT = tiny.get_config()["agent"]
 ROLLOUTS = 60  # Three between each two points of the curve.
@@ -40,23 +38,9 @@ class ThreeTasks(disco.Environment):
 
 
 @pytest.fixture(scope="module", autouse=True)
-def shared_programs():
-    """Each start would compile the same programs again."""
-    programs, compile_ = {}, compilation.Compiled._compile
-
-    def remembered(self, args):
-        shapes = str(jax.tree.map(lambda x: (x.shape, x.dtype), args))
-        if "_host_" in (
-            test := os.environ["PYTEST_CURRENT_TEST"]
-        ):  # Its programs hold their environment.
-            return compile_(self, args)
-        if (key := ("validation" in test, self._what, shapes)) not in programs:
-            programs[key] = compile_(self, args)
-        return programs[key]
-
+def short_calls(shared_runs):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(training, "_STEPS_PER_CALL", 32)  # Two rollouts: stops fall between points.
-        patch.setattr(compilation.Compiled, "_compile", remembered)
         yield
 
 
@@ -105,7 +89,7 @@ def contents(folder):
 
 
 @pytest.fixture(scope="module")
-def uninterrupted(shared_programs):
+def uninterrupted(short_calls):
     return evaluate(None)
 
 

@@ -130,18 +130,21 @@ def test_a_user_specialises_the_shipped_rule_and_sees_its_coefficients():
 
 
 def test_a_researcher_sweeps_is_interrupted_resumes_and_gets_a_figure(monkeypatch):
-    monkeypatch.setenv("XLA_FLAGS", "")  # The points run for longer than they compile.
     sweep, evaluate, report = follow("own_rule.md")
     sweep += ["--config.validation.every=50", "--parallel=1"]
-    first, environment = Path("runs/study/seed=0"), os.environ | {"PYTHONPATH": str(ROOT)}
-    with subprocess.Popen([sys.executable, "-m", "disco", *sweep], env=environment) as running:
+    first = Path("runs/study/seed=0")
+    # The points run for longer than they compile, so their programs are optimised.
+    environment = os.environ | {"PYTHONPATH": str(ROOT), "XLA_FLAGS": ""}
+    command = [sys.executable, "-m", "disco", *sweep]
+    with subprocess.Popen(command, env=environment) as running:
         while running.poll() is None and len(read_metrics(first)) < 2:
             time.sleep(0.01)
         running.send_signal(signal.SIGINT)
     assert running.returncode == 128 + signal.SIGINT
     assert not Path("runs/study/seed=2/rule.npz").exists()
 
-    assert main(sweep) == main([*evaluate, "--seeds=2"]) == main(report) == 0
+    subprocess.run(command, env=environment, check=True)
+    assert main([*evaluate, "--seeds=2"]) == main(report) == 0
     with open("runs/figures/metrics.csv", encoding="utf-8") as file:
         rows = list(csv.DictReader(file))
     assert [int(row["step"]) for row in rows] == list(range(101)) * 3
