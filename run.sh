@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # ./run.sh [FLAGS]       discovers a rule, evaluates it, prints a table and saves a plot
-# ./run.sh test [ARGS]   runs the tests; ARGS go to pytest
+# ./run.sh test [ARGS]   runs the tests; ARGS go to pytest, and -m slow runs the long ones
 # ./run.sh install       only sets up .venv, with every extra that this machine can use, and bubblewrap
 # Each makes .venv and installs what it needs. PYTHON names the interpreter to make it from.
 # DISCO_ACCELERATOR=cpu, cuda or tpu chooses JAX's build, in place of the hardware that is found.

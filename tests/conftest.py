@@ -43,15 +43,15 @@ hypothesis.settings.load_profile("seeded")
 _FAST = {"chats", "conventions", "groups", "maths", "objectives", "returns", "rollout", "sandbox"}
 _FAST |= {"rule_files", "shell_tasks", "statistics", "suite_files"}
 # These start first, so that neither worker is left alone with one at the end.
-_SLOW = {"commands", "derivatives", "devices", "guides", "language_model", "layout", "resume"}
-_SLOW |= {"benchmarks", "meta_gradient", "python_runs", "simulators", "sweep", "tool_use"}
+_LONG = {"commands", "derivatives", "devices", "guides", "language_model", "layout", "resume"}
+_LONG |= {"benchmarks", "meta_gradient", "python_runs", "simulators", "sweep", "tool_use"}
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    items.sort(key=lambda item: item.path.stem.removeprefix("test_") not in _SLOW)
+    items.sort(key=lambda item: item.path.stem.removeprefix("test_") not in _LONG)
     for item in items:
-        if item.path.stem.removeprefix("test_") in _FAST:
+        if item.path.stem.removeprefix("test_") in _FAST and not item.get_closest_marker("slow"):
             item.add_marker("fast")
 
 

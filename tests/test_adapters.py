@@ -36,7 +36,9 @@ AGENT = AgentSettings().updated(
         "reward_scale": 0.01,
     }
 )
-every_library = pytest.mark.parametrize("library", LIMITED)
+every_library = pytest.mark.parametrize(
+    "library", [pytest.param(x, marks=pytest.mark.slow) if x == "craftax" else x for x in LIMITED]
+)
 
 
 def load(name):

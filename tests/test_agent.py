@@ -90,7 +90,7 @@ def disco_life(action_heads):
     return live(Counter(truncate_at=3, bonus=1.0), RULES["disco"], changes, 3)
 
 
-@pytest.mark.parametrize("action_heads", ["linear", "lstm"])
+@pytest.mark.parametrize("action_heads", ["linear", pytest.param("lstm", marks=pytest.mark.slow)])
 def test_an_update_is_the_plain_gradient_of_the_loss_with_targets_held(action_heads):
     agent, rule_params, states, experience = disco_life(action_heads)
     rule, (before, batch, *_) = RULES["disco"], at(experience.updates, 2, 0)

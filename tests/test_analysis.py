@@ -105,12 +105,14 @@ def test_the_report_shows_it_and_a_rules_name_cannot_choose_where_a_figure_goes(
     assert [path.parent for path in tmp_path.rglob("*.pdf")] == [figures]
 
 
+@pytest.mark.slow
 def test_ppos_first_step_is_a_policy_gradient_with_an_entropy_bonus(tmp_path):
     assert analyze.main(flags(tmp_path, "--rule=ppo", "--steps=256")) == 0
     expected = {"policy_gradient": 1.0, "entropy": 0.01}
     assert snapshots(tmp_path)[-1]["terms"]["coefficients"] == pytest.approx(expected, rel=0.01)
 
 
+@pytest.mark.slow
 def test_a_return_is_given_for_episodes_that_outlast_the_probes(tmp_path):
     # Nothing but luck reaches MountainCar's goal so soon, so each episode pays -1 for 200 steps.
     more = ["--env=gymnax/MountainCar-v0", "--steps=1024", "--config.agent.num_envs=2"]

@@ -22,6 +22,7 @@ def release(*flags):
     return subprocess.run(run, cwd=ROOT, capture_output=True, text=True)
 
 
+@pytest.mark.slow
 def test_without_a_peer_ours_is_timed_alone(tmp_path):
     done = release("--only=actor", "--repeats=3", f"--json={tmp_path / 'out.json'}")
     assert done.returncode == 0, done.stderr
@@ -31,6 +32,7 @@ def test_without_a_peer_ours_is_timed_alone(tmp_path):
     assert "| actor" in done.stdout
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("flag", "message"),
     [
@@ -55,6 +57,7 @@ def test_time_that_two_spans_share_counts_once():
     assert second_run.covered([(5, 6), (0, 3), (1, 2), (2, 4)]) == 5
 
 
+@pytest.mark.slow
 def test_the_accelerator_benchmark_runs_on_any_device_and_keeps_other_devices_tables(tmp_path):
     page = tmp_path / "page.md"
     page.write_text(
@@ -69,6 +72,7 @@ def test_the_accelerator_benchmark_runs_on_any_device_and_keeps_other_devices_ta
     assert 0 < float(re.search(r"(\S+) in the meta-gradient", text)[1]) < 1e-4
 
 
+@pytest.mark.slow
 def test_lifetimes_reports_a_ratio_and_a_fraction_of_the_peak():
     code = (
         "import json; from benchmarks.lifetimes import *;"

@@ -65,6 +65,7 @@ def test_slurms_time_formats(tmp_path, program, capsys, options, expected):
     assert re.search(expected, (tmp_path / "submitted").read_text() + capsys.readouterr().err, re.S)
 
 
+@pytest.mark.slow
 def test_a_slurm_point_saves_at_the_time_limit_and_on_scancel(tmp_path, program):
     """Slurm's warning goes to every process of the job. SIGTERM may reach only the task."""
     program("sbatch", f'cp "$1" {tmp_path}/submitted; echo "Submitted batch job 7"')

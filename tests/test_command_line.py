@@ -204,6 +204,7 @@ def test_a_flag_files_line_that_was_meant_for_a_shell(error_of, tmp_path, line, 
     assert f"line 3 of flags, `{line}`, {fault}" in error
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="Only Linux limits the address space.")
 def test_running_out_of_memory_is_one_line(tmp_path):
     replay = "--config.agent.fresh_share=0.5 --config.agent.replay_capacity=1.5e6"  # 10 GB

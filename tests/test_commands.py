@@ -60,6 +60,7 @@ def test_the_saved_config_holds_the_overrides_and_every_default(discovered):
     assert config["rule"]["trace_decay"] == 0.95
 
 
+@pytest.mark.slow
 def test_the_best_rule_is_the_one_that_validated_highest(tmp_path, monkeypatch):
     def scripted(self, params, step, *others):
         return {"validation_score/catch": [0.1, 0.7, 0.4][step // 3]}
@@ -94,6 +95,7 @@ def test_the_rule_file_has_moved_and_carries_its_agent(discovered):
     assert rule.provenance["training_envs"] == ["generated/train"]
 
 
+@pytest.mark.slow
 def test_a_saved_config_repeats_its_run_bit_for_bit_across_a_stop(discovered, tmp_path):
     arguments = [f"--config={discovered / 'config.json'}", f"--workdir={tmp_path}", NO_VALIDATION]
     assert meta_train.main([*arguments, "--config.meta_steps=3"]) == 0
@@ -123,6 +125,7 @@ def test_evaluate_writes_a_record_for_each_run_and_prints_their_means(discovered
     assert matplotlib.image.imread(tmp_path / "curves.png").std() > 0.05
 
 
+@pytest.mark.slow
 def test_the_quickstart_discovers_compares_and_plots(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(quickstart_module, "ENVS", {"gymnax/CartPole-v1": 500})
     monkeypatch.chdir(tmp_path)

@@ -104,7 +104,7 @@ def test_normalisation_keeps_the_statistics_of_all_that_was_seen():
         assert_close(kept[name].ravel(), np.array([x.size, x.mean(), x.var()]), 1e-4)
 
 
-@pytest.mark.parametrize("name", ["ppo", "controller"])
+@pytest.mark.parametrize("name", ["ppo", pytest.param("controller", marks=pytest.mark.slow)])
 def test_work_and_memory_grow_at_most_linearly_with_the_dimensions(name):
     def costs(size):
         agent = disco.Agent(Endless(size), *LEARNERS[name])
@@ -186,6 +186,7 @@ def printed_score(capsys):
     return float(capsys.readouterr().out.rpartition(": ")[2].split()[0])
 
 
+@pytest.mark.slow
 def test_a_saved_agent_scores_as_it_did_and_teaches_another(stored, capsys):
     folder, _, score = stored
     [agent] = (folder / "agents").iterdir()
@@ -242,6 +243,7 @@ def test_logged_arrays_are_imported_with_their_space(tmp_path, capsys, action, m
     assert_identical(again, dataclasses.replace(trace.rollout, memory=None))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("rule", "least"), [("actor_critic", 0.999), ("minidisco2", 0.3)])
 def test_an_analysis_explains_their_updates(tmp_path, rule, least):
     flags = [f"--rule={rule}", "--env=controls:Quadratic", f"--workdir={tmp_path}", "--steps=1024"]

@@ -193,6 +193,7 @@ def test_counts_are_those_of_a_dictionary_whatever_the_observations_unit(width):
         assert visits[batch.valid].tolist() == [table[pair] for pair in pairs]
 
 
+@pytest.mark.slow
 def test_a_recurrent_agent_with_masks_and_minibatches_learns_by_the_shipped_rule():
     shipped = disco.load_rule("minidisco2")
     changes = {

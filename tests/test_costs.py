@@ -30,6 +30,7 @@ def operations(size, rollouts):
     return sorted(re.findall(r"stablehlo\.\w+|\w*callback\w*", text))
 
 
+@pytest.mark.slow
 def test_the_program_does_not_grow_with_the_population_or_the_updates():
     assert len(operations(3, 3)) > 1000
     assert len(operations(30, 30)) == pytest.approx(len(operations(3, 3)), rel=0.02)
@@ -43,6 +44,7 @@ class Following(Reinforce):
     target_decay = 0.9
 
 
+@pytest.mark.slow
 def test_an_update_adds_at_most_twice_an_agent_and_an_agent_adds_only_itself():
     def temporary(size, rollouts):
         return discovery(Following(), size, rollouts).step_cost().temporary_bytes

@@ -116,8 +116,8 @@ def by_plain_reverse_mode(name):
     ("name", "mode"),
     [
         ("replay", "auto"),
-        ("replay", "forward_over_reverse"),
-        ("recurrent minibatches", "forward_over_reverse"),
+        pytest.param("replay", "forward_over_reverse", marks=pytest.mark.slow),
+        pytest.param("recurrent minibatches", "forward_over_reverse", marks=pytest.mark.slow),
     ],
 )
 def test_the_meta_gradient_is_that_of_plain_reverse_mode(name, mode):

@@ -16,6 +16,7 @@ import tiny
 from benchmarks import devices
 from disco._src.storage.checkpoints import latest_step
 
+pytestmark = pytest.mark.slow
 TESTS = Path(__file__).parent
 FLAGS = [
     "meta_train",

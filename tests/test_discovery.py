@@ -64,6 +64,7 @@ def test_lifetimes_are_staggered():
     assert [metrics["rebirths"] for metrics in history] == [0] + [1] * 12
 
 
+@pytest.mark.slow
 def test_agents_under_vmap_give_the_same_rule_as_one_at_a_time():
     together = reinforce({"bandit": CuedBandit()}, {"population": {"agents_at_once": 3}})
     (a, history_a), (b, history_b) = run(together, 5), run(bandit_discovery(), 5)
@@ -142,6 +143,7 @@ def configured(name, **overrides):
     return config, discovery, discovery.state_shapes()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("platform", ["tpu", "cuda"])
 def test_the_meta_step_lowers_for_accelerators(platform):
     _, discovery, state = configured("smoke", **{"population.agents_at_once": "4"})
@@ -152,6 +154,7 @@ def test_the_meta_step_lowers_for_accelerators(platform):
     assert "callback" not in program  # Nothing goes back to the host.
 
 
+@pytest.mark.slow
 def test_the_papers_config_has_the_papers_shapes():
     config, discovery, state = configured("paper")
     assert sum(leaf.size for leaf in jax.tree.leaves(state.rule_params)) == 754_778

@@ -208,6 +208,7 @@ def test_evolution_gives_a_step_size_its_true_gradient():
     assert extra == pytest.approx(PUSH * true_gradient(lateness=1.0), rel=0.06)
 
 
+@pytest.mark.slow
 def test_a_bootstrapped_gradient_goes_through_a_step_size():
     changes = {"meta_gradient": {"bootstrap_rollouts": 3, "bootstrap_step": 1e-9}}
     [found] = gradients(changes, rule=ScaledPush)
@@ -236,6 +237,7 @@ class KnowsItsNoise(Push):
         return {"extra": 0 * noise["extra"], "push": noise["push"]}
 
 
+@pytest.mark.slow
 def test_evolution_credits_only_the_noise_that_the_rule_calls_effective():
     few = {"estimator": "evolution", "population": {"size": 64}, "evolution": {"deviation": 0.2}}
     [(extra, push)], [kept] = gradients(few), gradients(few, rule=KnowsItsNoise)
@@ -243,6 +245,7 @@ def test_evolution_credits_only_the_noise_that_the_rule_calls_effective():
     assert_close(kept, np.array([0, push]))
 
 
+@pytest.mark.slow
 def test_each_environment_can_have_its_own_share_and_lifetime():
     def discovery(**population):
         settings = DiscoverySettings(estimator="evolution", population={"size": 4} | population)

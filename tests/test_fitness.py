@@ -82,6 +82,7 @@ def test_evolution_moves_toward_the_higher_return(task, gain, rollouts):
     assert np.sign(total) == gain
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "changes", [{"estimator": "evolution"}, {"curriculum": {"baseline": "ppo"}}]
 )

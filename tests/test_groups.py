@@ -155,6 +155,7 @@ def test_the_reference_stays_the_first_policy():
     assert experience.episodes.number == 8
 
 
+@pytest.mark.slow
 def test_a_discovered_rule_reads_the_advantage_only_if_asked():
     batch = one_step_group([1, 0, 0, 1])
     flipped = dataclasses.replace(batch, extras=one_step_group([0, 1, 1, 0]).extras)

@@ -46,6 +46,7 @@ def follow(guide):
     return [shlex.split(line.removeprefix("python -m experiments.")) for line in lines]
 
 
+@pytest.mark.slow
 def test_a_student_discovers_a_rule_and_examines_it(monkeypatch, capsys):
     monkeypatch.setattr(quickstart, "ENVS", {"catch/3x3": 256})
     monkeypatch.setattr(quickstart, "SEEDS", range(1))
@@ -72,6 +73,7 @@ def test_a_user_trains_plays_and_distils_an_agent_by_the_shipped_rule(capsys):
     assert disco.load_agent("runs/student.npz").design.origin.env == "catch"
 
 
+@pytest.mark.slow
 @needs_sandbox
 def test_a_user_trains_a_language_model_on_both_kinds_of_task_and_distils_it(tmp_path):
     train, view, own, student = follow("language_model.md")
@@ -91,6 +93,7 @@ def test_a_user_trains_a_language_model_on_both_kinds_of_task_and_distils_it(tmp
     assert keys("student") == [("distillation", x) for x in FAMILIES]
 
 
+@pytest.mark.slow
 def test_a_practitioner_compares_two_rules_on_a_gymnasium_environment(monkeypatch):
     rule = "disco103" if HAVE_REFERENCE else "minidisco"  # The tests download nothing.
     if HAVE_REFERENCE:
@@ -111,6 +114,7 @@ def test_a_practitioner_compares_two_rules_on_a_gymnasium_environment(monkeypatc
     assert Path(f"runs/shop/{rule}.npz").is_file()
 
 
+@pytest.mark.slow
 def test_a_user_specialises_the_shipped_rule_and_sees_its_coefficients():
     tune, evaluate, analyze = follow("specialize.md")
     few = ["--steps=512", "--config.episodes=2", "--seeds=1"]
@@ -129,6 +133,7 @@ def test_a_user_specialises_the_shipped_rule_and_sees_its_coefficients():
     assert "over a lifetime" in Path("runs/delayed_check/analysis.html").read_text(encoding="utf-8")
 
 
+@pytest.mark.slow
 def test_a_researcher_sweeps_is_interrupted_resumes_and_gets_a_figure(monkeypatch):
     sweep, evaluate, report = follow("own_rule.md")
     sweep += ["--config.validation.every=50", "--parallel=1"]

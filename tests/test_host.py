@@ -206,6 +206,7 @@ def test_an_interrupt_inside_a_game_stays_an_interrupt():
         evaluator.run({}, [0], 4)
 
 
+@pytest.mark.slow
 def test_a_discovery_on_both_kinds_of_environment_learns_resumes_and_leaks_no_games(tmp_path):
     host = "games:HostCounter:terminate_at=2,reward=-1,bonus=1"
     flags = [
@@ -231,6 +232,7 @@ def test_a_discovery_on_both_kinds_of_environment_learns_resumes_and_leaks_no_ga
     assert stored.has_seen("games:HostCounter") == "training"
 
 
+@pytest.mark.slow
 def test_overlapped_games_give_what_one_program_gives_for_the_same_game():
     lagging = AGENT.updated({"overlap": True, "learning_rate": 0.3, "fresh_share": 0.5})
     options = "terminate_at=3,bonus=1"
@@ -247,6 +249,7 @@ def test_overlapped_games_give_what_one_program_gives_for_the_same_game():
     assert jitted.curve_returns != prompt.curve_returns
 
 
+@pytest.mark.slow
 def test_overlapped_games_are_played_while_the_agent_learns():
     playing = [threading.Event() for _ in range(3)]
 

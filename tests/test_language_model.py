@@ -95,6 +95,7 @@ def test_logits_match_transformers(tmp_path, kind, changes):
     np.testing.assert_allclose(found, their_logits(tmp_path, TOKENS), atol=1e-4)
 
 
+@pytest.mark.slow
 def test_smollm2_matches_transformers_and_its_trained_adapter_matches_peft(tmp_path):
     try:
         folder = pretrained.find_model(ModelSettings().name)
@@ -293,6 +294,7 @@ def test_an_episode_whose_command_hits_a_cap_goes_on_and_is_scored(folder, comma
     assert episode.reward == 1
 
 
+@pytest.mark.slow
 def test_two_devices_each_hold_half_of_a_weight_and_learn_the_same(folder):
     program = f"""
 import numpy as np, pathlib
@@ -420,6 +422,7 @@ def own_reward(task, answer, files):
     return 2.0 * (answer == "y")
 
 
+@pytest.mark.slow
 @needs_sandbox
 @pytest.mark.parametrize("rule", [{"kind": "gspo", "kl_cost": 0.01}, {"kind": "ppo"}])
 def test_other_rules_go_on_from_an_adapter_with_a_reward_of_ones_own(config, finished, rule):

@@ -8,6 +8,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from disco.__main__ import main
 
 ROOT = Path(__file__).parents[1]
@@ -59,6 +61,7 @@ def test_imports_point_down():
     assert not {(a, b) for a, b in edges if a != b and height[b] >= height[a]}
 
 
+@pytest.mark.slow
 def test_the_wheel_installs_and_runs_from_an_empty_directory(tmp_path):
     site, empty = tmp_path / "site", tmp_path / "empty"
     build = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path]
@@ -94,6 +97,7 @@ def test_the_disco_command_speaks_of_itself(capsys):
     assert "did you mean 'meta_train'" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_a_discovery_imports_no_slow_library_that_it_does_not_use(tmp_path):
     script = "import gc, sys, disco.__main__ as x; x.main(); print(gc.isenabled(), *sys.modules)"
     flags = ["meta_train", f"--config={ROOT / 'tests/tiny.py'}", f"--workdir={tmp_path}"]

@@ -121,6 +121,7 @@ def test_a_rule_that_branches_on_a_setting_is_never_given_a_tracer():
     ]
 
 
+@pytest.mark.slow
 def test_a_rules_scalars_reach_results_metrics_and_a_trainer():
     rule, size = LearnedStepSize(), pytest.approx(np.exp(0.2), rel=5e-3)
     params = rule.init_params(KEY)

@@ -85,7 +85,7 @@ EVERY_PATH = make_rule("disco", SMALL_DISCO | {"residual_policy": True})
     ("rule", "env"),
     [
         (EVERY_PATH, Counter(truncate_at=4, reward=-0.5, bonus=1.0, legal=[1, 0, 1])),
-        (EVERY_PATH, Drift()),
+        pytest.param(EVERY_PATH, Drift(), marks=pytest.mark.slow),
         (MORE_RULES["lpg"], Drift()),
     ],
     ids=["discrete", "sampled actions", "gaussian"],
@@ -193,10 +193,11 @@ def test_agreement_is_the_mean_cosine_between_pairs_of_agents():
     [
         (own_parts.LearnedStepSize, {"optimizer": "optax:adam"}, "auto"),
         (own_parts.LearnedOptimizer, {"minibatches": 2}, "forward_over_reverse"),
-        (
+        pytest.param(
             Reinforce,
             {"network": {"module": own_parts.Attention}, "optimizer": own_parts.lamb},
             "auto",
+            marks=pytest.mark.slow,
         ),
     ],
 )

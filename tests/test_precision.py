@@ -50,6 +50,7 @@ def products_in_bfloat16(jaxpr):
             yield from products_in_bfloat16(inner)
 
 
+@pytest.mark.slow
 def test_bfloat16_gives_nearly_the_same_gradients_and_keeps_float32():
     programs = [one_meta_gradient(precision) for precision in ("float32", "bfloat16")]
     params = initial_params(RULES["disco"])
@@ -87,6 +88,7 @@ def precisions(function, *arguments):
     return {(re.findall("HIGHEST|HIGH", line) or ["DEFAULT"])[0] for line in lines}
 
 
+@pytest.mark.slow
 def test_float32_is_float32_on_an_accelerator_unless_the_user_says_otherwise(monkeypatch):
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
     network = {"torso": (4,), "image_encoder": "conv", "memory_size": 2}

@@ -106,6 +106,7 @@ def test_values_are_discounted_and_bootstrap_only_at_a_truncation(name):
     np.testing.assert_allclose(value[TRUNCATED], 1 / (1 - DISCOUNT), atol=0.3)
 
 
+@pytest.mark.slow
 def test_only_a_recurrent_agent_solves_memory_chain():
     name = "gymnax/MemoryChain-bsuite"
     stored, env = load_rule("ppo").for_env(name), make_env(name)

@@ -36,6 +36,7 @@ def empty_directory(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+@pytest.mark.slow
 def test_the_tutorial_notebook_runs():
     cells = json.loads((ROOT / "docs" / "tutorial.ipynb").read_text(encoding="utf-8"))["cells"]
     script = "\n".join("".join(x["source"]) for x in cells if x["cell_type"] == "code")
@@ -113,6 +114,7 @@ def test_an_interrupt_saves_raises_and_gives_the_handlers_back():
     assert disco.load_rule("w/rule.npz", allow_import=True).provenance["meta_steps"] == 2
 
 
+@pytest.mark.slow
 def test_live_rules_environments_networks_and_optimisers_are_evaluated():
     rule = disco.make_rule("actor_critic", {"entropy_cost": 0.5})
     parts = {"agent.network.module": own_parts.Attention, "agent.optimizer": lambda x: optax.sgd(x)}
@@ -161,6 +163,7 @@ def test_a_mistake_raises_and_writes_nothing(changes, message):
     assert not Path("w").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["tiny:Reinforce", "mine.py:LearnedStepSize"])
 def test_a_users_file_goes_through_every_command(kind, capsys):
     shutil.copy(own_parts.__file__, "mine.py")

@@ -106,6 +106,7 @@ def train_in_a_process(directory, prelude="", **options):
     return subprocess.run(command, cwd=ROOT, capture_output=True, text=True, **options)
 
 
+@pytest.mark.slow
 def test_a_kill_while_a_checkpoint_is_written_leaves_the_last_whole_one(straight, halfway, capsys):
     die_before_the_rename = (
         "import os\n"
@@ -122,6 +123,7 @@ def test_a_kill_while_a_checkpoint_is_written_leaves_the_last_whole_one(straight
     assert sorted(path.name for path in halfway.glob("checkpoints/*")) == ["3", "6"]
 
 
+@pytest.mark.slow
 def test_kills_at_random_moments_change_nothing(tmp_path):
     flags = [f"--config={tiny.__file__}", "--config.meta_steps=100", "--config.validation.every=50"]
     assert meta_train.main([*flags, f"--workdir={tmp_path / 'alone'}"]) == 0
@@ -129,6 +131,7 @@ def test_kills_at_random_moments_change_nothing(tmp_path):
     assert outcome(tmp_path / "harried") == outcome(tmp_path / "alone")
 
 
+@pytest.mark.slow
 def test_a_disk_that_takes_no_more_is_one_line_and_loses_nothing(straight, halfway):
     # The limit lets the small files through, and stops the checkpoint's.
     largest = max(path.stat().st_size for path in halfway.glob("checkpoints/3/**/*"))

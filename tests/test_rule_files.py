@@ -170,6 +170,7 @@ def test_settings_may_change_only_while_the_parameters_still_fit(stored):
         stored.updated({"trajectory_size": 9}, {})
 
 
+@pytest.mark.slow
 def test_the_shipped_rule_is_small_and_has_seen_none_of_its_test_games():
     shipped = load_rule("minidisco")
     assert (Path(disco.__file__).parent / "_src" / "rules" / "minidisco.npz").stat().st_size < 1e6

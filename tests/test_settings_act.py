@@ -107,6 +107,7 @@ class LearnedReward(type(disco.make_rule("disco"))):
         return super().targets(params["inner"], state, rollout, outputs)
 
 
+@pytest.mark.slow
 def test_a_reward_that_a_wrapping_rule_adds_is_learned_from_and_gets_a_meta_gradient():
     plain = disco.make_rule("disco", DISCO)
     rule, settings = LearnedReward(plain.settings), GROUPS | {"group_size": None}

@@ -35,6 +35,7 @@ def test_gymnasiums_mujoco_ends_as_in_its_own_loop(game, falls):
         assert_close(batch.observation[-1, 0], last)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")  # Its imports use names that JAX has deprecated.
 def test_playground_ends_as_under_its_own_training_wrapper():
     playground = pytest.importorskip("mujoco_playground")

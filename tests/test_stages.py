@@ -70,6 +70,7 @@ def tune(workdir, rules=None, **options):
     return disco.tune(rules or {"mine": start}, "catch/3x3", steps=1024, workdir=workdir, **options)
 
 
+@pytest.mark.slow
 def test_evolution_spends_the_steps_of_its_trials_and_mends_a_rule_that_no_search_can(tmp_path):
     found = tune(tmp_path)
     [search], rule = found.searches, disco.load_rule(tmp_path / "mine.npz", allow_import=True)

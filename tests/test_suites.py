@@ -95,6 +95,7 @@ def test_a_game_is_known_under_any_of_its_names(one, other, same):
     assert same_environment(one, other) == same_environment(other, one) == same
 
 
+@pytest.mark.slow
 def test_the_table_marks_what_a_rule_has_seen_and_sums_up(tmp_path, capsys):
     provenance = {"validation_envs": ["bsuite"], "init_rule": {"training_envs": ["catch/5x5"]}}
     agent = AgentSettings().updated({"network": {"torso": ()}, "learning_rate": 0.1})

@@ -111,6 +111,7 @@ def test_a_mistake_that_every_point_shares_starts_nothing(
     assert not (tmp_path / "sweep").exists()
 
 
+@pytest.mark.slow
 def test_bad_points_stop_nothing_and_a_second_sweep_does_only_what_is_missing(tmp_path, capsys):
     # This environment passes every check, and then fails in its own process while a file exists.
     (tmp_path / "trap").touch()
@@ -159,6 +160,7 @@ def test_overwrite_clears_once_and_each_swept_seed_runs_alone(tmp_path, monkeypa
     ] * 2
 
 
+@pytest.mark.slow
 def test_sigterm_lets_the_running_points_save(tmp_path):
     command = [sys.executable, "-m", "experiments.sweep", TINY, "--config.meta_steps=1e6"]
     command += ["--sweep=seed=0,1", "--parallel=1", f"--workdir={tmp_path}"]
@@ -189,6 +191,7 @@ FAKE_SLURM = {
 }
 
 
+@pytest.mark.slow
 def test_a_sweep_of_discoveries_runs_through_slurms_commands(tmp_path, monkeypatch, capsys):
     for name, script in FAKE_SLURM.items():
         (tmp_path / name).write_text(f"#!/bin/bash\n{script}\n")
@@ -207,6 +210,7 @@ def test_a_sweep_of_discoveries_runs_through_slurms_commands(tmp_path, monkeypat
     assert capsys.readouterr().out.startswith("rank")
 
 
+@pytest.mark.slow
 def test_ten_thousand_points_start_after_a_few_checks(tmp_path):
     """Each check makes the environment, and so does the first point, which stops the sweep."""
     (tmp_path / "counted.py").write_text(

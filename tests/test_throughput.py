@@ -60,6 +60,7 @@ def test_a_failing_job_stops_the_one_beside_it():
         list(side_by_side([endless, failing], 2, lambda amount: None))
 
 
+@pytest.mark.slow
 def test_a_population_scores_alike_in_one_batch_and_one_by_one():
     env, scoring = disco.make_env("generated/validation/bandit"), disco.ScoringSettings(episodes=9)
     params = Reinforce().init_params(jax.random.key(0))

@@ -99,6 +99,7 @@ def test_only_ls_comes_first_no_call_repeats_and_the_turns_run_out():
         disco.make_env("tools/longest_file:disable=wcc")
 
 
+@pytest.mark.slow
 def test_grpo_learns_the_first_task_and_without_wc_stays_at_chance(tmp_path):
     envs = ["--env=tools/longest_file", "--env=tools/longest_file:disable=wc"]
     flags = ["--config=configs/grpo.py", "--rule=grpo", "--steps=200000", "--seeds=1"]
@@ -108,6 +109,7 @@ def test_grpo_learns_the_first_task_and_without_wc_stays_at_chance(tmp_path):
     assert blind == pytest.approx(1 / 3, abs=0.035)
 
 
+@pytest.mark.slow
 def test_a_discovery_runs_on_groups(tmp_path):
     small = {"meta_steps": 2, "envs": "tools/find_word", "validation.envs": "()"}
     small |= {"agent.network.torso": 8, "agent.network.memory_size": 4, "population.size": 1}

@@ -68,6 +68,7 @@ def long_traces(count, length=500):
     return (Trace(ORIGIN, str(number), reward=1.0, rollout=batch) for number in range(count))
 
 
+@pytest.mark.slow
 def test_a_million_steps_are_read_in_flat_memory(tmp_path):
     def peak(count):
         write_traces(tmp_path / str(count), long_traces(count))
@@ -129,6 +130,7 @@ def recorded(tmp_path_factory):
     return folder, [*flags, *saving], plain
 
 
+@pytest.mark.slow
 def test_a_finished_run_is_done_again_for_its_traces_once_and_with_the_same_result(
     recorded, capsys
 ):
@@ -170,6 +172,7 @@ def test_a_host_environments_episodes_are_recorded_and_a_long_one_is_cut(tmp_pat
     assert any(trace.rollout.truncated.any() for trace in traces)
 
 
+@pytest.mark.slow
 def test_a_killed_recording_leaves_whole_shards_and_a_second_try_completes_it(tmp_path):
     flags = ["--rule=actor_critic", "--env=catch/3x3", *SMALL, "--config.traces.num_groups=800"]
     flags += ["--config.traces.ages=0", f"--workdir={tmp_path}", f"--save_traces={tmp_path}"]

@@ -71,6 +71,7 @@ def test_the_trackers_get_a_resumed_discovery_as_one_run(tmp_path):
     assert [(row["step"], row["meta_loss"]) for row in rows] == list(losses.items())
 
 
+@pytest.mark.slow
 def test_an_evaluations_curves_reach_tensorboard_and_mlflow_under_any_name(tmp_path, monkeypatch):
     mlflow = pytest.importorskip("mlflow")
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path / 'mlflow.db'}")

@@ -8,7 +8,7 @@ permissions:
 jobs:
   checks:
     runs-on: ubuntu-24.04
-    timeout-minutes: 90
+    timeout-minutes: 120
     strategy:
       matrix:
         python: ["3.11", "3.13"]
@@ -22,5 +22,6 @@ jobs:
       - run: .ci/run
         env:
           PIP_EXTRA_INDEX_URL: https://download.pytorch.org/whl/cpu # The default build is for CUDA.
+      - run: ./run.sh test -m slow
       - if: github.event_name == 'push'
         run: ./run.sh test -m benchmarks --dist load
