@@ -86,7 +86,7 @@ def test_transfer_page(run, tmp_path):
 @benchmark
 def test_transfer_card(run, tmp_path):
     run(cuts="CONTRASTING = CONTRASTING[:1]")
-    assert {"ladder", "weights"} < blocks(tmp_path).keys()
+    assert {"ladder", "ladder on tasks", "weights"} < blocks(tmp_path).keys()
     assert blocks(tmp_path).items() < blocks(ROOT).items()
 
 
@@ -126,7 +126,7 @@ def test_transfer_ladder(run, tmp_path):
     cuts = "force(disco, 'evaluate', steps=256, seeds=1)\n"
     cuts += "force(disco, 'discover', BRIEF | {'population.lifetimes': 256})"
     assert "age-1" in run("age-1", cuts=cuts)
-    for name in ("age-1.npz", "validation/age-1/results.json"):
+    for name in ("age-1.npz", "validation/age-1/results.json", "tasks/age-1/results.json"):
         assert (tmp_path / "benchmarks/transfer/ladder_results" / name).is_file()
 
 

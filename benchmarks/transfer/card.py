@@ -12,7 +12,7 @@ from benchmarks import pages
 from benchmarks.transfer import page
 from benchmarks.transfer.ladder import LADDER, RUNGS
 from benchmarks.transfer.rivals import WORKDIR
-from disco._src.evaluation.statistics import probability_of_improvement
+from disco._src.evaluation.statistics import interquartile_mean, probability_of_improvement
 from disco._src.report import analysis, plots, summary
 from disco._src.report.summary import Records, group_by
 from disco._src.rules.controller.network import Coefficients
@@ -48,6 +48,17 @@ def _ladder(records: Records) -> Iterator[dict[str, str]]:
         yield from summary.as_text([row | {"method": f"`{name}`"}])
 
 
+def _on_tasks(records: Records) -> Iterator[dict[str, str]]:
+    """Without areas, which are stored for whole distributions and so cannot meet task by task."""
+    scores = summary.normalized_scores(records)
+    for name, its in scores.items():
+        chance = probability_of_improvement(its, scores["constants"])
+        row = {"method": f"`{name}`", "IQM": interquartile_mean(its)}
+        yield from summary.as_text(
+            [row | {"beats `constants`": "" if name == "constants" else chance}]
+        )
+
+
 def _by_game(records: Records) -> Iterator[dict[str, str]]:
     for name, runs in group_by(records, "method").items():
         means = {
@@ -73,12 +84,13 @@ def main() -> None:
             [{"over": f"`{x}`", "probability of improvement": p} for x, p in chances]
         ),
         "ladder": _ladder(ladder_records("validation")),
+        "ladder on tasks": _on_tasks(ladder_records("tasks")),
         "ladder by game": _by_game(ladder_records("validation")),
         "long": _by_game(ladder_records("long")),
         "weights": _largest_weights(),
     }
     for name, rows in tables.items():
-        where = pages.RESULTS if name == "ladder" else page.README
+        where = pages.RESULTS if name in ("ladder", "ladder on tasks") else page.README
         pages.rewrite(where, {name: pages.markdown(list(rows))})
     directory = WORKDIR / "analysis"
     for env in CONTRASTING:

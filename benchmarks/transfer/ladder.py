@@ -1,9 +1,9 @@
-"""Discovers each rung of the ladder, and scores it on transfer/validation.
+"""Discovers each rung of the ladder, and scores it on transfer/validation and on unseen tasks.
 
     python -m benchmarks.transfer.ladder [RUNG...]
 
 A rung is control, start, constants, age, controller, network or full. `RUNG-SEED` is another
-discovery seed. It resumes under runs/transfer/ladder, and discovers no stored rule again.
+discovery seed. It resumes under runs/transfer/ladder, and repeats nothing that is stored.
 """
 
 import dataclasses
@@ -24,6 +24,9 @@ TESTED_RUNGS = ("start", "constants", "controller")  # And the last, as minidisc
 SEEDS = 8
 # These rungs also get lifetimes that are longer than any in their discovery.
 LONG_RUNGS, LONG_FACTOR, LONG_SEEDS = ("constants", "controller"), 5, 2
+# New tasks of the kinds that discovery met tell a failed search from a failure to transfer.
+TASKS = ["graded/test", "motion/test", "arcade/test", "bins/test"]
+TASK_STEPS, TASK_SEEDS = 32_768, 3
 
 
 def rule(name: str) -> disco.StoredRule:
@@ -48,12 +51,20 @@ def rule(name: str) -> disco.StoredRule:
 
 def score(name: str) -> None:
     usual = {game.env: game.steps or 0 for game in read_suite("transfer").splits["validation"]}
-    budgets = {"validation": (1, SEEDS), "long": (LONG_FACTOR, LONG_SEEDS)}
-    for kind, (factor, seeds) in list(budgets.items())[: 1 + (name in LONG_RUNGS)]:
+    longer = {env: LONG_FACTOR * steps for env, steps in usual.items()}
+    kinds: dict[str, tuple[object, int | dict[str, int], int]] = {
+        "validation": ("transfer/validation", usual, SEEDS),
+        "tasks": (TASKS, TASK_STEPS, TASK_SEEDS),
+    }
+    if name in LONG_RUNGS:
+        kinds["long"] = "transfer/validation", longer, LONG_SEEDS
+    for kind, (envs, steps, seeds) in kinds.items():
+        if (LADDER / kind / name).exists():
+            continue
         result = disco.evaluate(
             {name: rule(name)},
-            "transfer/validation",
-            steps={env: factor * steps for env, steps in usual.items()},
+            envs,
+            steps=steps,
             seeds=seeds,
             workdir=WORKDIR / "ladder" / name / kind,
             writers=(),
