@@ -12,9 +12,9 @@ from benchmarks import pages
 from benchmarks.transfer import page
 from benchmarks.transfer.ladder import LADDER, RUNGS
 from benchmarks.transfer.rivals import WORKDIR
-from disco._src.evaluation.statistics import interquartile_mean, probability_of_improvement
+from disco._src.evaluation.statistics import probability_of_improvement
 from disco._src.report import analysis, plots, summary
-from disco._src.report.summary import Records, group_by
+from disco._src.report.summary import Records, Scores, group_by
 from disco._src.rules.controller.network import Coefficients
 from disco._src.rules.controller.statistics import INPUTS
 from disco._src.runs.analyze import AnalyzeConfig, analyze
@@ -37,26 +37,31 @@ def _beside(records: Records, name: str) -> dict[str, object]:
     return {x: probability_of_improvement(scores[name], scores[x]) for x in scores if x != name}
 
 
+def _beside_constants(rows: Records, columns: dict[str, Scores]) -> Iterator[dict[str, str]]:
+    """`rows`, and in each new column the chance that a run of the method beats one of constants."""
+    for row in rows:
+        name, cells = row["method"], dict(row)
+        for title, scores in columns.items():
+            chance = probability_of_improvement(scores[name], scores["constants"])
+            cells[title] = "" if name == "constants" else chance
+        yield from summary.as_text([cells | {"method": f"`{name}`"}])
+
+
 def _ladder(records: Records) -> Iterator[dict[str, str]]:
     [shared] = summary.shared_scores(records)
-    scores, areas = shared.scores, summary.normalized_scores(summary.by_area(records))
-    for row in summary.overview(records, shared):
-        name, row = row["method"], {k: x for k, x in row.items() if k != "seconds a seed"}
-        for label, x in (("score", scores), ("area", areas)):
-            chance = probability_of_improvement(x[name], x["constants"])
-            row[f"beats `constants` in {label}"] = "" if name == "constants" else chance
-        yield from summary.as_text([row | {"method": f"`{name}`"}])
+    timed = summary.overview(records, shared)
+    rows = [{k: x for k, x in row.items() if k != "seconds a seed"} for row in timed]
+    columns = {
+        "beats `constants` in score": shared.scores,
+        "beats `constants` in area": summary.normalized_scores(summary.by_area(records)),
+    }
+    return _beside_constants(rows, columns)
 
 
 def _on_tasks(records: Records) -> Iterator[dict[str, str]]:
     """Without areas, which are stored for whole distributions and so cannot meet task by task."""
     scores = summary.normalized_scores(records)
-    for name, its in scores.items():
-        chance = probability_of_improvement(its, scores["constants"])
-        row = {"method": f"`{name}`", "IQM": interquartile_mean(its)}
-        yield from summary.as_text(
-            [row | {"beats `constants`": "" if name == "constants" else chance}]
-        )
+    return _beside_constants(summary.iqm_estimates(scores), {"beats `constants`": scores})
 
 
 def _by_game(records: Records) -> Iterator[dict[str, str]]:
