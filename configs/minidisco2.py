@@ -3,11 +3,13 @@
 `minidisco2.py:controller` does so on fewer lifetimes, for the ladder, and `:constants` and `:age`
 evolve less of the rule on as many. `:network` trains the meta-network by meta-gradients, with
 `--config.init_rule` and `--config.rule.trajectory_network=True`. `:gpu` does both at a larger size.
+`:shaped` and `:shaped_constants` are `:controller` and `:constants` from a stronger start.
 """
 
 from ml_collections import ConfigDict
 
-_VARIANTS = ("full", "controller", "constants", "age", "network", "gpu")
+_SHAPED = ("shaped", "shaped_constants")
+_VARIANTS = ("full", "controller", "constants", "age", "network", "gpu", *_SHAPED)
 _META_NETWORK = ("encoder*", "trajectory*", "policy*", "?_target*")
 
 
@@ -15,11 +17,13 @@ def get_config(variant: str = "full") -> ConfigDict:
     if variant not in _VARIANTS:
         raise ValueError(f"the variant is one of {', '.join(_VARIANTS)}")
     config = _evolution()
+    if variant in _SHAPED:
+        _shape_steps(config)
     if variant == "full":
         config.meta_steps, config.population.size = 150, 80
         config.meta_optimizer.learning_rate = 0.15
     # With fewer rows of the map, σ is larger, so that the coefficients are perturbed as much.
-    elif variant == "constants":
+    elif variant.endswith("constants"):
         config.trained = ("controller/constants",)
         config.evolution.deviation, config.meta_optimizer.learning_rate = 0.45, 0.3
     elif variant == "age":
@@ -73,6 +77,46 @@ def _evolution() -> ConfigDict:
     }
     config.validation = {"envs": (), "every": 10}  # benchmarks.transfer.ladder validates.
     return config
+
+
+def _shape_steps(config: ConfigDict) -> None:
+    """Switches on the controller's optional terms. benchmarks/transfer/README.md says how these
+    values were found.
+    """
+    config.tuned_on += (
+        *(env.replace("/train", "/validation") for env in config.envs),
+        "gymnax/Snake-misc",
+        "gymnax/Catch-bsuite",
+        "xminigrid/MiniGrid-Unlock",
+    )
+    config.rule.update(
+        policy_step=2.1,
+        value_step=1.05,
+        shrinkage=2.5,
+        whitening=33.0,
+        freshness=0.5,
+        reads_length=True,
+        step_size=0.85,
+        target_decay=0.8,
+        advantage_weight=0.5,
+        q_weight=0.65,
+        entropy_weight=0.5,
+        final_entropy_weight=0.03,
+        target_pull_weight=0.65,
+        negative_weight=0.95,
+        advantage_floor=0.022,
+        discount=0.972,
+        trace_decay=0.7,
+        correction=0.7,
+        greed=0.2,
+        optimism=0.48,
+        centring=0.3,
+        reward_size=0.43,
+        value_cost=22.0,
+        bonus=0.4,
+        novelty_discount=0.92,
+        novelty_cost=0.22,
+    )
 
 
 def _meta_gradient() -> dict[str, object]:

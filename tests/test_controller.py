@@ -15,11 +15,11 @@ from disco._src.maths.transforms import squash, unsquash
 from disco._src.rules.base import StepInputs
 from disco._src.rules.controller import network
 from disco._src.rules.controller.counts import Counts
-from disco._src.rules.controller.statistics import INPUTS
+from disco._src.rules.controller.statistics import INPUTS, Life
 
 RULE = disco.make_rule("controller")
 PARAMS = jax.jit(RULE.init_params)(KEY)
-NAMES = network.Coefficients._fields
+NAMES = network.coefficient_names(RULE.settings)
 PLAIN = {"correction": 1, "greed": 0, "centring": 0, "bonus": 0, "novelty_cost": 0}
 
 
@@ -206,3 +206,75 @@ def test_a_recurrent_agent_with_masks_and_minibatches_learns_by_the_shipped_rule
     [result] = disco.Evaluator(env, shipped.rule, agent).run(shipped.params, [0], 4000)
     assert result.normalized_score > 0.8
     assert result.curve_scalars["rule/bonus"][-1] < result.curve_scalars["rule/bonus"][1]
+
+
+def layers(seed, inputs=5):
+    rng = np.random.default_rng(seed)
+    shapes = {"torso_0": (inputs, 7), "torso_1": (7, 6), "head_logits": (6, 3), "head_q": (6, 3)}
+    return {k: {"w": rng.normal(size=x), "b": rng.normal(size=x[1])} for k, x in shapes.items()}
+
+
+def shaped(step, params=None, **settings):
+    rule = disco.make_rule("controller", settings)
+    return rule.shape_step(None, StepInputs(step, None, params, None, rule.init_state(), 1.0))[0]
+
+
+def test_each_kind_of_head_has_its_own_step():
+    step = layers(0)
+    factors = {"torso_0": 1, "torso_1": 1, "head_logits": 3, "head_q": 0.5}
+    expected = {k: {name: factors[k] * x for name, x in its.items()} for k, its in step.items()}
+    assert_close(shaped(step, policy_step=3, value_step=0.5), expected)
+
+
+def test_the_torsos_matrices_shrink_by_their_steps_size_and_never_past_zero():
+    step, params = layers(0), layers(1)
+    expected = jax.tree.map(np.copy, step)
+    for name in ("torso_0", "torso_1"):
+        expected[name]["w"] -= 0.1 * np.sqrt(np.mean(step[name]["w"] ** 2)) * params[name]["w"]
+    assert_close(shaped(step, params, shrinkage=0.1), expected)
+    most = shaped(step, params, shrinkage=1e3)["torso_1"]["w"]
+    assert_close(most, step["torso_1"]["w"] - params["torso_1"]["w"])
+
+
+def test_an_agent_that_takes_no_step_stays_as_it_is():
+    still = jax.tree.map(np.zeros_like, layers(0))
+    assert_close(shaped(still, layers(1), shrinkage=5, whitening=30), still, 1e-8)
+
+
+def test_whitening_divides_each_singular_value_by_its_energy_and_keeps_the_length():
+    step = layers(0)
+    u, sizes, v = np.linalg.svd(np.vstack([*step["torso_0"].values()]), full_matrices=False)
+    damped = sizes / (1 + 30 * sizes**2 / np.sum(sizes**2))
+    joined = u * damped @ v * np.linalg.norm(sizes) / np.linalg.norm(damped)
+    expected = step | {"torso_0": {"w": joined[:-1], "b": joined[-1]}}
+    assert_close(shaped(step, whitening=30), expected, 1e-4)
+    wide = layers(0, inputs=65)
+    assert_close(shaped(wide, whitening=30), wide)
+
+
+def test_freshness_mixes_the_online_values_into_the_targets():
+    batch, outputs = case()
+    rule = disco.make_rule("controller", {"freshness": 0.25})
+    found, *_ = _update(rule, rule.init_params(KEY), rule.init_state(), batch, outputs)
+    mixed = {x: 0.25 * outputs.online[x] + 0.75 * outputs.target[x] for x in ("q", "novelty")}
+    expected, *_ = update(batch, dataclasses.replace(outputs, target=outputs.target | mixed))
+    assert_close(*((x.returns, x.novelty_returns, x.disco.policy) for x in (found, expected)), 1e-4)
+
+
+def test_the_length_of_a_lifetime_is_known_from_its_start_to_its_end():
+    def length(updates, rate_share):
+        return Life.new()._replace(updates=jnp.float32(updates)).length(rate_share)
+
+    for updates in (8, 200, 1999):
+        assert_close(length(updates, 1 - updates / 2000), np.tanh((np.log(2000) - 6.7) / 1.5), 1e-3)
+    assert_close((length(3, 1.0), length(50, 1.0)), (0.0, 1.0))
+
+
+def test_only_the_terms_that_are_set_have_weights():
+    rule = disco.make_rule("controller", {"shrinkage": 2, "freshness": 0.5, "reads_length": True})
+    params = jax.tree.map(np.array, rule.init_params(KEY)["controller"])
+    assert params["length"].shape == (1, len(NAMES) + 2)
+    params["length"][0, -2:] = 1, -1
+    c = network.coefficients(rule.settings, params, np.eye(len(INPUTS) + 2)[-1])
+    assert_close((c.shrinkage, c.freshness), (2 * np.exp(1.5), expit(-1.5)))
+    assert c.whitening is None

@@ -2,8 +2,8 @@
 
     python -m benchmarks.transfer.ladder [RUNG...]
 
-A rung is control, start, constants, age, controller, network or full. `RUNG-SEED` is another
-discovery seed. It resumes under runs/transfer/ladder, and repeats nothing that is stored.
+RUNGS lists them, and `RUNG-SEED` is another discovery seed.
+It resumes under runs/transfer/ladder, and repeats nothing that is stored.
 """
 
 import dataclasses
@@ -19,7 +19,8 @@ from disco._src.core.errors import check_known
 from disco._src.storage.suite_file import read_suite
 
 LADDER = Path(__file__).parent / "ladder_results"
-RUNGS = ("control", "start", "constants", "age", "controller", "network", "full")
+RUNGS: tuple[str, ...] = ("control", "start", "constants", "age", "controller", "network", "full")
+RUNGS += ("shaped_start", "shaped_constants", "shaped")
 TESTED_RUNGS = ("start", "constants", "controller")  # And the last, as minidisco2.
 SEEDS = 8
 # These rungs also get lifetimes that are longer than any in their discovery.
@@ -34,8 +35,8 @@ def rule(name: str) -> disco.StoredRule:
     check_known("rung", [rung], RUNGS)
     if rung == "control":
         return tuned(rung)
-    if rung == "start":
-        constants = rule("constants")
+    if rung.endswith("start"):
+        constants = rule(rung.replace("start", "constants"))
         return dataclasses.replace(constants, params=constants.rule.init_params(jax.random.key(0)))
     if not (path := LADDER / f"{name}.npz").exists():
         overrides: dict[str, object] = {"seed": int(seed or 0)}

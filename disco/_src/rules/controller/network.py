@@ -8,7 +8,7 @@ import numpy as np
 
 from disco._src.core.types import Array, Key, Tree
 from disco._src.rules.controller.settings import ControllerSettings
-from disco._src.rules.controller.statistics import INPUTS, NUM_CLOCKS
+from disco._src.rules.controller.statistics import INPUTS, LENGTH, NUM_CLOCKS
 
 
 class Coefficients(NamedTuple):
@@ -25,7 +25,6 @@ class Coefficients(NamedTuple):
     bonus: Array
     novelty_cost: Array
     step_size: Array
-    # These lie between 0 and 1.
     target_pull_weight: Array
     discount: Array
     trace_decay: Array
@@ -34,60 +33,78 @@ class Coefficients(NamedTuple):
     optimism: Array
     centring: Array
     novelty_discount: Array
+    policy_step: Array | None = None
+    value_step: Array | None = None
+    shrinkage: Array | None = None
+    whitening: Array | None = None
+    freshness: Array | None = None
 
 
-_NAMES = Coefficients._fields
-_IS_FRACTION = np.arange(len(_NAMES)) >= _NAMES.index("target_pull_weight")
-# An output of 1 adds this to a coefficient's log or logit. One σ then suits them all.
-_UNITS = np.array(
-    [
-        {"optimism": 0.5, "step_size": 1, "discount": 1, "q_weight": 1, "reward_size": 1}.get(
-            x, 1.5
-        )
-        for x in _NAMES
-    ]
+_FRACTIONS = (
+    *("target_pull_weight", "discount", "trace_decay", "correction", "greed", "optimism"),
+    *("centring", "novelty_discount", "freshness"),
+)
+# An output of 1 adds so much to a coefficient's log or logit. One σ then suits them all.
+_USUAL_UNIT = 1.5
+_UNITS = {"optimism": 0.5} | dict.fromkeys(
+    ("step_size", "discount", "q_weight", "reward_size", "policy_step", "value_step"), 1.0
 )
 _MAX_CHANGE = 6.0
-_ROWS = {"constants": 1, "age": NUM_CLOCKS, "statistics": len(INPUTS) - NUM_CLOCKS}
-NUM_ROWS = sum(_ROWS.values())
+_ROWS = {"constants": 1, "age": NUM_CLOCKS, "statistics": len(INPUTS) - NUM_CLOCKS, "length": 1}
 # An input whose deviation over a lifetime is under 0.3 counts as a constant to that lifetime.
 _LEAST_VARIANCE = 0.3**2
 
 
+def input_names(settings: ControllerSettings) -> tuple[str, ...]:
+    """The I inputs. The map has a row for a bias, and then one for each."""
+    return INPUTS + (LENGTH,) * settings.reads_length
+
+
+def coefficient_names(settings: ControllerSettings) -> list[str]:
+    """The C columns of the map."""
+    return [name for name in Coefficients._fields if getattr(settings, name) is not None]
+
+
 def init_params(settings: ControllerSettings, key: Key) -> dict[str, Array]:
     """They give the coefficients that `settings` hold."""
-    params = {name: jnp.zeros((rows, len(_NAMES))) for name, rows in _ROWS.items()}
+    columns = len(coefficient_names(settings))
+    params = {name: jnp.zeros((rows, columns)) for name, rows in _ROWS.items()}
+    if not settings.reads_length:
+        del params["length"]
     if (size := settings.hidden_size) is not None:
-        params["hidden"] = jax.random.normal(key, (NUM_ROWS, size))
-        params["output"] = jnp.zeros((size, len(_NAMES)))
+        params["hidden"] = jax.random.normal(key, (1 + len(input_names(settings)), size))
+        params["output"] = jnp.zeros((size, columns))
     return params
 
 
 def with_bias(inputs: Array) -> Array:
-    """[12]: what each row of the linear map is multiplied by, from `inputs` [11]."""
+    """[I + 1]: what each row of the linear map is multiplied by, from `inputs` [I]."""
     return jnp.concatenate([jnp.ones(1), inputs])
 
 
 def coefficients(settings: ControllerSettings, params: Tree, x: Array) -> Coefficients:
-    """`x` [12] is from `with_bias`."""
-    output = jnp.sum(x[:, None] * _linear_map(params), axis=0)
+    """`x` [I + 1] is from `with_bias`."""
+    output = jnp.sum(x[:, None] * linear_map(params), axis=0)
     if (size := settings.hidden_size) is not None:
         output += jnp.tanh(x @ params["hidden"]) @ params["output"] / np.sqrt(size)
-    factor = jnp.exp(jnp.clip(_UNITS * output, -_MAX_CHANGE, _MAX_CHANGE))
-    start = jnp.array([getattr(settings, name) for name in _NAMES], float)
+    names = coefficient_names(settings)
+    units = np.array([_UNITS.get(name, _USUAL_UNIT) for name in names])
+    factor = jnp.exp(jnp.clip(units * output, -_MAX_CHANGE, _MAX_CHANGE))
+    start = jnp.array([getattr(settings, name) for name in names], float)
     # The factor multiplies a weight, and a fraction's odds.
-    return Coefficients(*(start * factor / (1 + _IS_FRACTION * start * (factor - 1))))
+    values = start * factor / (1 + np.isin(names, _FRACTIONS) * start * (factor - 1))
+    return Coefficients(**dict(zip(names, values, strict=True)))
 
 
 def along_inputs(noise: Tree, products: Array) -> Tree:
-    """The part of the map's `noise` that inputs with the mean outer `products` [12, 12] read."""
-    linear = _linear_map(noise)
+    """The part of the map's `noise` that inputs with these mean `products` [I + 1, I + 1] read."""
+    linear, rows = linear_map(noise), {name: n for name, n in _ROWS.items() if name in noise}
     is_perturbed = linear.any(axis=1)
     products *= is_perturbed * is_perturbed[:, None]
-    kept = jnp.linalg.solve(products + _LEAST_VARIANCE * jnp.eye(NUM_ROWS), products @ linear)
-    return noise | dict(zip(_ROWS, jax.lax.split(kept, list(_ROWS.values())), strict=True))
+    kept = jnp.linalg.solve(products + _LEAST_VARIANCE * jnp.eye(len(linear)), products @ linear)
+    return noise | dict(zip(rows, jax.lax.split(kept, list(rows.values())), strict=True))
 
 
-def _linear_map(params: Tree) -> Array:
-    """[12, C]"""
-    return jnp.concatenate([params[name] for name in _ROWS])
+def linear_map(params: Tree) -> Array:
+    """[I + 1, C]"""
+    return jnp.concatenate([params[name] for name in _ROWS if name in params])

@@ -6,7 +6,6 @@ from typing import NamedTuple
 import haiku as hk
 import jax
 import jax.numpy as jnp
-import optax
 from jax.typing import ArrayLike
 
 from disco._src.core.types import Array, Head, Heads, Key, Outputs, Rollout, Tree
@@ -18,7 +17,8 @@ from disco._src.rules.controller import network
 from disco._src.rules.controller.counts import Counts
 from disco._src.rules.controller.network import Coefficients
 from disco._src.rules.controller.settings import ControllerSettings
-from disco._src.rules.controller.statistics import INPUTS, Life
+from disco._src.rules.controller.statistics import Life
+from disco._src.rules.controller.steps import Shaping, shaped
 from disco._src.rules.controller.values import Estimates, estimate
 from disco._src.rules.disco import known_terms
 from disco._src.rules.disco.network import Proposal
@@ -33,8 +33,9 @@ class ControllerState(NamedTuple):
     life: Life
     counts: Counts
     step_size: Array  # []: of the latest update.
-    input_products: Array  # [12, 12]: the sum of the outer products of the network's inputs.
+    input_products: Array  # [I + 1, I + 1]: the sum of the outer products of the network's inputs.
     lifetime: hk.LSTMState  # The meta-network's.
+    shaping: Shaping  # Of the latest update.
 
 
 class ControllerTargets(NamedTuple):
@@ -91,15 +92,19 @@ class Controller(Rule):
         return DiscoRule(self.settings).init_params(key) | {_CONTROLLER: own}
 
     def init_state(self) -> ControllerState:
-        products, lifetime = jnp.zeros((network.NUM_ROWS,) * 2), self._disco.init_state().lifetime
-        return ControllerState(Life.new(), Counts.zero(), jnp.ones(()), products, lifetime)
+        products = jnp.zeros((1 + len(network.input_names(self.settings)),) * 2)
+        lifetime, shaping = self._disco.init_state().lifetime, Shaping.of(self.settings)
+        return ControllerState(Life.new(), Counts.zero(), jnp.ones(()), products, lifetime, shaping)
 
     @full_precision
     def targets(
         self, params: Tree, state: ControllerState, rollout: Rollout, outputs: Outputs
     ) -> tuple[ControllerTargets, ControllerState]:
         settings, online, target = self.settings, outputs.online, target_heads(outputs)
-        inputs = jax.lax.stop_gradient(state.life.inputs(outputs.rate_share))
+        inputs = state.life.inputs(outputs.rate_share)
+        if settings.reads_length:
+            inputs = jnp.append(inputs, state.life.length(outputs.rate_share))
+        inputs = jax.lax.stop_gradient(inputs)
         x = network.with_bias(inputs)
         c = network.coefficients(settings, params[_CONTROLLER], x)
         found, life, counts = estimate(settings, c, *state[:2], rollout, online, target)
@@ -126,7 +131,9 @@ class Controller(Rule):
             inputs=tuple(inputs),
         )
         products = state.input_products + jnp.outer(x, x)
-        return targets, ControllerState(life, counts, c.step_size, products, lifetime)
+        return targets, ControllerState(
+            life, counts, c.step_size, products, lifetime, Shaping.of(c)
+        )
 
     def _values(
         self, found: Estimates, c: Coefficients, rollout: Rollout, outputs: Outputs
@@ -163,7 +170,8 @@ class Controller(Rule):
         return rest + c.value_cost * (of_reward + of_novelty)
 
     def shape_step(self, params: Tree, inputs: StepInputs) -> tuple[Tree, Tree]:
-        return optax.tree.scale(inputs.rule_state.step_size, inputs.step), inputs.step_state
+        state = inputs.rule_state
+        return shaped(inputs.step, inputs.params, state.step_size, state.shaping), inputs.step_state
 
     def effective_noise(self, noise: Tree, state: ControllerState) -> Tree:
         products = state.input_products / jnp.maximum(state.life.updates, 1)
@@ -173,12 +181,13 @@ class Controller(Rule):
         self, params: Tree, targets: ControllerTargets, rollout: Rollout, outputs: Outputs
     ) -> Mapping[str, ArrayLike]:
         """The coefficients as they act, and what the lifetime network read."""
-        c, share = targets.coefficients._asdict(), outputs.rate_share
+        c = {name: x for name, x in targets.coefficients._asdict().items() if x is not None}
+        share, names = outputs.rate_share, network.input_names(self.settings)
         c["entropy_weight"] = share * c["entropy_weight"] + (1 - share) * c.pop(
             "final_entropy_weight"
         )
         c["bonus"] *= share
-        return c | {f"input/{name}": x for name, x in zip(INPUTS, targets.inputs, strict=True)}
+        return c | {f"input/{name}": x for name, x in zip(names, targets.inputs, strict=True)}
 
     def update_penalty(
         self, targets: ControllerTargets, rollout: Rollout, outputs: Outputs

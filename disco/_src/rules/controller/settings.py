@@ -4,7 +4,16 @@ from typing import Annotated, Literal, Self
 
 import pydantic
 
-from disco._src.core.settings import Decay, Fraction, Idle, NonNegative, Positive, Size, Sizes
+from disco._src.core.settings import (
+    Decay,
+    Fraction,
+    Idle,
+    NonNegative,
+    Positive,
+    Size,
+    Sizes,
+    added,
+)
 from disco._src.rules.disco.control import ControlSettings
 
 
@@ -55,6 +64,21 @@ class ControllerSettings(ControlSettings):
     step_size: NonNegative = 1.0
     """Multiplies the optimiser's step."""
 
+    # With None, the term is left out, and the lifetime network has no weights for it.
+    policy_step: NonNegative | None = added(None)
+    """Multiplies the step of the policy's head again."""
+    value_step: NonNegative | None = added(None)
+    """Likewise for the other heads."""
+    shrinkage: NonNegative | None = added(None)
+    """Weight decay: the torso's matrices shrink by this times their step's root mean square."""
+    whitening: NonNegative | None = added(None)
+    """Damps the step of an MLP's first layer along the inputs that dominate it, if it has at most
+    64 inputs."""
+    freshness: Fraction | None = added(None)
+    """The online network's fraction in action values, beside the target network's."""
+
+    reads_length: bool = added(False)
+    """Whether the lifetime network also reads how many updates the whole lifetime will have."""
     hidden_size: Size | None = None
     """Units of a hidden layer beside the lifetime network's linear map, or None for none."""
     trajectory_network: bool = False

@@ -80,6 +80,7 @@ _USUAL = {
     "familiarity": (2.5, 2.0),
 }
 INPUTS, NUM_CLOCKS = tuple(_USUAL), 2
+LENGTH, _USUAL_LENGTH = "log_length", (6.7, 1.5)
 _WARM_UP = 8  # Updates before the statistics count in full.
 
 
@@ -117,3 +118,12 @@ class Life(NamedTuple):
         centre, unit = np.array([*_USUAL.values()]).T
         trust = jnp.minimum(self.updates / _WARM_UP + (np.arange(len(x)) < NUM_CLOCKS), 1)
         return trust * jnp.tanh((x - centre) / unit)
+
+    def length(self, rate_share: ArrayLike) -> Array:
+        """[], within ±1: the updates of the whole lifetime, as told by the learning rate's fall.
+
+        A rate that does not fall tells of an endless life. In the first updates, nothing is known.
+        """
+        updates = jnp.maximum(self.updates, 1) / jnp.maximum(1 - jnp.asarray(rate_share), 1e-6)
+        centre, unit = _USUAL_LENGTH
+        return (self.updates >= _WARM_UP) * jnp.tanh((jnp.log(updates) - centre) / unit)

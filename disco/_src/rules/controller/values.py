@@ -23,7 +23,7 @@ class Estimates(NamedTuple):
     reward: Array  # [T, B]: in the unit of the values.
     offset: Array  # []: the part of every action value that the network need not learn.
     pi: Array  # [T+1, B, A]: the online policy's probabilities.
-    q: Array  # [2, T+1, B, A]: the target network's.
+    q: Array  # [2, T+1, B, A]: the target network's, with some of the online one's.
     v: Array  # [2, T+1, B]: their mean under that policy.
     returns: Array  # [2, T, B]
     deviation: Array  # [2]: what advantages are divided by.
@@ -40,6 +40,8 @@ def estimate(
 ) -> tuple[Estimates, Life, Counts]:
     """The estimates, and the statistics with this batch taken in."""
     online, target = jax.lax.stop_gradient((online, target))
+    if c.freshness is not None:
+        target = {x: target[x] + c.freshness * (online[x] - target[x]) for x in ("q", "novelty")}
     raw, valid = rollout.reward, rollout.valid
     steps = Experienced(raw, abs(raw), raw**2, raw != 0, rollout.terminated)
     experienced = life.experienced.add(steps, valid, REWARD_DECAY)
