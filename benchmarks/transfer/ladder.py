@@ -19,6 +19,7 @@ from disco._src.core.errors import check_known
 from disco._src.storage.suite_file import read_suite
 
 LADDER = Path(__file__).parent / "ladder_results"
+HARDER = Path(__file__).parent / "harder.toml"
 RUNGS: tuple[str, ...] = ("control", "start", "constants", "age", "controller", "network", "full")
 RUNGS += ("shaped_start", "shaped_constants", "shaped")
 TESTED_RUNGS = ("start", "constants", "controller")  # And the last, as minidisco2.
