@@ -122,6 +122,15 @@ def test_transfer_scores(run, tmp_path):
 
 
 @benchmark
+def test_transfer_harder(run):
+    figures = re.fullmatch(
+        r"gymnax/Acrobot-v1, random (\S+), at its steps (\S+), reference (\S+)\n", run("Acrobot")
+    )
+    random, short, long = map(float, figures.groups())
+    assert -500 <= random < short < long
+
+
+@benchmark
 def test_transfer_ladder(run, tmp_path):
     cuts = "force(disco, 'evaluate', steps=256, seeds=1)\n"
     cuts += "force(disco, 'discover', BRIEF | {'population.lifetimes': 256})"

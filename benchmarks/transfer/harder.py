@@ -2,7 +2,8 @@
 
     python -m benchmarks.transfer.harder [PART_OF_A_NAME...]
 
-0 is random play, and 1 the ladder's `constants` at ten times the steps.
+0 is random play. 1 is the ladder's `constants` at ten times the steps, unless the game has a known
+score for being solved.
 """
 
 import sys

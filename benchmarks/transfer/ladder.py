@@ -1,4 +1,4 @@
-"""Discovers each rung of the ladder, and scores it on transfer/validation and on unseen tasks.
+"""Discovers each rung of the ladder, and scores it on validation games and on unseen tasks.
 
     python -m benchmarks.transfer.ladder [RUNG...]
 
@@ -26,6 +26,7 @@ TESTED_RUNGS = ("start", "constants", "controller")  # And the last, as minidisc
 SEEDS = 8
 # These rungs also get lifetimes that are longer than any in their discovery.
 LONG_RUNGS, LONG_FACTOR, LONG_SEEDS = ("constants", "controller"), 5, 2
+HARDER_RUNGS = ("control", "constants", "full")  # They play harder.toml, as all shaped rungs do.
 # New tasks of the kinds that discovery met tell a failed search from a failure to transfer.
 TASKS = ["graded/test", "motion/test", "arcade/test", "bins/test"]
 TASK_STEPS, TASK_SEEDS = 32_768, 3
@@ -54,10 +55,11 @@ def rule(name: str) -> disco.StoredRule:
 def score(name: str) -> None:
     usual = {game.env: game.steps or 0 for game in read_suite("transfer").splits["validation"]}
     longer = {env: LONG_FACTOR * steps for env, steps in usual.items()}
-    kinds: dict[str, tuple[object, int | dict[str, int], int]] = {
-        "validation": ("transfer/validation", usual, SEEDS),
-        "tasks": (TASKS, TASK_STEPS, TASK_SEEDS),
-    }
+    kinds: dict[str, tuple[object, int | dict[str, int] | None, int]] = {}
+    if name in HARDER_RUNGS or name.startswith("shaped"):
+        kinds["harder"] = f"{HARDER}/validation", None, SEEDS
+    kinds["tasks"] = TASKS, TASK_STEPS, TASK_SEEDS
+    kinds["validation"] = "transfer/validation", usual, SEEDS
     if name in LONG_RUNGS:
         kinds["long"] = "transfer/validation", longer, LONG_SEEDS
     for kind, (envs, steps, seeds) in kinds.items():
