@@ -6,6 +6,7 @@ import functools
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 from builders import KEY, assert_close, random_outputs, randomized, spell, taken_heads
 from scipy.special import expit, logit, softmax
@@ -13,7 +14,7 @@ from scipy.special import expit, logit, softmax
 import disco
 from disco._src.maths.transforms import squash, unsquash
 from disco._src.rules.base import StepInputs
-from disco._src.rules.controller import network
+from disco._src.rules.controller import network, steps
 from disco._src.rules.controller.counts import Counts
 from disco._src.rules.controller.statistics import INPUTS, Life
 
@@ -250,6 +251,31 @@ def test_whitening_divides_each_singular_value_by_its_energy_and_keeps_the_lengt
     assert_close(shaped(step, whitening=30), expected, 1e-4)
     wide = layers(0, inputs=65)
     assert_close(shaped(wide, whitening=30), wide)
+
+
+def test_meta_gradients_are_finite_where_the_step_is_zero():
+    def total(step, strength):
+        shaping = steps.Shaping(None, None, strength, strength)
+        return optax.tree.sum(steps.shaped(step, layers(1), 1.0, shaping))
+
+    still = jax.tree.map(np.zeros_like, layers(0))
+    gradients = jax.jit(jax.grad(total, (0, 1)))(still, 2.0)
+    assert all(np.isfinite(x).all() for x in jax.tree.leaves(gradients))
+
+
+def test_the_layers_that_are_shaped_by_name_are_those_of_a_network():
+    settings = disco.AgentSettings(network={"separate_policy": True})
+    network = disco.Agent(disco.make_env("catch/4x3"), RULE, settings).network
+    shapes = jax.eval_shape(network.init, KEY, jnp.zeros((1, 5))).shapes()
+    step = jax.tree.map(lambda x: np.random.default_rng(0).normal(size=x.shape), shapes)
+
+    def changed(**settings):
+        after = shaped(step, **settings)
+        return {name for name in step if not np.allclose(after[name]["w"], step[name]["w"])}
+
+    assert changed(whitening=30) == {"torso_0", "policy_torso_0"}
+    assert changed(policy_step=2) == {"head_logits"}
+    assert changed(value_step=2) == {"head_q", "head_novelty"}
 
 
 def test_freshness_mixes_the_online_values_into_the_targets():

@@ -8,7 +8,7 @@ import optax
 
 from disco._src.core.types import Array, Tree
 
-_FIRST_LAYER, _POLICY_HEAD, _HEADS = "torso_0", "head_logits", "head_"
+_FIRST_LAYERS, _POLICY_HEAD, _HEADS = ("torso_0", "policy_torso_0"), "head_logits", "head_"
 _MAX_WHITENED_INPUTS = 64  # The cost grows with their cube.
 
 
@@ -34,7 +34,7 @@ def shaped(step: Tree, params: Tree, step_size: Array, shaping: Shaping) -> Tree
         if name.startswith(_HEADS):
             factor = shaping.policy_step if name == _POLICY_HEAD else shaping.value_step
             return x if factor is None else optax.tree.scale(factor, x)
-        is_narrow = name == _FIRST_LAYER and len(x["w"]) <= _MAX_WHITENED_INPUTS
+        is_narrow = name in _FIRST_LAYERS and len(x["w"]) <= _MAX_WHITENED_INPUTS
         if shaping.whitening is not None and is_narrow:
             joined = _whitened(jnp.concatenate([x["w"], x["b"][None]]), shaping.whitening)
             x = {"w": joined[:-1], "b": joined[-1]}
