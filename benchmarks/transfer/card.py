@@ -10,7 +10,7 @@ import numpy as np
 import disco
 from benchmarks import pages
 from benchmarks.transfer import page
-from benchmarks.transfer.ladder import LADDER, RUNGS
+from benchmarks.transfer.ladder import HARDER, LADDER, RUNGS
 from benchmarks.transfer.rivals import WORKDIR
 from disco._src.evaluation.statistics import probability_of_improvement
 from disco._src.report import analysis, plots, summary
@@ -20,6 +20,7 @@ from disco._src.rules.controller.statistics import INPUTS
 from disco._src.runs.analyze import AnalyzeConfig, analyze
 from disco._src.storage.analysis_file import read_analyses
 from disco._src.storage.results import read_results
+from disco._src.storage.suite_file import read_suite
 
 CONTRASTING = ("graded/test/vault", "graded/test/delay", "motion/test/track", "bins/test/stack")
 
@@ -64,6 +65,23 @@ def _on_tasks(records: Records) -> Iterator[dict[str, str]]:
     return _beside_constants(summary.iqm_estimates(scores), {"beats `constants`": scores})
 
 
+def _on_harder(records: Records) -> Iterator[dict[str, str]]:
+    games = read_suite(str(HARDER)).splits["validation"]
+    unseen = {game.env for game in games if "unseen" in game.tags}
+    scores = summary.normalized_scores(records)
+    on_unseen = summary.normalized_scores([x for x in records if x["env"] in unseen])
+    rows = [
+        {**row, "IQM on unseen games": its["IQM"]}
+        for row, its in zip(*map(summary.iqm_estimates, (scores, on_unseen)), strict=True)
+    ]
+    for row in rows:
+        name = row["method"]
+        for rival in ("control", "full", "shaped_constants"):
+            chance = probability_of_improvement(scores[name], scores[rival])
+            row[f"beats `{rival}`"] = "" if name == rival else chance
+        yield from summary.as_text([row | {"method": f"`{name}`"}])
+
+
 def _by_game(records: Records) -> Iterator[dict[str, str]]:
     for name, runs in group_by(records, "method").items():
         means = {
@@ -91,11 +109,14 @@ def main() -> None:
         "ladder": _ladder(ladder_records("validation")),
         "ladder on tasks": _on_tasks(ladder_records("tasks")),
         "ladder by game": _by_game(ladder_records("validation")),
+        "harder": _on_harder(ladder_records("harder")),
+        "harder by game": _by_game(ladder_records("harder")),
         "long": _by_game(ladder_records("long")),
         "weights": _largest_weights(),
     }
     for name, rows in tables.items():
-        where = pages.RESULTS if name in ("ladder", "ladder on tasks") else page.README
+        in_results = name in ("ladder", "ladder on tasks", "harder")
+        where = pages.RESULTS if in_results else page.README
         pages.rewrite(where, {name: pages.markdown(list(rows))})
     directory = WORKDIR / "analysis"
     for env in CONTRASTING:

@@ -25,7 +25,8 @@ RUNGS += ("shaped_start", "shaped_constants", "shaped")
 TESTED_RUNGS = ("start", "constants", "controller")  # And the last, as minidisco2.
 SEEDS = 8
 # These rungs also get lifetimes that are longer than any in their discovery.
-LONG_RUNGS, LONG_FACTOR, LONG_SEEDS = ("constants", "controller"), 5, 2
+LONG_RUNGS = ("constants", "controller", "shaped_constants", "shaped")
+LONG_FACTOR, LONG_SEEDS = 5, 2
 HARDER_RUNGS = ("control", "constants", "full")  # They play harder.toml, as all shaped rungs do.
 # New tasks of the kinds that discovery met tell a failed search from a failure to transfer.
 TASKS = ["graded/test", "motion/test", "arcade/test", "bins/test"]
