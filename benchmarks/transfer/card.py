@@ -38,13 +38,15 @@ def _beside(records: Records, name: str) -> dict[str, object]:
     return {x: probability_of_improvement(scores[name], scores[x]) for x in scores if x != name}
 
 
-def _beside_constants(rows: Records, columns: dict[str, Scores]) -> Iterator[dict[str, str]]:
-    """`rows`, and in each new column the chance that a run of the method beats one of constants."""
+def _with_chances(
+    rows: Records, columns: dict[str, tuple[Scores, str]]
+) -> Iterator[dict[str, str]]:
+    """`rows`, and in each new column the chance that a run of the method beats one of its rival."""
     for row in rows:
         name, cells = row["method"], dict(row)
-        for title, scores in columns.items():
-            chance = probability_of_improvement(scores[name], scores["constants"])
-            cells[title] = "" if name == "constants" else chance
+        for title, (scores, rival) in columns.items():
+            chance = probability_of_improvement(scores[name], scores[rival])
+            cells[title] = "" if name == rival else chance
         yield from summary.as_text([cells | {"method": f"`{name}`"}])
 
 
@@ -52,17 +54,20 @@ def _ladder(records: Records) -> Iterator[dict[str, str]]:
     [shared] = summary.shared_scores(records)
     timed = summary.overview(records, shared)
     rows = [{k: x for k, x in row.items() if k != "seconds a seed"} for row in timed]
+    areas = summary.normalized_scores(summary.by_area(records))
     columns = {
-        "beats `constants` in score": shared.scores,
-        "beats `constants` in area": summary.normalized_scores(summary.by_area(records)),
+        "beats `constants` in score": (shared.scores, "constants"),
+        "beats `constants` in area": (areas, "constants"),
     }
-    return _beside_constants(rows, columns)
+    return _with_chances(rows, columns)
 
 
 def _on_tasks(records: Records) -> Iterator[dict[str, str]]:
     """Without areas, which are stored for whole distributions and so cannot meet task by task."""
     scores = summary.normalized_scores(records)
-    return _beside_constants(summary.iqm_estimates(scores), {"beats `constants`": scores})
+    return _with_chances(
+        summary.iqm_estimates(scores), {"beats `constants`": (scores, "constants")}
+    )
 
 
 def _on_harder(records: Records) -> Iterator[dict[str, str]]:
@@ -74,12 +79,8 @@ def _on_harder(records: Records) -> Iterator[dict[str, str]]:
         {**row, "IQM on unseen games": its["IQM"]}
         for row, its in zip(*map(summary.iqm_estimates, (scores, on_unseen)), strict=True)
     ]
-    for row in rows:
-        name = row["method"]
-        for rival in ("control", "full", "shaped_constants"):
-            chance = probability_of_improvement(scores[name], scores[rival])
-            row[f"beats `{rival}`"] = "" if name == rival else chance
-        yield from summary.as_text([row | {"method": f"`{name}`"}])
+    rivals = "control", "full", "shaped_constants"
+    return _with_chances(rows, {f"beats `{rival}`": (scores, rival) for rival in rivals})
 
 
 def _by_game(records: Records) -> Iterator[dict[str, str]]:

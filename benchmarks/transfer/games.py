@@ -24,6 +24,8 @@ from disco._src.storage.suite_file import read_suite
 
 SEEDS, RANDOM_SEEDS = (1000, 1001), range(1000, 1008)  # The benchmark's own are 0 to 9.
 LOWEST, HIGHEST, LEAST_STEPS = 0.2, 0.8, 10_000
+# With heads of zero, an agent that has not trained is uniform over the legal actions.
+UNIFORM = {"agent.network.head_deviation": 0.0}
 
 
 class Candidate(NamedTuple):
@@ -101,9 +103,7 @@ def examine(candidate: Candidate) -> None:
 
     attempts = candidate.attempts()
     while steps := _next_budget(candidate, attempts):
-        # With heads of zero, an agent that has not trained is uniform over the legal actions.
-        blank = {"agent.network.head_deviation": 0.0}
-        random = np.mean(scores("ppo", RANDOM_SEEDS, 0, hyperparameters=blank))
+        random = np.mean(scores("ppo", RANDOM_SEEDS, 0, hyperparameters=UNIFORM))
         short, long = {name: scores(name, SEEDS, steps) for name in RIVALS}, dict[str, float]()
         attempts.append(
             {

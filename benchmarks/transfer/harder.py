@@ -12,7 +12,7 @@ import numpy as np
 
 import disco
 from benchmarks.transfer import ladder
-from benchmarks.transfer.games import RANDOM_SEEDS, SEEDS
+from benchmarks.transfer.games import RANDOM_SEEDS, SEEDS, UNIFORM
 from disco._src.runs.directory import prepare_process
 from disco._src.storage.suite_file import Game, read_suite
 
@@ -21,9 +21,9 @@ def measure(game: Game) -> dict[str, float]:
     stored = ladder.rule("constants").updated({}, game.agent)
     scoring = disco.ScoringSettings.from_dict(game.scoring)
     evaluator = disco.Evaluator(disco.make_env(game.env), stored.rule, stored.agent, scoring)
-    steps, blank = game.steps or 0, {"agent.network.head_deviation": 0.0}
+    steps = game.steps or 0
     runs = {
-        "random": evaluator.run(stored.params, RANDOM_SEEDS, 0, hyperparameters=blank),
+        "random": evaluator.run(stored.params, RANDOM_SEEDS, 0, hyperparameters=UNIFORM),
         "at its steps": evaluator.run(stored.params, SEEDS, steps),
         "reference": evaluator.run(stored.params, SEEDS[:1], 10 * steps),
     }

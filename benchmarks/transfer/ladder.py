@@ -22,7 +22,7 @@ LADDER = Path(__file__).parent / "ladder_results"
 HARDER = Path(__file__).parent / "harder.toml"
 RUNGS: tuple[str, ...] = ("control", "start", "constants", "age", "controller", "network", "full")
 RUNGS += ("shaped_start", "shaped_constants", "shaped")
-TESTED_RUNGS = ("start", "constants", "controller")  # And the last, as minidisco2.
+TESTED_RUNGS = ("start", "constants", "controller")  # And full, as minidisco2.
 SEEDS = 8
 # These rungs also get lifetimes that are longer than any in their discovery.
 LONG_RUNGS = ("constants", "controller", "shaped_constants", "shaped")
