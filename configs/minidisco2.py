@@ -8,7 +8,7 @@ evolve less of the rule on as many. `:network` trains the meta-network by meta-g
 
 from ml_collections import ConfigDict
 
-_SHAPED = ("shaped", "shaped_constants")
+_SHAPED = ("shaped", "shaped_constants", "broad", "broad_constants")
 _VARIANTS = ("full", "controller", "constants", "age", "network", "gpu", *_SHAPED)
 _META_NETWORK = ("encoder*", "trajectory*", "policy*", "?_target*")
 
@@ -19,6 +19,8 @@ def get_config(variant: str = "full") -> ConfigDict:
     config = _evolution()
     if variant in _SHAPED:
         _shape_steps(config)
+    if variant.startswith("broad"):
+        _broaden(config)
     if variant == "full":
         config.meta_steps, config.population.size = 150, 80
         config.meta_optimizer.learning_rate = 0.15
@@ -117,6 +119,31 @@ def _shape_steps(config: ConfigDict) -> None:
         novelty_discount=0.92,
         novelty_cost=0.22,
     )
+
+
+def _broaden(config: ConfigDict) -> None:
+    """Adds tasks that need a large bonus and tasks that it harms, and keeps all below their
+    ceilings.
+    """
+    tasks = {  # The pairs in a meta-step, and their lifetimes.
+        "graded/train": (4, (6144, 8192, 16_384, 65_536)),
+        "tolls/train": (2, (8192, 16_384, 32_768, 65_536)),
+        "hills/train": (3, (6144, 16_384, 32_768, 65_536)),
+        "motion/train": (5, (6144, 8192, 16_384, 32_768, 98_304)),
+        "bins/train": (2, (4096, 8192, 32_768)),
+        "arcade/train": (2, (24_576, 49_152, 98_304)),
+        "quiz/train": (4, (6144, 12_288, 24_576, 98_304)),
+    }
+    shares, lifetimes = zip(*tasks.values(), strict=True)
+    config.envs, config.meta_steps = tuple(tasks), 120
+    config.tuned_on += ("gymnax/MountainCarContinuous-v0",)
+    del config.population
+    config.population = {"size": sum(shares), "shares": shares, "env_lifetimes": lifetimes}
+    config.agent.updates_per_rollout = 16
+    config.rule.update(bonus=0.8, wide=("bonus",))
+    # A small gap on a steady task then counts as much as a large one on a task of luck.
+    config.evolution.update(tie_width=0.05, lateness=5.0)
+    config.meta_optimizer.final_rate_share = 0.05
 
 
 def _meta_gradient() -> dict[str, object]:

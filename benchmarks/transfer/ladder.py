@@ -22,6 +22,7 @@ LADDER = Path(__file__).parent / "ladder_results"
 HARDER = Path(__file__).parent / "harder.toml"
 RUNGS: tuple[str, ...] = ("control", "start", "constants", "age", "controller", "network", "full")
 RUNGS += ("shaped_start", "shaped_constants", "shaped")
+RUNGS += ("broad_start", "broad_constants", "broad")
 TESTED_RUNGS = ("start", "constants", "controller")  # And full, as minidisco2.
 SEEDS = 8
 # These rungs also get lifetimes that are longer than any in their discovery.
@@ -57,7 +58,7 @@ def score(name: str) -> None:
     usual = {game.env: game.steps or 0 for game in read_suite("transfer").splits["validation"]}
     longer = {env: LONG_FACTOR * steps for env, steps in usual.items()}
     kinds: dict[str, tuple[object, int | dict[str, int] | None, int]] = {}
-    if name in HARDER_RUNGS or name.startswith("shaped"):
+    if name in HARDER_RUNGS or name.startswith(("shaped", "broad")):
         kinds["harder"] = f"{HARDER}/validation", None, SEEDS
     kinds["tasks"] = TASKS, TASK_STEPS, TASK_SEEDS
     kinds["validation"] = "transfer/validation", usual, SEEDS

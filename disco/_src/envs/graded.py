@@ -4,7 +4,9 @@ Each family runs from tasks that a few thousand steps solve to ones that few rul
 rule scores higher at any length of lifetime.
 """
 
-from typing import NamedTuple
+import functools
+from collections.abc import Callable
+from typing import NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -18,6 +20,7 @@ _SIDE, _ACTIONS, _DISTRACTORS = 12, 4, 8
 _STATES, _CODE_SIZE = _SIDE**2, 2 * _SIDE
 _MOVES = np.array([(0, 1), (1, 0), (0, -1), (-1, 0)])
 _MIN_SCORE_GAP = 0.3
+_Draw: TypeAlias = Callable[[np.random.Generator], Process]
 
 
 class GradedTask(NamedTuple):
@@ -123,13 +126,22 @@ def market(rng: np.random.Generator) -> Process:
     return Process(next_state, reward, terminal, start, _ACTIONS, horizon, slip, noise)
 
 
+def _with_toll(draw: _Draw, rng: np.random.Generator) -> Process:
+    """All actions but one cost a little, so until the prize is found it seems best not to try."""
+    process = draw(rng)
+    is_charged = np.arange(_ACTIONS) != rng.integers(process.num_actions)
+    toll = is_charged * rng.uniform(0.01, 0.2) / process.horizon
+    return process._replace(reward=process.reward - toll)
+
+
 FAMILIES = {draw.__name__: draw for draw in (maze, cliff, vault, delay, market)}
+TOLLS = {f"toll_{draw.__name__}": functools.partial(_with_toll, draw) for draw in (maze, vault)}
 
 
 def draw_task(family: str, rng: np.random.Generator, family_index: int) -> GradedTask:
     """A state shows as its row and column in a table of 12 by 12, or as a dense random code."""
     while True:
-        process = FAMILIES[family](rng)
+        process = (FAMILIES | TOLLS)[family](rng)
         random, optimal = exact_scores(process)
         if np.subtract(optimal, random) >= _MIN_SCORE_GAP:
             break

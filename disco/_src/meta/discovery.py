@@ -22,7 +22,7 @@ from disco._src.meta.metrics import Metrics, summarize
 from disco._src.meta.optimizer import agreement, mean_over_agents, only_trained, rule_optimizer
 from disco._src.meta.placement import place
 from disco._src.meta.population import Cohort, Report
-from disco._src.meta.settings import DiscoverySettings
+from disco._src.meta.settings import DiscoverySettings, lifetimes_by_env
 from disco._src.rules.base import Rule
 from disco._src.runtime.compilation import Compiled, Cost
 from disco._src.runtime.devices import AXIS, COPIED, SPLIT, Devices
@@ -91,8 +91,7 @@ class Discovery:
         cohort = functools.partial(
             Cohort, settings=settings, trained=only_trained(shapes, settings.trained)
         )
-        own: list[tuple[int, ...]] = [(x,) for x in settings.population.env_lifetimes or ()]
-        lifetimes = own or [settings.population.lifetimes] * len(envs)
+        lifetimes = lifetimes_by_env(settings.population, len(envs))
         self._cohorts = list(map(cohort, envs, agents, indices, placements, lifetimes))
         self._optimizer = rule_optimizer(settings.meta_optimizer, settings.meta_steps)
         self._init = mesh.map(self._init_on_device, COPIED, _LAYOUT)

@@ -20,25 +20,26 @@ from disco._src.core.settings import (
 from disco._src.networks.images import Encoder
 
 Mode: TypeAlias = Literal["auto", "forward_over_reverse", "reverse_over_reverse"]
+_Lifetimes: TypeAlias = Annotated[tuple[PositiveCount, ...], pydantic.Field(min_length=1)]
 
 
 class PopulationSettings(Settings):
     size: Size = 8
     """Agents, shared among the environments. In evolution each is an antithetic pair."""
-    lifetimes: Annotated[tuple[PositiveCount, ...], ONE_OR_MORE, pydantic.Field(min_length=1)] = (
-        16_384,
-        32_768,
-        49_152,
-        65_536,
-    )
+    lifetimes: Annotated[_Lifetimes, ONE_OR_MORE] = (16_384, 32_768, 49_152, 65_536)
     """Lifetimes in environment steps, drawn in inverse proportion to length."""
-    env_lifetimes: Annotated[tuple[PositiveCount, ...], ONE_OR_MORE] | None = None
-    """For each environment, the one lifetime that it has in place of those."""
+    env_lifetimes: Annotated[tuple[PositiveCount | _Lifetimes, ...], ONE_OR_MORE] | None = None
+    """For each environment, the lifetime or the tuple of lifetimes that it has in place of those."""
     shares: Sizes | None = None
     """For each environment, its share of those agents, as in (2, 1, 1). None means even shares."""
     agents_at_once: Size | None = None
     """The most agents that a device computes together, in parts of equal size. None means one on
     a CPU, and all elsewhere."""
+
+
+def lifetimes_by_env(population: PopulationSettings, num_envs: int) -> list[tuple[int, ...]]:
+    own = population.env_lifetimes or [population.lifetimes] * num_envs
+    return [x if isinstance(x, tuple) else (x,) for x in own]
 
 
 class CriticSettings(Settings):

@@ -7,6 +7,7 @@ import jax
 import tabulate
 
 from disco._src.core import trees
+from disco._src.meta.settings import lifetimes_by_env
 from disco._src.runs.discovery_config import MetaTrainConfig
 from disco._src.runs.discovery_run import DiscoveryRun
 from disco._src.runtime.limits import device_memory
@@ -53,12 +54,9 @@ def _steps_of_a_member(config: MetaTrainConfig) -> tuple[int, int]:
     """In one meta-step: those that the rule learns from, and all."""
     gradient, per_rollout = config.meta_gradient, config.agent.steps_per_rollout
     if config.estimator == "evolution":
-        population = config.population
-        mean_lifetime = round(
-            statistics.fmean(population.env_lifetimes, population.shares or None)
-            if population.env_lifetimes
-            else statistics.harmonic_mean(population.lifetimes)
-        )
+        shares = config.population.shares or None
+        lifetimes = lifetimes_by_env(config.population, len(shares or [1]))
+        mean_lifetime = round(statistics.fmean(map(statistics.harmonic_mean, lifetimes), shares))
         trained = (config.evolution.rollouts or 0) * per_rollout or mean_lifetime
         learned, other = 2 * trained, 0
     else:

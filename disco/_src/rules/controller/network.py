@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from disco._src.core.errors import check_known
 from disco._src.core.types import Array, Key, Tree
 from disco._src.rules.controller.settings import ControllerSettings
 from disco._src.rules.controller.statistics import INPUTS, LENGTH, NUM_CLOCKS
@@ -62,7 +63,9 @@ def input_names(settings: ControllerSettings) -> tuple[str, ...]:
 
 def coefficient_names(settings: ControllerSettings) -> list[str]:
     """The C columns of the map."""
-    return [name for name in Coefficients._fields if getattr(settings, name) is not None]
+    names = [name for name in Coefficients._fields if getattr(settings, name) is not None]
+    check_known("coefficient in rule.wide", settings.wide, names)
+    return names
 
 
 def init_params(settings: ControllerSettings, key: Key) -> dict[str, Array]:
@@ -89,6 +92,7 @@ def coefficients(settings: ControllerSettings, params: Tree, x: Array) -> Coeffi
         output += jnp.tanh(x @ params["hidden"]) @ params["output"] / np.sqrt(size)
     names = coefficient_names(settings)
     units = np.array([_UNITS.get(name, _USUAL_UNIT) for name in names])
+    units *= 1 + np.isin(names, settings.wide)
     factor = jnp.exp(jnp.clip(units * output, -_MAX_CHANGE, _MAX_CHANGE))
     start = jnp.array([getattr(settings, name) for name in names], float)
     # The factor multiplies a weight, and a fraction's odds.

@@ -5,6 +5,7 @@ from typing import Annotated, Literal, Self
 import pydantic
 
 from disco._src.core.settings import (
+    ONE_OR_MORE,
     Decay,
     Fraction,
     Idle,
@@ -77,6 +78,9 @@ class ControllerSettings(ControlSettings):
     freshness: Fraction | None = added(None)
     """The online network's fraction in action values, beside the target network's."""
 
+    wide: Annotated[tuple[str, ...], ONE_OR_MORE] = added(())
+    """Coefficients that the lifetime network moves twice as far, so that evolution tries them
+    over a wider range."""
     reads_length: bool = added(False)
     """Whether the lifetime network also reads how many updates the whole lifetime will have."""
     hidden_size: Size | None = None
