@@ -304,3 +304,12 @@ def test_only_the_terms_that_are_set_have_weights():
     c = network.coefficients(rule.settings, params, np.eye(len(INPUTS) + 2)[-1])
     assert_close((c.shrinkage, c.freshness), (2 * np.exp(1.5), expit(-1.5)))
     assert c.whitening is None
+
+
+def test_a_wide_coefficient_moves_twice_as_far_and_must_exist():
+    rule = disco.make_rule("controller", {"wide": "bonus"})
+    params = jax.tree.map(np.ones_like, PARAMS["controller"])
+    c = network.coefficients(rule.settings, params, np.eye(len(INPUTS) + 1)[0])
+    assert_close((c.bonus, c.novelty_cost), (0.3 * np.exp(3), 0.2 * np.exp(1.5)))
+    with pytest.raises(disco.InputError, match=r"rule\.wide.*shrinkage"):
+        disco.make_rule("controller", {"wide": "shrinkage"}).init_params(KEY)

@@ -251,7 +251,7 @@ def test_each_environment_can_have_its_own_share_and_lifetime():
         settings = DiscoverySettings(estimator="evolution", population={"size": 4} | population)
         return Discovery(Push(), {"a": TwoArms(), "b": TwoArms()}, AGENT, settings)
 
-    both = discovery(shares=(3, 1), env_lifetimes=(32, 80))
+    both = discovery(shares=(3, 1), env_lifetimes=((32, 32), 80))
     state, _ = both.step(both.init(KEY))
     assert [members.clock.lived.tolist() for members in state.members] == [[2, 2, 2], [5]]
     with pytest.raises(InputError, match="shares has 3 entries, for 2 environments"):

@@ -1,4 +1,4 @@
-"""The graded, motion and bins tasks: their references, and that they span easy to hard."""
+"""The tasks that disagree about hyperparameters: their dynamics and their references."""
 
 import jax
 import jax.numpy as jnp
@@ -9,7 +9,9 @@ from builders import KEY, optimized
 from disco import make_env
 from disco._src.agents import rollout
 from disco._src.envs.bins import BinsState
+from disco._src.envs.hills import HillsState
 from disco._src.envs.motion import MotionState
+from disco._src.envs.quiz import QuizState
 from disco._src.evaluation.scoring import score_policy
 
 
@@ -17,7 +19,7 @@ def stacked(env):
     return jax.tree.map(lambda *leaves: np.stack(leaves), *env.tasks)
 
 
-@pytest.mark.parametrize("name", ["graded", "motion", "bins"])
+@pytest.mark.parametrize("name", ["graded", "tolls", "motion", "hills", "bins", "quiz"])
 def test_the_librarys_random_policy_scores_zero_and_the_reference_lies_above(name):
     env = make_env(f"{name}/test")
 
@@ -81,3 +83,53 @@ def test_a_push_is_turned_by_the_swirl_and_a_wall_stops_the_mass():
     np.testing.assert_allclose([*step.state.velocity, step.reward], [0, 0.2, 0.98], atol=1e-6)
     step = env.step(task, state._replace(velocity=jnp.array([9.0, 0])), 0, KEY)
     assert (step.state.position[0], step.state.velocity[0], step.terminated) == (1, 0, False)
+
+
+def test_a_toll_spares_one_action_and_costs_less_than_the_prize_is_worth():
+    for task in make_env("tolls/test/toll_vault").tasks:
+        process = task.process
+        unreached = process.reward[-1, : process.num_actions]
+        assert (unreached == 0).sum() == 1
+        assert -0.2 <= process.horizon * unreached.min() < 0
+        assert task.scores.optimal > 0.8
+
+
+def test_a_cart_rolls_back_is_stopped_by_the_wall_and_pays_only_for_pushes():
+    env = make_env("hills/test/toll")
+    task = env.tasks[0]._replace(
+        ripple=np.zeros(3),
+        pushes=np.array([-0.2, 0, 0.2]),
+        drag=0.0,
+        pay=np.array([0, -0.01, 1]),
+        time_step=0.1,
+        sensors=np.array([2, 10]),
+    )
+
+    def after(position, velocity, action):
+        step = env.step(task, HillsState(jnp.array(position), jnp.array(velocity), 0), action, KEY)
+        return [*step.observation, step.reward, step.terminated]
+
+    np.testing.assert_allclose(after(0.5, 0.0, 1), [0.99, -0.5, 0, False], atol=1e-6)
+    np.testing.assert_allclose(after(-0.99, -1.0, 0), [-2, 0, -0.01, False], atol=1e-6)
+    np.testing.assert_allclose(after(0.89, 1.069, 2), [1.98, 10, 0.99, True], atol=1e-5)
+
+
+def test_pumping_takes_every_cart_to_its_goal():
+    env = make_env("hills/train/summit")
+    assert (optimized(jax.vmap(env.reference_scores))(stacked(env)).optimal == 1).all()
+
+
+def test_a_quiz_grades_its_legal_actions_from_minus_one_to_one_and_the_worst_can_be_fatal():
+    env = make_env("quiz/test/savings")
+    task = env.tasks[0]._replace(
+        is_open=np.arange(12) < 3, leak=0.25, pay=np.array([1, 4, 0]), hazard=0.5
+    )
+    state = QuizState(env.reset(task, KEY)[0].cues, jnp.array(1 / 3), 0)
+    keys = jax.random.split(KEY, 2000)
+    steps = jax.vmap(jax.vmap(env.step, (None, None, None, 0)), (None, None, 0, None))(
+        task, state, jnp.arange(3), keys
+    )
+    worst, _, best = np.argsort(steps.reward[:, 0])
+    # The balance keeps 3/4 of its 1/3, and takes 1/4 of the grade.
+    np.testing.assert_allclose(steps.reward[[worst, best], 0], [1, 3], atol=1e-5)
+    np.testing.assert_allclose(steps.terminated[[worst, best], :].mean(1), [0.5, 0], atol=0.04)

@@ -15,7 +15,7 @@ _MAX_HORIZON, _GOAL = 400, 0.9
 
 
 class HillsTask(NamedTuple):
-    """Time is in radians of a small swing, and the pull back to the valley is about the position."""
+    """Time is in radians of a small swing, so the valley pulls by about the position."""
 
     ripple: np.ndarray  # [3]: the size, frequency and phase of a wave in that pull.
     pushes: np.ndarray  # [3]: each action's acceleration.

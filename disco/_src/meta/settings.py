@@ -29,7 +29,7 @@ class PopulationSettings(Settings):
     lifetimes: Annotated[_Lifetimes, ONE_OR_MORE] = (16_384, 32_768, 49_152, 65_536)
     """Lifetimes in environment steps, drawn in inverse proportion to length."""
     env_lifetimes: Annotated[tuple[PositiveCount | _Lifetimes, ...], ONE_OR_MORE] | None = None
-    """For each environment, the lifetime or the tuple of lifetimes that it has in place of those."""
+    """For each environment, its own lifetime or tuple of lifetimes, in place of those."""
     shares: Sizes | None = None
     """For each environment, its share of those agents, as in (2, 1, 1). None means even shares."""
     agents_at_once: Size | None = None
