@@ -4,6 +4,7 @@
 evolve less of the rule on as many. `:network` trains the meta-network by meta-gradients, with
 `--config.init_rule` and `--config.rule.trajectory_network=True`. `:gpu` does both at a larger size.
 `:shaped` and `:shaped_constants` are `:controller` and `:constants` from a stronger start.
+`:broad` and `:broad_constants` add tasks to those two, and make twice the updates.
 """
 
 from ml_collections import ConfigDict

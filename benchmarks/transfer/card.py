@@ -10,7 +10,7 @@ import numpy as np
 import disco
 from benchmarks import pages
 from benchmarks.transfer import page
-from benchmarks.transfer.ladder import HARDER, LADDER, RUNGS
+from benchmarks.transfer.ladder import HARDER, LADDER, RECIPES, RUNGS
 from benchmarks.transfer.rivals import WORKDIR
 from disco._src.evaluation.statistics import probability_of_improvement
 from disco._src.report import analysis, plots, summary
@@ -38,13 +38,23 @@ def _beside(records: Records, name: str) -> dict[str, object]:
     return {x: probability_of_improvement(scores[name], scores[x]) for x in scores if x != name}
 
 
+def _its_constants(name: str) -> str:
+    """The rung with the same start and the same tasks, of which only the constants evolved."""
+    recipe = next((f"{x}_" for x in RECIPES if name.startswith(x)), "")
+    return f"{recipe}constants"
+
+
 def _with_chances(
-    rows: Records, columns: dict[str, tuple[Scores, str]]
+    rows: Records, columns: dict[str, tuple[Scores, str | None]]
 ) -> Iterator[dict[str, str]]:
-    """`rows`, and in each new column the chance that a run of the method beats one of its rival."""
+    """`rows`, and in each new column the chance that a run of the method beats one of a rival.
+
+    With None, the rival is the method's constants.
+    """
     for row in rows:
         name, cells = row["method"], dict(row)
-        for title, (scores, rival) in columns.items():
+        for title, (scores, given) in columns.items():
+            rival = given or _its_constants(name)
             chance = probability_of_improvement(scores[name], scores[rival])
             cells[title] = "" if name == rival else chance
         yield from summary.as_text([cells | {"method": f"`{name}`"}])
@@ -55,19 +65,15 @@ def _ladder(records: Records) -> Iterator[dict[str, str]]:
     timed = summary.overview(records, shared)
     rows = [{k: x for k, x in row.items() if k != "seconds a seed"} for row in timed]
     areas = summary.normalized_scores(summary.by_area(records))
-    columns = {
-        "beats `constants` in score": (shared.scores, "constants"),
-        "beats `constants` in area": (areas, "constants"),
-    }
-    return _with_chances(rows, columns)
+    return _with_chances(
+        rows, {"beats its constants": (shared.scores, None), "in area": (areas, None)}
+    )
 
 
 def _on_tasks(records: Records) -> Iterator[dict[str, str]]:
     """Without areas, which are stored for whole distributions and so cannot meet task by task."""
     scores = summary.normalized_scores(records)
-    return _with_chances(
-        summary.iqm_estimates(scores), {"beats `constants`": (scores, "constants")}
-    )
+    return _with_chances(summary.iqm_estimates(scores), {"beats its constants": (scores, None)})
 
 
 def _on_harder(records: Records) -> Iterator[dict[str, str]]:
@@ -79,8 +85,12 @@ def _on_harder(records: Records) -> Iterator[dict[str, str]]:
         {**row, "IQM on unseen games": its["IQM"]}
         for row, its in zip(*map(summary.iqm_estimates, (scores, on_unseen)), strict=True)
     ]
-    rivals = "control", "full", "shaped_constants"
-    return _with_chances(rows, {f"beats `{rival}`": (scores, rival) for rival in rivals})
+    columns: dict[str, tuple[Scores, str | None]] = {
+        "beats `control`": (scores, "control"),
+        "beats its constants": (scores, None),
+        "on unseen games": (on_unseen, None),
+    }
+    return _with_chances(rows, columns)
 
 
 def _by_game(records: Records) -> Iterator[dict[str, str]]:

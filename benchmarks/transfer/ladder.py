@@ -21,14 +21,14 @@ from disco._src.storage.suite_file import read_suite
 LADDER = Path(__file__).parent / "ladder_results"
 HARDER = Path(__file__).parent / "harder.toml"
 RUNGS: tuple[str, ...] = ("control", "start", "constants", "age", "controller", "network", "full")
-RUNGS += ("shaped_start", "shaped_constants", "shaped")
-RUNGS += ("broad_start", "broad_constants", "broad")
+RECIPES = ("shaped", "broad")  # Each has a start and constants of its own.
+RUNGS += tuple(recipe + part for recipe in RECIPES for part in ("_start", "_constants", ""))
 TESTED_RUNGS = ("start", "constants", "controller")  # And full, as minidisco2.
 SEEDS = 8
 # These rungs also get lifetimes that are longer than any in their discovery.
-LONG_RUNGS = ("constants", "controller", "shaped_constants", "shaped")
+LONG_RUNGS = ("constants", "controller", "shaped_constants", "shaped", "broad_constants", "broad")
 LONG_FACTOR, LONG_SEEDS = 5, 2
-HARDER_RUNGS = ("control", "constants", "full")  # They play harder.toml, as all shaped rungs do.
+HARDER_RUNGS = ("control", "constants", "full")  # They play harder.toml, as the recipes do.
 # New tasks of the kinds that discovery met tell a failed search from a failure to transfer.
 TASKS = ["graded/test", "motion/test", "arcade/test", "bins/test"]
 TASK_STEPS, TASK_SEEDS = 32_768, 3
@@ -58,7 +58,7 @@ def score(name: str) -> None:
     usual = {game.env: game.steps or 0 for game in read_suite("transfer").splits["validation"]}
     longer = {env: LONG_FACTOR * steps for env, steps in usual.items()}
     kinds: dict[str, tuple[object, int | dict[str, int] | None, int]] = {}
-    if name in HARDER_RUNGS or name.startswith(("shaped", "broad")):
+    if name in HARDER_RUNGS or name.startswith(RECIPES):
         kinds["harder"] = f"{HARDER}/validation", None, SEEDS
     kinds["tasks"] = TASKS, TASK_STEPS, TASK_SEEDS
     kinds["validation"] = "transfer/validation", usual, SEEDS
