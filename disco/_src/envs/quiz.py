@@ -56,11 +56,12 @@ class Quiz(TaskSet):
     num_actions = _ACTIONS
 
     def reset(self, task: QuizTask, key: Key) -> tuple[QuizState, Array]:
-        state = QuizState(_cues(task, jax.random.uniform(key, _CUES)), jnp.zeros(()), jnp.int32(0))
+        cues = _cues(task, jax.random.uniform(key, (_CUES,)))
+        state = QuizState(cues, jnp.zeros(()), jnp.int32(0))
         return state, _observe(state)
 
     def step(self, task: QuizTask, state: QuizState, action: Array, key: Key) -> Step:
-        draws, grade = jax.random.uniform(key, _CUES + 1), _grades(task, state.cues)[action]
+        draws, grade = jax.random.uniform(key, (_CUES + 1,)), _grades(task, state.cues)[action]
         balance, luck = state.balance + task.leak * (grade - state.balance), draws[-1]
         reward = jnp.sum(task.pay * jnp.stack([1.0, balance, 2 * luck - 1]))
         failed = luck < task.hazard * (1 - grade) / 2
