@@ -1,26 +1,29 @@
-"""The discovery of the shipped controller. docs/results.md has its scores.
+"""The discovery of the shipped controller, `:broad`. docs/results.md has its scores.
 
-`minidisco2.py:controller` does so on fewer lifetimes, for the ladder, and `:constants` and `:age`
-evolve less of the rule on as many. `:network` trains the meta-network by meta-gradients, with
-`--config.init_rule` and `--config.rule.trajectory_network=True`. `:gpu` does both at a larger size.
-`:shaped` and `:shaped_constants` are `:controller` and `:constants` from a stronger start.
-`:broad` and `:broad_constants` add tasks to those two, and make twice the updates.
+`minidisco2.py:broad_constants` evolves only its constants, on as many lifetimes. `:gpu` is a larger
+discovery, after meta-gradients have trained DiscoRL's meta-network.
+
+The rest are simpler recipes, for the ladder. `:shaped` and `:shaped_constants` have fewer tasks and
+half the updates. `:controller` also starts without the optional terms, `:full` gives it five times
+the lifetimes, and `:constants` and `:age` evolve less of it. `:network` trains the meta-network,
+with `--config.init_rule` and `--config.rule.trajectory_network=True`.
 """
 
 from ml_collections import ConfigDict
 
-_SHAPED = ("shaped", "shaped_constants", "broad", "broad_constants")
-_VARIANTS = ("full", "controller", "constants", "age", "network", "gpu", *_SHAPED)
+_BROAD = ("broad", "broad_constants", "gpu")
+_SHAPED = (*_BROAD, "shaped", "shaped_constants")
+_VARIANTS = (*_SHAPED, "controller", "constants", "age", "network", "full")
 _META_NETWORK = ("encoder*", "trajectory*", "policy*", "?_target*")
 
 
-def get_config(variant: str = "full") -> ConfigDict:
+def get_config(variant: str = "broad") -> ConfigDict:
     if variant not in _VARIANTS:
         raise ValueError(f"the variant is one of {', '.join(_VARIANTS)}")
     config = _evolution()
     if variant in _SHAPED:
         _shape_steps(config)
-    if variant.startswith("broad"):
+    if variant in _BROAD:
         _broaden(config)
     if variant == "full":
         config.meta_steps, config.population.size = 150, 80
@@ -34,7 +37,7 @@ def get_config(variant: str = "full") -> ConfigDict:
         config.evolution.deviation, config.meta_optimizer.learning_rate = 0.33, 0.2
     elif variant == "network":
         del config.evolution, config.population
-        config.update(_meta_gradient())
+        config.update(_meta_gradient(shares=(3, 3, 1, 1)))
     elif variant == "gpu":
         _scale_up(config)
     return config.lock()
@@ -147,26 +150,35 @@ def _broaden(config: ConfigDict) -> None:
     config.meta_optimizer.final_rate_share = 0.05
 
 
-def _meta_gradient() -> dict[str, object]:
+def _meta_gradient(shares: tuple[int, ...]) -> dict[str, object]:
+    lifetimes = (8192, 16_384, 32_768)
     return {
         "meta_steps": 240,
         "estimator": "meta_gradient",
         "trained": _META_NETWORK,
         "rule": {"trajectory_network": True},
-        "population": {"size": 8, "shares": (3, 3, 1, 1), "lifetimes": (8192, 16_384, 32_768)},
+        "population": {"size": sum(shares), "shares": shares, "lifetimes": lifetimes},
         "meta_gradient": {"rollouts": 1, "entropy_cost": 0.03, "critic": {"image_encoder": "flat"}},
         "meta_optimizer": {"per_agent": "unit_norm", "kind": "adam", "learning_rate": 2e-3},
     }
 
 
 def _scale_up(config: ConfigDict) -> None:
-    """A million lifetimes, after the meta-network has been trained at the starting coefficients."""
-    config.earlier_stage = _meta_gradient() | {"meta_steps": 5000}
-    config.earlier_stage.population.size = 256
-    config.earlier_stage.evolution = {"deviation": 0.03, "lateness": 1.0, "fitness_shaping": "none"}
+    """A million lifetimes of up to four times the length, after the meta-network has been trained
+    at the starting coefficients.
+    """
+    population = config.population
+    config.earlier_stage = _meta_gradient(population.shares) | {"meta_steps": 5000}
+    config.earlier_stage.population = {"size": 12 * population.size}
+    config.earlier_stage.evolution = {  # Back to the defaults, as that stage evolves nothing.
+        "deviation": 0.03,
+        "lateness": 1.0,
+        "fitness_shaping": "none",
+        "tie_width": 0.15,
+    }
     config.rule.update({"trajectory_network": True, "hidden_size": 16})
     config.meta_steps = 500
-    config.population.size = 1000
-    config.population.lifetimes = (16_384, 65_536, 262_144)
+    population.size *= 46
+    population.env_lifetimes = tuple((*x, 4 * max(x)) for x in population.env_lifetimes)
     config.meta_optimizer.learning_rate = 0.5
     config.validation = {"envs": ("transfer/validation",), "every": 100, "seeds": 16}

@@ -4,25 +4,25 @@ python -m benchmarks.transfer.card
 """
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
 import disco
 from benchmarks import pages
 from benchmarks.transfer import page
-from benchmarks.transfer.ladder import HARDER, LADDER, RECIPES, RUNGS
+from benchmarks.transfer.ladder import HARDER, LADDER, RECIPES, RUNGS, SHIPPED
 from benchmarks.transfer.rivals import WORKDIR
 from disco._src.evaluation.statistics import probability_of_improvement
 from disco._src.report import analysis, plots, summary
 from disco._src.report.summary import Records, Scores, group_by
-from disco._src.rules.controller.network import Coefficients
-from disco._src.rules.controller.statistics import INPUTS
+from disco._src.rules.controller import network
 from disco._src.runs.analyze import AnalyzeConfig, analyze
 from disco._src.storage.analysis_file import read_analyses
 from disco._src.storage.results import read_results
 from disco._src.storage.suite_file import read_suite
 
-CONTRASTING = ("graded/test/vault", "graded/test/delay", "motion/test/track", "bins/test/stack")
+CONTRASTING = ("graded/test/vault", "hills/test/toll", "motion/test/track", "quiz/test/wage")
 
 
 def ladder_records(kind: str) -> Records:
@@ -103,12 +103,20 @@ def _by_game(records: Records) -> Iterator[dict[str, str]]:
 
 
 def _largest_weights(count: int = 10) -> Iterator[dict[str, str]]:
-    params = disco.load_rule("minidisco2").params["controller"]
-    weights = np.concatenate([params["age"], params["statistics"]])
-    for place in np.argsort(-np.abs(weights), axis=None)[:count]:
-        row, column = np.unravel_index(place, weights.shape)
-        names = {"input": INPUTS[row], "coefficient": Coefficients._fields[column]}
-        yield {k: f"`{x}`" for k, x in names.items()} | {"weight": f"{weights[row, column]:+.2f}"}
+    """Of the shipped rule, beside those of the other discovery seeds."""
+    rules = {"minidisco2": disco.load_rule("minidisco2")}
+    rules |= {x.stem: disco.load_rule(x) for x in sorted(LADDER.glob(f"{SHIPPED}-*.npz"))}
+    settings: Any = rules["minidisco2"].rule.settings
+    inputs, coefficients = network.input_names(settings), network.coefficient_names(settings)
+    maps = {name: network.linear_map(x.params["controller"])[1:] for name, x in rules.items()}
+    for place in np.argsort(-np.abs(maps["minidisco2"]), axis=None)[:count]:
+        row, column = np.unravel_index(place, (len(inputs), len(coefficients)))
+        weights = {f"`{name}`": f"{x[row, column]:+.2f}" for name, x in maps.items()}
+        yield {"input": f"`{inputs[row]}`", "coefficient": f"`{coefficients[column]}`", **weights}
+
+
+def _is_shipped_recipe(row: dict[str, str]) -> bool:
+    return row["method"] == "`control`" or row["method"].startswith(f"`{SHIPPED}")
 
 
 def main() -> None:
@@ -126,9 +134,12 @@ def main() -> None:
         "weights": _largest_weights(),
     }
     for name, rows in tables.items():
-        in_results = name in ("ladder", "ladder on tasks", "harder")
-        where = pages.RESULTS if in_results else page.README
-        pages.rewrite(where, {name: pages.markdown(list(rows))})
+        others = list(rows)
+        if name in ("ladder", "harder"):
+            shipped = [row for row in others if _is_shipped_recipe(row)]
+            pages.rewrite(pages.RESULTS, {name: pages.markdown(shipped)})
+            name, others = f"simpler {name}", [row for row in others if row not in shipped]
+        pages.rewrite(page.README, {name: pages.markdown(others)})
     directory = WORKDIR / "analysis"
     for env in CONTRASTING:
         analyze("minidisco2", env, directory, AnalyzeConfig(), 32_768, False, False)

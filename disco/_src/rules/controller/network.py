@@ -87,7 +87,7 @@ def with_bias(inputs: Array) -> Array:
 
 def coefficients(settings: ControllerSettings, params: Tree, x: Array) -> Coefficients:
     """`x` [I + 1] is from `with_bias`."""
-    output = jnp.sum(x[:, None] * _linear_map(params), axis=0)
+    output = jnp.sum(x[:, None] * linear_map(params), axis=0)
     if (size := settings.hidden_size) is not None:
         output += jnp.tanh(x @ params["hidden"]) @ params["output"] / np.sqrt(size)
     names = coefficient_names(settings)
@@ -102,13 +102,13 @@ def coefficients(settings: ControllerSettings, params: Tree, x: Array) -> Coeffi
 
 def along_inputs(noise: Tree, products: Array) -> Tree:
     """The part of the map's `noise` that inputs with these mean `products` [I + 1, I + 1] read."""
-    linear, rows = _linear_map(noise), {name: n for name, n in _ROWS.items() if name in noise}
+    linear, rows = linear_map(noise), {name: n for name, n in _ROWS.items() if name in noise}
     is_perturbed = linear.any(axis=1)
     products *= is_perturbed * is_perturbed[:, None]
     kept = jnp.linalg.solve(products + _LEAST_VARIANCE * jnp.eye(len(linear)), products @ linear)
     return noise | dict(zip(rows, jax.lax.split(kept, list(rows.values())), strict=True))
 
 
-def _linear_map(params: Tree) -> Array:
+def linear_map(params: Tree) -> Array:
     """[I + 1, C]"""
     return jnp.concatenate([params[name] for name in _ROWS if name in params])
