@@ -140,7 +140,14 @@ def _broaden(config: ConfigDict) -> None:
     }
     shares, lifetimes = zip(*tasks.values(), strict=True)
     config.envs, config.meta_steps = tuple(tasks), 120
-    config.tuned_on += ("gymnax/MountainCarContinuous-v0",)
+    config.tuned_on += (  # The rest of harder.toml, which chose the updates and the seed.
+        "gymnax/MountainCarContinuous-v0",
+        "gymnax/CartPole-v1",
+        "gymnax/Asterix-MinAtar",
+        "gymnax/PointRobot-misc",
+        "gymnax/MetaMaze-misc",
+        "jumanji/Knapsack-v1",
+    )
     del config.population
     config.population = {"size": sum(shares), "shares": shares, "env_lifetimes": lifetimes}
     config.agent.updates_per_rollout = 16

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import json
 
 import jax
 import jax.numpy as jnp
@@ -17,6 +18,7 @@ from disco._src.rules.base import StepInputs
 from disco._src.rules.controller import network, steps
 from disco._src.rules.controller.counts import Counts
 from disco._src.rules.controller.statistics import INPUTS, Life
+from disco._src.runs.discovery_run import DiscoveryRun
 
 RULE = disco.make_rule("controller")
 PARAMS = jax.jit(RULE.init_params)(KEY)
@@ -313,3 +315,25 @@ def test_a_wide_coefficient_moves_twice_as_far_and_must_exist():
     assert_close((c.bonus, c.novelty_cost), (0.3 * np.exp(3), 0.2 * np.exp(1.5)))
     with pytest.raises(disco.InputError, match=r"rule\.wide.*shrinkage"):
         disco.make_rule("controller", {"wide": "shrinkage"}).init_params(KEY)
+
+
+def test_the_default_config_is_the_shipped_rules_recipe():
+    shipped, run = disco.load_rule("minidisco2"), DiscoveryRun("minidisco2")
+    found = run.stored(shipped.params, run.config.meta_steps)
+    assert (found.rule.settings, found.agent) == (shipped.rule.settings, shipped.agent)
+    assert json.loads(json.dumps(found.provenance)) == shipped.provenance
+
+
+def test_control2_is_the_shipped_rule_with_its_starting_coefficients_whatever_the_inputs():
+    shipped, control = disco.load_rule("minidisco2"), disco.load_rule("control2")
+    settings = shipped.rule.settings
+    assert (control.rule.settings, control.agent) == (settings, shipped.agent)
+    inputs = network.with_bias(
+        np.random.default_rng(0).normal(size=len(network.input_names(settings)))
+    )
+    starts = {name: getattr(settings, name) for name in network.coefficient_names(settings)}
+    for stored, is_constant in (control, True), (shipped, False):
+        values = network.coefficients(settings, stored.params["controller"], inputs)._asdict()
+        assert ({k: float(x) for k, x in values.items()} == pytest.approx(starts)) == is_constant
+    assert (shipped.has_seen("hills/train"), control.has_seen("hills/train")) == ("training", None)
+    assert control.has_seen("gymnax/CartPole-v1") == "tuning"

@@ -20,14 +20,14 @@ from disco._src.storage.suite_file import read_suite
 
 LADDER = Path(__file__).parent / "ladder_results"
 HARDER = Path(__file__).parent / "harder.toml"
-SHIPPED = "broad"  # As minidisco2.
+SHIPPED = "broad"  # As minidisco2, and its start as control2.
 RECIPES = (SHIPPED, "shaped")  # Each has a start and constants of its own.
 RUNGS = (
     *("control", "broad_start", "broad_constants", "broad"),
     *("start", "constants", "age", "controller", "network", "full"),
     *("shaped_start", "shaped_constants", "shaped"),
 )
-TESTED_RUNGS = ("start", "constants", "controller", "full", "broad_start", "broad_constants")
+TESTED_RUNGS = ("start", "constants", "controller", "full", "broad_constants")
 SEEDS = 8
 # These rungs also get lifetimes that are longer than any in their discovery.
 LONG_RUNGS = ("constants", "controller", "shaped_constants", "shaped", "broad_constants", "broad")

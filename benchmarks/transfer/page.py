@@ -10,8 +10,8 @@ import numpy as np
 
 from benchmarks import pages
 from benchmarks.transfer import games
-from benchmarks.transfer.ladder import TESTED_RUNGS
 from benchmarks.transfer.rivals import RIVALS, STORED
+from benchmarks.transfer.scores import RULES
 from disco._src.evaluation.statistics import interquartile_mean, probability_of_improvement
 from disco._src.report import plots, searches, summary
 from disco._src.report.summary import Records, group_by
@@ -21,9 +21,8 @@ from disco._src.storage.tuning_file import read_searches
 
 README = Path(__file__).with_name("README.md")
 # Those whose runs are stored for every game.
-COMPLETE = [
-    x for x in (*RIVALS, *TESTED_RUNGS, "minidisco", "minidisco2") if (STORED / "test" / x).exists()
-]
+COMPLETE = [x for x in RULES if x != "disco103" and (STORED / "test" / x).exists()]
+_SIMPLER = ("start", "controller", "full")  # The figure and the table by game leave them out.
 
 
 def stored_records(*rules: str) -> Records:
@@ -106,10 +105,10 @@ def _short(env: str) -> str:
 
 
 def main() -> None:
-    records = stored_records(*COMPLETE)
+    records = stored_records(*(x for x in COMPLETE if x not in _SIMPLER))
     tables = {
-        "overview": _overview(records),
-        "by game": _by_game(stored_records(*COMPLETE, "disco103")),
+        "overview": _overview(stored_records(*COMPLETE)),
+        "by game": _by_game([*records, *stored_records("disco103")]),
         "hardware": _hardware(),
         "protocol": _protocol(),
         "candidates": _candidates(),

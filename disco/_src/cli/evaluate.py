@@ -27,9 +27,9 @@ from disco._src.storage import workdir
 
 class TrainingFlags(RunFlags):
     rule: tuple[str, ...] = ()
-    """A rule file; minidisco2, minidisco, control, or disco103 or the path of its weights; ppo,
-    ppo_rnd, dpo, actor_critic, q_lambda, grpo, dr_grpo, dapo, cispo or gspo; or your own Rule, as
-    in my_rules.py:MyRule."""
+    """A rule file; minidisco2, control2, minidisco, control, or disco103 or the path of its
+    weights; ppo, ppo_rnd, dpo, actor_critic, q_lambda, grpo, dr_grpo, dapo, cispo or gspo; or your
+    own Rule, as in my_rules.py:MyRule."""
     env: tuple[str, ...] = pydantic.Field(
         (),
         description=f"A suite: {', '.join(suites.SUITES)}, transfer/test or mine.toml/test. Or one "

@@ -29,8 +29,8 @@ FORMAT = "disco.rule"
 FORMAT_VERSION = 2  # Written only for a rule with settings for single environments.
 _PARAMS = "params/"
 _GROUPS = {*SUITES, "box"}
-_MINIDISCO, _CONTROL = "minidisco", "control"
-_SHIPPED = {x: Path(__file__).parents[1] / "rules" / f"{x}.npz" for x in (_MINIDISCO, "minidisco2")}
+_MINIDISCO, _MINIDISCO2, _CONTROL, _CONTROL2 = "minidisco", "minidisco2", "control", "control2"
+_SHIPPED = {x: Path(__file__).parents[1] / "rules" / f"{x}.npz" for x in (_MINIDISCO, _MINIDISCO2)}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -120,9 +120,9 @@ def load_rule(source: str | os.PathLike[str], allow_import: Trust = False) -> St
     """Loads a rule with its meta-parameters.
 
     Args:
-        source: A rule file; `minidisco2`; `minidisco` or its `control`; `disco103` (Oh et al. 2025)
-            or the path of its weights; a baseline's name; or the import path of a Rule without
-            meta-parameters.
+        source: A rule file; `minidisco2` or its `control2`; `minidisco` or its `control`;
+            `disco103` (Oh et al. 2025) or the path of its weights; a baseline's name; or the import
+            path of a Rule without meta-parameters.
         allow_import: Import the rule, network or optimiser that a file names: any, or these import
             paths.
 
@@ -141,6 +141,11 @@ def load_rule(source: str | os.PathLike[str], allow_import: Trust = False) -> St
         shipped = dataclasses.replace(load_rule(_MINIDISCO), kind=_CONTROL)
         rule = shipped.updated({"hand_written_policy": True}, {}).rule
         return dataclasses.replace(shipped, rule=rule)
+    if name == _CONTROL2:  # What evolution started from.
+        shipped = load_rule(_MINIDISCO2)
+        params = shipped.rule.init_params(jax.random.key(0))
+        provenance = {"tuning_envs": shipped.provenance["tuning_envs"]}
+        return dataclasses.replace(shipped, params=params, provenance=provenance)
     if name in BASELINES or is_import_path(name):
         rule = make_rule(name)
         params = jax.eval_shape(rule.init_params, jax.random.key(0))
@@ -155,7 +160,7 @@ def load_rule(source: str | os.PathLike[str], allow_import: Trust = False) -> St
         raise InputError(f"{name} is a directory, not a rule file{hint}")
     if path.suffix or len(path.parts) > 1:
         raise InputError(f"the rule file {name} does not exist")
-    raise unknown_name("rule", name, [*_SHIPPED, _CONTROL, published.NAME, *BASELINES])
+    raise unknown_name("rule", name, [*_SHIPPED, _CONTROL, _CONTROL2, published.NAME, *BASELINES])
 
 
 def _read(path: Path, allow_import: Trust) -> StoredRule:
