@@ -91,6 +91,12 @@ def test_transfer_card(run, tmp_path):
 
 
 @benchmark
+def test_transfer_cost(run, tmp_path):
+    run(cuts="STEPS, SEEDS = 512, 1")
+    assert rows(blocks(tmp_path)["cost"]) == rows(blocks(ROOT)["cost"])
+
+
+@benchmark
 def test_transfer_optima(run):
     from benchmarks.transfer.games import CANDIDATES
 

@@ -3,6 +3,7 @@
 python -m benchmarks.transfer.card
 """
 
+import itertools
 from collections.abc import Iterator
 from typing import Any
 
@@ -38,25 +39,23 @@ def _beside(records: Records, name: str) -> dict[str, object]:
     return {x: probability_of_improvement(scores[name], scores[x]) for x in scores if x != name}
 
 
-def _its_constants(name: str) -> str:
-    """The rung with the same start and the same tasks, of which only the constants evolved."""
-    recipe = next((f"{x}_" for x in RECIPES if name.startswith(x)), "")
-    return f"{recipe}constants"
+def _its(name: str, part: str) -> str:
+    """The "start" or the "constants" of the rung's own recipe."""
+    return next((f"{x}_{part}" for x in RECIPES if name.startswith(x)), part)
 
 
-def _with_chances(
-    rows: Records, columns: dict[str, tuple[Scores, str | None]]
-) -> Iterator[dict[str, str]]:
-    """`rows`, and in each new column the chance that a run of the method beats one of a rival.
+def _with_chances(rows: Records, scores: dict[str, Scores]) -> Iterator[dict[str, str]]:
+    """`rows`, with the chances that a run of the method beats one of its start and its constants.
 
-    With None, the rival is the method's constants.
+    The keys of `scores` end the new columns' titles.
     """
     for row in rows:
         name, cells = row["method"], dict(row)
-        for title, (scores, given) in columns.items():
-            rival = given or _its_constants(name)
-            chance = probability_of_improvement(scores[name], scores[rival])
-            cells[title] = "" if name == rival else chance
+        for (ending, its), part in itertools.product(scores.items(), ("start", "constants")):
+            rival = _its(name, part)
+            is_rival = rival != name and rival in its
+            chance = probability_of_improvement(its[name], its[rival]) if is_rival else ""
+            cells[f"beats its {part}{ending}"] = chance
         yield from summary.as_text([cells | {"method": f"`{name}`"}])
 
 
@@ -64,16 +63,13 @@ def _ladder(records: Records) -> Iterator[dict[str, str]]:
     [shared] = summary.shared_scores(records)
     timed = summary.overview(records, shared)
     rows = [{k: x for k, x in row.items() if k != "seconds a seed"} for row in timed]
-    areas = summary.normalized_scores(summary.by_area(records))
-    return _with_chances(
-        rows, {"beats its constants": (shared.scores, None), "in area": (areas, None)}
-    )
+    return _with_chances(rows, {"": shared.scores})
 
 
 def _on_tasks(records: Records) -> Iterator[dict[str, str]]:
     """Without areas, which are stored for whole distributions and so cannot meet task by task."""
     scores = summary.normalized_scores(records)
-    return _with_chances(summary.iqm_estimates(scores), {"beats its constants": (scores, None)})
+    return _with_chances(summary.iqm_estimates(scores), {"": scores})
 
 
 def _on_harder(records: Records) -> Iterator[dict[str, str]]:
@@ -82,15 +78,10 @@ def _on_harder(records: Records) -> Iterator[dict[str, str]]:
     scores = summary.normalized_scores(records)
     on_unseen = summary.normalized_scores([x for x in records if x["env"] in unseen])
     rows = [
-        {**row, "IQM on unseen games": its["IQM"]}
+        {**row, "IQM, unseen": its["IQM"]}
         for row, its in zip(*map(summary.iqm_estimates, (scores, on_unseen)), strict=True)
     ]
-    columns: dict[str, tuple[Scores, str | None]] = {
-        "beats `control`": (scores, "control"),
-        "beats its constants": (scores, None),
-        "on unseen games": (on_unseen, None),
-    }
-    return _with_chances(rows, columns)
+    return _with_chances(rows, {"": scores, ", unseen": on_unseen})
 
 
 def _by_game(records: Records) -> Iterator[dict[str, str]]:
@@ -115,10 +106,6 @@ def _largest_weights(count: int = 10) -> Iterator[dict[str, str]]:
         yield {"input": f"`{inputs[row]}`", "coefficient": f"`{coefficients[column]}`", **weights}
 
 
-def _is_shipped_recipe(row: dict[str, str]) -> bool:
-    return row["method"] == "`control`" or row["method"].startswith(f"`{SHIPPED}")
-
-
 def main() -> None:
     chances = _beside(page.stored_records(*page.COMPLETE), "minidisco2").items()
     tables = {
@@ -136,7 +123,7 @@ def main() -> None:
     for name, rows in tables.items():
         others = list(rows)
         if name in ("ladder", "harder"):
-            shipped = [row for row in others if _is_shipped_recipe(row)]
+            shipped = [row for row in others if row["method"].startswith(f"`{SHIPPED}")]
             pages.rewrite(pages.RESULTS, {name: pages.markdown(shipped)})
             name, others = f"simpler {name}", [row for row in others if row not in shipped]
         pages.rewrite(page.README, {name: pages.markdown(others)})

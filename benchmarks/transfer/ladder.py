@@ -30,7 +30,8 @@ RUNGS = (
 TESTED_RUNGS = ("start", "constants", "controller", "full", "broad_constants")
 SEEDS = 8
 # These rungs also get lifetimes that are longer than any in their discovery.
-LONG_RUNGS = ("constants", "controller", "shaped_constants", "shaped", "broad_constants", "broad")
+LONG_RUNGS: tuple[str, ...] = ("constants", "controller", "shaped_constants", "shaped")
+LONG_RUNGS += ("broad_start", "broad_constants", "broad")
 LONG_FACTOR, LONG_SEEDS = 5, 2
 HARDER_RUNGS = ("control", "constants", "full")  # They play harder.toml, as the recipes do.
 # New tasks of the kinds that discovery met tell a failed search from a failure to transfer.

@@ -55,7 +55,7 @@ def _by_game(records: Records) -> Iterator[dict[str, str]]:
             f"`{rule}`": f"**{x:z.2f}**" if x == max(means.values()) else f"{x:z.2f}"
             for rule, x in means.items()
         }
-        yield {"game": _short(game.env), **cells}
+        yield {"game": short_name(game.env), **cells}
 
 
 def _hardware() -> Iterator[dict[str, str]]:
@@ -99,7 +99,7 @@ def _tuning() -> Iterator[dict[str, str]]:
         yield {**row, "rule": f"`{search.rule}`", "best values": best}
 
 
-def _short(env: str) -> str:
+def short_name(env: str) -> str:
     library, _, name = env.partition("/")
     return name.partition(":")[0] + f" ({library})" * (library == "jumanji")
 
