@@ -293,7 +293,8 @@ def test_memory(run):
 
 @benchmark
 def test_second_run(run):
-    cuts = "quickstart.ENVS, quickstart.SEEDS = {'catch/3x3': 256}, range(1)"
+    cuts = "quickstart.ENVS, quickstart.SEEDS = {'catch/3x3': 256}, range(1)\n"
+    cuts += "quickstart.LIFETIME_STAGE = quickstart.LifetimeStage({'catch/3x3': 256}, 2048, {})"
     flags = "--config.meta_steps=1", "--config.envs=catch", "--config.validation.envs=()"
     assert re.findall(r"The (\w+) run: \d+ s", run(*flags, cuts=cuts)) == ["first", "second"]
 

@@ -50,14 +50,30 @@ def follow(guide):
 def test_a_student_discovers_a_rule_and_examines_it(monkeypatch, capsys):
     monkeypatch.setattr(quickstart, "ENVS", {"catch/3x3": 256})
     monkeypatch.setattr(quickstart, "SEEDS", range(1))
+    stage = quickstart.LIFETIME_STAGE._replace(lifetimes={"catch/3x3": 512}, budget=8192)
+    monkeypatch.setattr(quickstart, "LIFETIME_STAGE", stage)
     small = ["--config.meta_steps=2", "--config.envs=catch", "--config.validation.envs=()"]
     cuts = {"quickstart": small, "meta_train": small}
     cuts |= dict.fromkeys(("evaluate", "analyze"), ("--steps=1280",))
     for command in follow("first_rule.md"):
         assert main([*command, *cuts.get(command[0], ())]) == 0, command
     printed = capsys.readouterr().out
-    for word in ("discovered", "untrained", "policy_gradient", "q_values", "target_pull"):
+    for word in (
+        "evolved",
+        "discovered",
+        "untrained",
+        "policy_gradient",
+        "q_values",
+        "target_pull",
+    ):
         assert word in printed
+    before, after = (disco.load_rule(f"runs/{x}/rule.npz") for x in ("first", "first/evolution"))
+    moved = {
+        k for k, x in before.params.items() if any((x[j] != after.params[k][j]).any() for j in x)
+    }
+    assert moved == {"mixture"}
+    assert (before.agent.learning_rate, after.agent.learning_rate) == (2e-3, 8e-3)
+    assert (after.has_seen("catch"), after.has_seen("catch/3x3")) == ("training",) * 2
     for name in ("first/curves.png", "first/analysis.html", "rollouts.html"):
         assert Path("runs", name).is_file()
     report = Path("runs/report.html").read_text(encoding="utf-8")

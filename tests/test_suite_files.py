@@ -11,7 +11,7 @@ import tiny
 import disco
 from disco._src.core.errors import InputWarning
 from disco._src.envs.names import same_environment
-from disco._src.evaluation.statistics import area_under_curve
+from disco._src.evaluation.statistics import area_under_curve, mean_curve
 from disco._src.report import summary
 from disco._src.runs.discovery_config import load_discovery_config
 from disco._src.runs.objects import as_env, named_envs
@@ -211,3 +211,11 @@ def test_the_area_weighs_stretches_by_length_and_fills_those_without_an_ending()
     assert area_under_curve([1, 2, 3, 4, 5], [nan, 2, nan, 6, nan]) == (2 + 2 + 6 + 6 + 6) / 5
     assert math.isnan(area_under_curve([1], [nan]))
     assert math.isnan(area_under_curve([], []))
+
+
+def test_a_task_with_long_episodes_leaves_no_gap_in_the_curve_of_many():
+    nan = math.nan
+    returns = np.array([[1, nan], [3, 10], [nan, nan], [nan, 20], [7, nan]])
+    np.testing.assert_array_equal(mean_curve(returns), [5.5, 6.5, nan, 13.5, 13.5])
+    np.testing.assert_array_equal(mean_curve(returns[:, :1]), returns[:, 0])
+    assert mean_curve(np.zeros((0, 2))).shape == (0,)

@@ -9,13 +9,16 @@ It resumes under runs/transfer/ladder, and repeats nothing that is stored.
 import dataclasses
 import sys
 from pathlib import Path
+from typing import Any
 
 import jax
+import numpy as np
 
 import disco
 from benchmarks.transfer.rivals import WORKDIR, tuned
 from benchmarks.transfer.storing import store_records
 from disco._src.core.errors import check_known
+from disco._src.rules.controller.network import coefficient_names
 from disco._src.storage.suite_file import read_suite
 
 LADDER = Path(__file__).parent / "ladder_results"
@@ -23,7 +26,7 @@ HARDER = Path(__file__).parent / "harder.toml"
 SHIPPED = "broad"  # As minidisco2, and its start as control2.
 RECIPES = (SHIPPED, "shaped")  # Each has a start and constants of its own.
 RUNGS = (
-    *("control", "broad_start", "broad_constants", "broad"),
+    *("control", "broad_start", "broad_constants", "broad", "broad_horizon"),
     *("start", "constants", "age", "controller", "network", "full"),
     *("shaped_start", "shaped_constants", "shaped"),
 )
@@ -31,7 +34,7 @@ TESTED_RUNGS = ("start", "constants", "controller", "full", "broad_constants")
 SEEDS = 8
 # These rungs also get lifetimes that are longer than any in their discovery.
 LONG_RUNGS: tuple[str, ...] = ("constants", "controller", "shaped_constants", "shaped")
-LONG_RUNGS += ("broad_start", "broad_constants", "broad")
+LONG_RUNGS += ("broad_start", "broad_constants", "broad", "broad_horizon")
 LONG_FACTOR, LONG_SEEDS = 5, 2
 HARDER_RUNGS = ("control", "constants", "full")  # They play harder.toml, as the recipes do.
 # New tasks of the kinds that discovery met tell a failed search from a failure to transfer.
@@ -47,7 +50,10 @@ def rule(name: str) -> disco.StoredRule:
     if rung.endswith("start"):
         constants = rule(rung.replace("start", "constants"))
         return dataclasses.replace(constants, params=constants.rule.init_params(jax.random.key(0)))
-    if not (path := LADDER / f"{name}.npz").exists():
+    path = LADDER / f"{name}.npz"
+    if rung == "broad_horizon" and not path.exists():
+        disco.save_rule(path, _with_starting_horizon(rule(name.replace(rung, "broad"))))
+    if not path.exists():
         overrides: dict[str, object] = {"seed": int(seed or 0)}
         if rung == "network":
             overrides["init_rule"] = rule(name.replace(rung, "controller"))
@@ -57,6 +63,14 @@ def rule(name: str) -> disco.StoredRule:
         LADDER.mkdir(exist_ok=True)
         disco.save_rule(path, found.rule)
     return disco.load_rule(path)
+
+
+def _with_starting_horizon(stored: disco.StoredRule) -> disco.StoredRule:
+    """Without the weights that move the discount and λ."""
+    settings: Any = stored.rule.settings
+    kept = ~np.isin(coefficient_names(settings), ("discount", "trace_decay"))
+    weights = {rows: x * kept for rows, x in stored.params["controller"].items()}
+    return dataclasses.replace(stored, params=stored.params | {"controller": weights})
 
 
 def score(name: str) -> None:

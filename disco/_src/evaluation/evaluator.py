@@ -21,7 +21,7 @@ from disco._src.core.types import Array, Tree
 from disco._src.envs.base import AnyEnvironment, list_evaluation_tasks
 from disco._src.evaluation.resuming import Lifetimes, Outcome, Store, finish, take
 from disco._src.evaluation.scoring import Score, score_episodes
-from disco._src.evaluation.statistics import area_under_curve
+from disco._src.evaluation.statistics import area_under_curve, mean_curve
 from disco._src.evaluation.training import Algorithm, Life, Span, Training, for_each_agent
 from disco._src.maths.mapping import even_part
 from disco._src.rules.base import Rule
@@ -354,7 +354,7 @@ class Evaluator:
             },
             unfinished_episodes=int(score.unfinished.sum()),
             curve_steps=curve_steps,
-            curve_returns=returns.mean(axis=1).tolist(),
+            curve_returns=mean_curve(returns).tolist(),
             curve_scalars={
                 name: [float(np.mean(span.scalars[name] / span.rollouts)) for span in spans]
                 for name in (spans[0].scalars if spans else ())

@@ -105,16 +105,25 @@ def performance_profile(scores: Sequence[np.ndarray], thresholds: np.ndarray) ->
 
 
 def area_under_curve(steps: Sequence[int], returns: Sequence[float] | np.ndarray) -> float:
-    """The mean over a lifetime of `returns` [P], each of the episodes that ended by `steps` [P].
-
-    A stretch in which none ended takes the return of the next to end, which were then being
-    played. One at the very end takes that of the last.
-    """
-    returns = np.asarray(returns, float)
-    if not (known := np.flatnonzero(~np.isnan(returns))).size:
+    """The mean over a lifetime of `returns` [P], each of the episodes that ended by `steps` [P]."""
+    if np.isnan(filled := _without_gaps(np.asarray(returns, float))).all():
         return math.nan
-    following = known[np.searchsorted(known, np.arange(len(returns))).clip(max=len(known) - 1)]
-    return float(np.average(returns[following], weights=np.diff(steps, prepend=0)))
+    return float(np.average(filled, weights=np.diff(steps, prepend=0)))
+
+
+def mean_curve(returns: np.ndarray) -> np.ndarray:
+    """[P]: the mean over tasks of `returns` [P, tasks], and NaN where no task's episode ended."""
+    filled = np.mean([_without_gaps(of_task) for of_task in returns.T], axis=0)
+    return np.where(np.isnan(returns).all(axis=1), np.nan, filled)
+
+
+def _without_gaps(returns: np.ndarray) -> np.ndarray:
+    """[P]: a stretch in which no episode ended takes the return of the next to end, which were then
+    being played. One at the very end takes that of the last.
+    """
+    if not (known := np.flatnonzero(~np.isnan(returns))).size:
+        return returns
+    return returns[known[np.searchsorted(known, np.arange(len(returns))).clip(max=len(known) - 1)]]
 
 
 def _by_task(scores: np.ndarray) -> np.ndarray:

@@ -1,38 +1,70 @@
-"""A discovery, and then a comparison with its untrained rule and the actor-critic."""
+"""A discovery, an evolution of its rule, and a comparison with the actor-critic."""
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from disco._src.runs.directory import save_profile
 from disco._src.runs.discover import run_discovery
 from disco._src.runs.discovery_run import DiscoveryRun
 from disco._src.runs.evaluate import EvaluationResult, EvaluationRun
+from disco._src.runs.specialize import specialization
+from disco._src.runtime.devices import wait_for_all_processes
 from disco._src.runtime.progress import say
 from disco._src.storage import workdir
 from disco._src.storage.metrics_log import read_metrics
+from disco._src.storage.rule_file import load_rule
+
+
+class LifetimeStage(NamedTuple):
+    """An evolution on whole lifetimes, which goes on from the meta-gradient's rule."""
+
+    lifetimes: Mapping[str, int]  # Their steps, by environment.
+    budget: int  # Environment steps in all.
+    agent: Mapping[str, Any]  # Changes to the rule's agent.
 
 
 def discover_and_compare(
     run: DiscoveryRun,
+    stage: LifetimeStage,
     directory: Path,
     steps: Mapping[str, int],
     seeds: int,
     profile: bool,
     **options: Any,
 ) -> EvaluationResult:
-    """`steps` names the environments. Both halves take the `options`."""
-    say(f"1/2 Discovering a rule on {', '.join(run.envs)}, in --workdir={directory}")
-    run_discovery(run, directory, **options)
-
-    say(f"2/2 Training fresh agents with it, on {', '.join(steps)}")
+    """`steps` names the environments. Every part takes the `options`."""
+    evolves = run.config.estimator == "meta_gradient" and run.rule.evolution_space() is not None
+    parts = 2 + evolves
+    say(f"1/{parts} Discovering a rule on {', '.join(run.envs)}, in --workdir={directory}")
+    run_discovery(run, directory, more_follows=True, **options)
+    wait_for_all_processes()
     rules = {
         "discovered": directory / workdir.RULE,
         "untrained": directory / workdir.UNTRAINED_RULE,
         "actor_critic": "actor_critic",
     }
+
+    if evolves:
+        say(f"2/{parts} Evolving it on whole lifetimes of {', '.join(stage.lifetimes)}")
+        rules = {"evolved": _evolve(run, stage, directory, options), **rules}
+
+    say(f"{parts}/{parts} Training fresh agents with it, on {', '.join(steps)}")
     evaluation = EvaluationRun(rules, list(steps), steps, seeds, allow_import=run.import_paths)
     result = evaluation.complete(directory, metrics=read_metrics(directory), **options)
     if profile:
         save_profile(directory, run.profile() | evaluation.profile())
     return result
+
+
+def _evolve(
+    run: DiscoveryRun, stage: LifetimeStage, directory: Path, options: Mapping[str, Any]
+) -> Path:
+    """The file of the rule that results."""
+    start = load_rule(directory / workdir.RULE, run.import_paths).updated({}, stage.agent)
+    envs, folder = {name: name for name in stage.lifetimes}, directory / workdir.EVOLUTION
+    evolution = specialization(start, envs, stage.lifetimes, stage.budget, run.config.seed)
+    assert evolution is not None
+    run_discovery(evolution, folder, more_follows=True, **options)
+    wait_for_all_processes()
+    return folder / workdir.RULE
