@@ -44,7 +44,7 @@ def test_the_releases_agent_is_a_valid_flag_file(tmp_path):
 
 
 def test_a_report_compares_the_stored_rivals(tmp_path):
-    stored = [f"{ROOT}/benchmarks/transfer/results/test/{name}" for name in ("control", "ppo")]
+    stored = [f"{ROOT}/benchmarks/transfer/results/test/{name}" for name in ("control2", "ppo")]
     assert main(["report", *stored, f"--output={tmp_path}/report.html"]) == 0
     assert "Probability of improvement" in (tmp_path / "report.html").read_text(encoding="utf-8")
 
