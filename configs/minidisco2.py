@@ -37,7 +37,7 @@ def get_config(variant: str = "broad") -> ConfigDict:
         config.evolution.deviation, config.meta_optimizer.learning_rate = 0.33, 0.2
     elif variant == "network":
         del config.evolution, config.population
-        config.update(_meta_gradient(shares=(3, 3, 1, 1)))
+        config.update(_meta_gradient())
     elif variant == "gpu":
         _scale_up(config)
     return config.lock()
@@ -157,14 +157,13 @@ def _broaden(config: ConfigDict) -> None:
     config.meta_optimizer.final_rate_share = 0.05
 
 
-def _meta_gradient(shares: tuple[int, ...]) -> dict[str, object]:
-    lifetimes = (8192, 16_384, 32_768)
+def _meta_gradient() -> dict[str, object]:
     return {
         "meta_steps": 240,
         "estimator": "meta_gradient",
         "trained": _META_NETWORK,
         "rule": {"trajectory_network": True},
-        "population": {"size": sum(shares), "shares": shares, "lifetimes": lifetimes},
+        "population": {"size": 8, "shares": (3, 3, 1, 1), "lifetimes": (8192, 16_384, 32_768)},
         "meta_gradient": {"rollouts": 1, "entropy_cost": 0.03, "critic": {"image_encoder": "flat"}},
         "meta_optimizer": {"per_agent": "unit_norm", "kind": "adam", "learning_rate": 2e-3},
     }
@@ -175,7 +174,7 @@ def _scale_up(config: ConfigDict) -> None:
     at the starting coefficients.
     """
     population = config.population
-    config.earlier_stage = _meta_gradient(population.shares) | {"meta_steps": 5000}
+    config.earlier_stage = _meta_gradient() | {"meta_steps": 5000}
     config.earlier_stage.population = {"size": 12 * population.size}
     config.earlier_stage.evolution = {  # Back to the defaults, as that stage evolves nothing.
         "deviation": 0.03,

@@ -105,10 +105,11 @@ def short_name(env: str) -> str:
 
 
 def main() -> None:
-    records = stored_records(*(x for x in COMPLETE if x not in _SIMPLER))
+    records = stored_records(*COMPLETE)
+    shown = [x for x in records if x["method"] not in _SIMPLER]
     tables = {
-        "overview": _overview(stored_records(*COMPLETE)),
-        "by game": _by_game([*records, *stored_records("disco103")]),
+        "overview": _overview(records),
+        "by game": _by_game([*shown, *stored_records("disco103")]),
         "hardware": _hardware(),
         "protocol": _protocol(),
         "candidates": _candidates(),
@@ -118,7 +119,7 @@ def main() -> None:
         page = pages.RESULTS if name in ("overview", "by game") else README
         pages.rewrite(page, {name: pages.markdown(list(rows))})
     with plots.styled():
-        figure = plots.performance_profiles(summary.normalized_scores(records))
+        figure = plots.performance_profiles(summary.normalized_scores(shown))
         figure.savefig(pages.DOCS / "transfer.png", dpi=110)
 
 

@@ -97,7 +97,10 @@ def run_discovery(
     profile: bool = False,
     more_follows: bool = False,
 ) -> None:
-    """Does what `directory` lacks of the run. If `more_follows`, a late signal stops that too."""
+    """Does what `directory` lacks of the run.
+
+    If `more_follows`, a late signal stops that too, and every process can read the rule at once.
+    """
     writers = check_writers(writers)
     run.check_spares_init_rule(directory)
     with files.claim(directory):
@@ -109,6 +112,8 @@ def run_discovery(
             _train(run, directory, overwrite, writers, checkpoint_seconds, more_follows)
         if profile:
             directories.save_profile(directory, run.profile())
+    if more_follows:
+        wait_for_all_processes()
 
 
 def _train(
@@ -135,7 +140,6 @@ def _train(
     if run.earlier is not None and resume_at is None:
         folder = directory / files.EARLIER_STAGE
         run_discovery(run.earlier, folder, False, writers, checkpoint_seconds, more_follows=True)
-        wait_for_all_processes()
         inherited = load_rule(folder / files.RULE, run.earlier.import_paths).params
     if len(run.stages) > 1:
         say(f"Stage {len(run.stages)}, by {config.estimator.replace('_', '-')}.")

@@ -9,7 +9,6 @@ from disco._src.runs.discover import run_discovery
 from disco._src.runs.discovery_run import DiscoveryRun
 from disco._src.runs.evaluate import EvaluationResult, EvaluationRun
 from disco._src.runs.specialize import specialization
-from disco._src.runtime.devices import wait_for_all_processes
 from disco._src.runtime.progress import say
 from disco._src.storage import workdir
 from disco._src.storage.metrics_log import read_metrics
@@ -38,7 +37,6 @@ def discover_and_compare(
     parts = 2 + evolves
     say(f"1/{parts} Discovering a rule on {', '.join(run.envs)}, in --workdir={directory}")
     run_discovery(run, directory, more_follows=True, **options)
-    wait_for_all_processes()
     rules = {
         "discovered": directory / workdir.RULE,
         "untrained": directory / workdir.UNTRAINED_RULE,
@@ -66,5 +64,4 @@ def _evolve(
     evolution = specialization(start, envs, stage.lifetimes, stage.budget, run.config.seed)
     assert evolution is not None
     run_discovery(evolution, folder, more_follows=True, **options)
-    wait_for_all_processes()
     return folder / workdir.RULE
