@@ -298,6 +298,18 @@ def test_the_length_of_a_lifetime_is_known_from_its_start_to_its_end():
     assert_close((length(3, 1.0), length(50, 1.0)), (0.0, 1.0))
 
 
+def test_patience_lengthens_a_short_horizon_with_the_root_of_the_updates():
+    batch, outputs = case()
+    rule = disco.make_rule("controller", {"discount": 0.9, "patience": 0.5})
+    params, state = rule.init_params(KEY), rule.init_state()
+    for updates, horizon in (0, 10), (100, 10), (1600, 20), (40_000, 100), (1e9, 333):
+        older = state._replace(life=state.life._replace(updates=jnp.float32(updates)))
+        found, *_ = _update(rule, params, older, batch, outputs)
+        expected, *_ = update(batch, outputs, older, discount=1 - 1 / horizon)
+        assert_close(1 / (1 - found.coefficients.discount), horizon, 1e-4)
+        assert_close(found.returns, expected.returns, 1e-3)
+
+
 def test_only_the_terms_that_are_set_have_weights():
     rule = disco.make_rule("controller", {"shrinkage": 2, "freshness": 0.5, "reads_length": True})
     params = jax.tree.map(np.array, rule.init_params(KEY)["controller"])

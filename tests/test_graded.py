@@ -10,8 +10,10 @@ from disco import make_env
 from disco._src.agents import rollout
 from disco._src.envs.bins import BinsState
 from disco._src.envs.hills import HillsState
+from disco._src.envs.juggle import JuggleState
 from disco._src.envs.motion import MotionState
 from disco._src.envs.quiz import QuizState
+from disco._src.envs.race import RaceState
 from disco._src.evaluation.scoring import score_policy
 
 
@@ -19,7 +21,9 @@ def stacked(env):
     return jax.tree.map(lambda *leaves: np.stack(leaves), *env.tasks)
 
 
-@pytest.mark.parametrize("name", ["graded", "tolls", "motion", "hills", "bins", "quiz"])
+@pytest.mark.parametrize(
+    "name", ["graded", "tolls", "motion", "hills", "race", "juggle", "bins", "quiz"]
+)
 def test_the_librarys_random_policy_scores_zero_and_the_reference_lies_above(name):
     env = make_env(f"{name}/test")
 
@@ -133,3 +137,70 @@ def test_a_quiz_grades_its_legal_actions_from_minus_one_to_one_and_the_worst_can
     # The balance keeps 3/4 of its 1/3, and takes 1/4 of the grade.
     np.testing.assert_allclose(steps.reward[[worst, best], 0], [1, 3], atol=1e-5)
     np.testing.assert_allclose(steps.terminated[[worst, best], :].mean(1), [0.5, 0], atol=0.04)
+
+
+def test_a_bend_pulls_a_car_by_the_square_of_its_speed_until_it_leaves_the_road():
+    env = make_env("race/test/gates")
+    task = env.tasks[0]._replace(
+        waves=np.array([1.0, 1.0]),
+        controls=np.array([(0.0, 1.0), (1.0, -1.0)]),
+        grip=2.0,
+        power=1.0,
+        top_speed=2.0,
+        gate_gap=1.7,
+        pay=np.array([100, 10, 1]),
+        time_step=0.1,
+    )
+
+    def after(speed, offset, action):
+        state = RaceState(*jnp.array([np.pi / 2, speed, offset, 0]), 0)  # At the sharpest bend.
+        step = env.step(task, state, action, KEY)
+        return [step.state.speed, step.state.offset, step.reward, step.terminated]
+
+    # Drag cancels the pedal at top speed, the pull is 2 × 2², and the gate is 0.13 ahead.
+    np.testing.assert_allclose(after(2, 0, 0), [2, -0.08, 103, False], atol=1e-4)
+    np.testing.assert_allclose(after(2, -0.95, 0), [2, -1.03, 103, True], atol=1e-4)
+    np.testing.assert_allclose(after(0, 0, 1), [0, 0.02, 100, False], atol=1e-4)
+
+
+def test_full_pedal_pays_most_at_first_and_always_crashes():
+    env = make_env("race/train/sprint")
+
+    def drive(task, pedal):
+        def advance(state, _):
+            steer = jnp.sign(-state.offset - state.drift)
+            action = jnp.argmax((task.controls == jnp.stack([steer, pedal])).all(axis=-1))
+            step = env.step(task, state, action, KEY)
+            return step.state, (step.reward, step.terminated)
+
+        rewards, crashed = jax.lax.scan(advance, env.reset(task, KEY)[0], length=300)[1]
+        return rewards[:5].sum(), crashed.any()
+
+    hasty, coasting = (optimized(jax.vmap(drive, (0, None)))(stacked(env), x) for x in (1.0, 0.0))
+    assert (hasty[0] > coasting[0]).all()
+    assert (hasty[1].all(), coasting[1].any()) == (True, False)
+
+
+def test_a_ball_pays_for_a_lit_lamp_and_must_be_caught():
+    env = make_env("juggle/test/solo")
+    task = env.tasks[0]._replace(moves=np.arange(-1, 2), width=5, height=6, spared=1, prize=2.0)
+
+    def after(flight, lamps=(0, 1, 3), hand=2, move=0):
+        # Its next place is 5 on a ring of 8, so it has bounced back from column 4 to 3.
+        lit = jnp.isin(jnp.arange(8), jnp.array(lamps))
+        state = JuggleState(hand, jnp.array([4, 0]), jnp.array([flight, 5]), lit, 0)
+        return env.step(task, state, move + 1, KEY)
+
+    for lamps, reward, left in (
+        ((0, 1, 3), 2, [0, 1]),
+        ((0, 1, 2), 0, [0, 1, 2]),
+        ((0, 3), 2, [0, 1, 2, 3, 4]),
+    ):
+        step = after(5, lamps)
+        assert (step.reward, np.flatnonzero(step.state.lamps).tolist()) == (reward, left)
+    assert [after(11, move=x).terminated for x in (-1, 0, 1)] == [True, True, False]
+    assert (after(11, hand=3).state.courses[0], after(11, move=1).state.courses[0]) == (5, 6)
+    rising = after(2)
+    shown = [(0, 2, 0), (2, 4, 1), (3, 3, 0), (7, 0, 1), (7, 1, 1), (7, 3, 1)]
+    assert (rising.reward, rising.terminated) == (0, False)
+    np.testing.assert_array_equal(np.argwhere(rising.observation), shown)

@@ -8,7 +8,7 @@ import numpy as np
 
 from disco._src.core.errors import InputError
 from disco._src.core.types import Tree
-from disco._src.envs import arcade, bins, graded, hills, motion, physics, quiz
+from disco._src.envs import arcade, bins, graded, hills, juggle, motion, physics, quiz, race
 from disco._src.envs.families import FAMILIES, NUM_STATES
 from disco._src.envs.tabular import Tabular, TabularTask, exact_scores
 from disco._src.envs.task_set import TaskSet
@@ -62,6 +62,8 @@ DISTRIBUTIONS = {
     "tolls": _Distribution(tuple(graded.TOLLS), graded.draw_task, graded.Graded),
     "hills": _Distribution(hills.FAMILIES, hills.draw_task, hills.Hills),
     "quiz": _Distribution(quiz.FAMILIES, quiz.draw_task, quiz.Quiz),
+    "race": _Distribution(race.FAMILIES, race.draw_task, race.Race),
+    "juggle": _Distribution(juggle.FAMILIES, juggle.draw_task, juggle.Juggle),
 }
 
 

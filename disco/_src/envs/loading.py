@@ -53,8 +53,8 @@ def make_env(name: str | Callable[..., Any], **options: Any) -> AnyEnvironment:
         name: `NAME` or `NAME:option=value,option=value`, or a class or function that makes one.
             NAME is `catch/ROWSxCOLUMNS`, `DISTRIBUTION/SPLIT[/FAMILY]`, `tools/TASK`, `LIBRARY/ID`
             or an import path. The distributions are generated, graded, tolls, physics, motion,
-            hills, arcade, bins and quiz, and the libraries gymnax, gymnasium, atari, craftax,
-            jumanji, playground and xminigrid.
+            hills, race, arcade, juggle, bins and quiz, and the libraries gymnax, gymnasium, atari,
+            craftax, jumanji, playground and xminigrid.
         **options: Further options, which override those in the name.
 
     Returns:

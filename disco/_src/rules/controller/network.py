@@ -51,6 +51,7 @@ _UNITS = {"optimism": 0.5} | dict.fromkeys(
     ("step_size", "discount", "q_weight", "reward_size", "policy_step", "value_step"), 1.0
 )
 _MAX_CHANGE = 6.0
+_MOST_PATIENT_HORIZON = 333
 _ROWS = {"constants": 1, "age": NUM_CLOCKS, "statistics": len(INPUTS) - NUM_CLOCKS, "length": 1}
 # An input whose deviation over a lifetime is under 0.3 counts as a constant to that lifetime.
 _LEAST_VARIANCE = 0.3**2
@@ -98,6 +99,14 @@ def coefficients(settings: ControllerSettings, params: Tree, x: Array) -> Coeffi
     # The factor multiplies a weight, and a fraction's odds.
     values = start * factor / (1 + np.isin(names, _FRACTIONS) * start * (factor - 1))
     return Coefficients(**dict(zip(names, values, strict=True)))
+
+
+def with_patience(c: Coefficients, patience: float | None, updates: Array) -> Coefficients:
+    """More data can support a longer horizon (Jiang et al. 2015). `updates` is []."""
+    if patience is None:
+        return c
+    horizon = jnp.clip(patience * jnp.sqrt(updates), 1, _MOST_PATIENT_HORIZON)
+    return c._replace(discount=jnp.maximum(c.discount, 1 - 1 / horizon))
 
 
 def along_inputs(noise: Tree, products: Array) -> Tree:

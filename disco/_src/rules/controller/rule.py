@@ -107,6 +107,7 @@ class Controller(Rule):
         inputs = jax.lax.stop_gradient(inputs)
         x = network.with_bias(inputs)
         c = network.coefficients(settings, params[_CONTROLLER], x)
+        c = network.with_patience(c, settings.patience, state.life.updates)
         found, life, counts = estimate(settings, c, *state[:2], rollout, online, target)
 
         values = self._values(found, c, rollout, outputs)

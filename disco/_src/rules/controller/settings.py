@@ -78,6 +78,9 @@ class ControllerSettings(ControlSettings):
     freshness: Fraction | None = added(None)
     """The online network's fraction in action values, beside the target network's."""
 
+    patience: NonNegative | None = added(None)
+    """The horizon 1 / (1 - γ) is at least this times the square root of the updates so far, until
+    that reaches 333. Discovery's lifetimes are too short to show what a short horizon costs."""
     wide: Annotated[tuple[str, ...], ONE_OR_MORE] = added(())
     """Coefficients that the lifetime network moves twice as far, so that evolution tries them
     over a wider range."""
