@@ -2,6 +2,7 @@
 
 `minidisco2.py:broad_constants` evolves only its constants, on as many lifetimes. `:gpu` is a larger
 discovery, after meta-gradients have trained DiscoRL's meta-network.
+`:patient` and `:patient_constants` are a second stage: give the first as `--config.init_rule`.
 
 The rest are simpler recipes, for the ladder. `:shaped` and `:shaped_constants` have fewer tasks and
 half the updates. `:controller` also starts without the optional terms, `:full` gives it five times
@@ -11,7 +12,8 @@ with `--config.init_rule` and `--config.rule.trajectory_network=True`.
 
 from ml_collections import ConfigDict
 
-_BROAD = ("broad", "broad_constants", "gpu")
+_PATIENT = ("patient", "patient_constants")
+_BROAD = (*_PATIENT, "broad", "broad_constants", "gpu")
 _SHAPED = (*_BROAD, "shaped", "shaped_constants")
 _VARIANTS = (*_SHAPED, "controller", "constants", "age", "network", "full")
 _META_NETWORK = ("encoder*", "trajectory*", "policy*", "?_target*")
@@ -25,6 +27,8 @@ def get_config(variant: str = "broad") -> ConfigDict:
         _shape_steps(config)
     if variant in _BROAD:
         _broaden(config)
+    if variant in _PATIENT:
+        _lengthen(config)
     if variant == "full":
         config.meta_steps, config.population.size = 150, 80
         config.meta_optimizer.learning_rate = 0.15
@@ -138,8 +142,7 @@ def _broaden(config: ConfigDict) -> None:
         "arcade/train": (2, (24_576, 49_152, 98_304)),
         "quiz/train": (4, (6144, 12_288, 24_576, 98_304)),
     }
-    shares, lifetimes = zip(*tasks.values(), strict=True)
-    config.envs, config.meta_steps = tuple(tasks), 120
+    _train_on(config, tasks)
     config.tuned_on += (  # The rest of harder.toml, which chose the updates and the seed.
         "gymnax/MountainCarContinuous-v0",
         "gymnax/CartPole-v1",
@@ -148,13 +151,37 @@ def _broaden(config: ConfigDict) -> None:
         "gymnax/MetaMaze-misc",
         "jumanji/Knapsack-v1",
     )
-    del config.population
-    config.population = {"size": sum(shares), "shares": shares, "env_lifetimes": lifetimes}
     config.agent.updates_per_rollout = 16
     config.rule.update(bonus=0.8, wide=("bonus",))
     # A small gap on a steady task then counts as much as a large one on a task of luck.
     config.evolution.update(tie_width=0.05, lateness=5.0)
     config.meta_optimizer.final_rate_share = 0.05
+
+
+def _lengthen(config: ConfigDict) -> None:
+    """Goes on with longer lifetimes, and with tasks where a short horizon is ruinous."""
+    tasks = {
+        "graded/train": (3, (8192, 24_576, 65_536)),
+        "tolls/train": (2, (16_384, 32_768, 65_536)),
+        "hills/train": (2, (16_384, 32_768, 65_536)),
+        "motion/train": (4, (12_288, 32_768, 65_536, 131_072)),
+        "race/train": (4, (16_384, 32_768, 65_536)),
+        "juggle/train": (2, (24_576, 49_152, 98_304)),
+        "bins/train": (1, (12_288, 32_768, 65_536)),
+        "arcade/train": (1, (49_152, 98_304)),
+        "quiz/train": (3, (12_288, 32_768, 131_072)),
+    }
+    _train_on(config, tasks)
+    config.meta_steps, config.rule.patience = 70, 0.6
+    # By signs alone, many small gains from a short horizon would outvote its few large losses.
+    config.evolution.tie_width = 0.12
+
+
+def _train_on(config: ConfigDict, tasks: dict[str, tuple[int, tuple[int, ...]]]) -> None:
+    shares, lifetimes = zip(*tasks.values(), strict=True)
+    config.envs = tuple(tasks)
+    del config.population
+    config.population = {"size": sum(shares), "shares": shares, "env_lifetimes": lifetimes}
 
 
 def _meta_gradient() -> dict[str, object]:

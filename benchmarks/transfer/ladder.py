@@ -24,9 +24,10 @@ from disco._src.storage.suite_file import read_suite
 LADDER = Path(__file__).parent / "ladder_results"
 HARDER = Path(__file__).parent / "harder.toml"
 SHIPPED = "broad"  # As minidisco2, and its start as control2.
-RECIPES = (SHIPPED, "shaped")  # Each has a start and constants of its own.
+RECIPES = (SHIPPED, "patient", "shaped")  # Each has a start and constants of its own.
 RUNGS = (
     *("control", "broad_start", "broad_constants", "broad", "broad_horizon"),
+    *("patient_start", "patient_constants", "patient"),
     *("start", "constants", "age", "controller", "network", "full"),
     *("shaped_start", "shaped_constants", "shaped"),
 )
@@ -35,6 +36,7 @@ SEEDS = 8
 # These rungs also get lifetimes that are longer than any in their discovery.
 LONG_RUNGS: tuple[str, ...] = ("constants", "controller", "shaped_constants", "shaped")
 LONG_RUNGS += ("broad_start", "broad_constants", "broad", "broad_horizon")
+LONG_RUNGS += ("patient_start", "patient_constants", "patient", "patient-1", "patient-2")
 LONG_FACTOR, LONG_SEEDS = 5, 2
 HARDER_RUNGS = ("control", "constants", "full")  # They play harder.toml, as the recipes do.
 # New tasks of the kinds that discovery met tell a failed search from a failure to transfer.
@@ -48,8 +50,8 @@ def rule(name: str) -> disco.StoredRule:
     if rung == "control":
         return tuned(rung)
     if rung.endswith("start"):
-        constants = rule(rung.replace("start", "constants"))
-        return dataclasses.replace(constants, params=constants.rule.init_params(jax.random.key(0)))
+        evolved = rule("constants" if rung == "start" else rung.removesuffix("_start"))
+        return dataclasses.replace(evolved, params=evolved.rule.init_params(jax.random.key(0)))
     path = LADDER / f"{name}.npz"
     if rung == "broad_horizon" and not path.exists():
         disco.save_rule(path, _with_starting_horizon(rule(name.replace(rung, "broad"))))
@@ -58,6 +60,8 @@ def rule(name: str) -> disco.StoredRule:
         if rung == "network":
             overrides["init_rule"] = rule(name.replace(rung, "controller"))
             overrides["rule.trajectory_network"] = True
+        if rung.startswith("patient"):
+            overrides["init_rule"] = rule(name.replace("patient", "broad"))
         directory = WORKDIR / "ladder" / name / "discovery"
         found = disco.discover(f"minidisco2:{rung}", directory, overrides=overrides)
         LADDER.mkdir(exist_ok=True)
