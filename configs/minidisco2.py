@@ -2,7 +2,7 @@
 
 `minidisco2.py:broad_constants` evolves only its constants, on as many lifetimes. `:gpu` is a larger
 discovery, after meta-gradients have trained DiscoRL's meta-network.
-`:patient` and `:patient_constants` are a second stage: give the first as `--config.init_rule`.
+`:longer` and `:longer_constants` are a second stage: give the first as `--config.init_rule`.
 
 The rest are simpler recipes, for the ladder. `:shaped` and `:shaped_constants` have fewer tasks and
 half the updates. `:controller` also starts without the optional terms, `:full` gives it five times
@@ -12,8 +12,8 @@ with `--config.init_rule` and `--config.rule.trajectory_network=True`.
 
 from ml_collections import ConfigDict
 
-_PATIENT = ("patient", "patient_constants")
-_BROAD = (*_PATIENT, "broad", "broad_constants", "gpu")
+_LONGER = ("longer", "longer_constants")
+_BROAD = (*_LONGER, "broad", "broad_constants", "gpu")
 _SHAPED = (*_BROAD, "shaped", "shaped_constants")
 _VARIANTS = (*_SHAPED, "controller", "constants", "age", "network", "full")
 _META_NETWORK = ("encoder*", "trajectory*", "policy*", "?_target*")
@@ -27,7 +27,7 @@ def get_config(variant: str = "broad") -> ConfigDict:
         _shape_steps(config)
     if variant in _BROAD:
         _broaden(config)
-    if variant in _PATIENT:
+    if variant in _LONGER:
         _lengthen(config)
     if variant == "full":
         config.meta_steps, config.population.size = 150, 80
@@ -172,7 +172,7 @@ def _lengthen(config: ConfigDict) -> None:
         "quiz/train": (3, (12_288, 32_768, 131_072)),
     }
     _train_on(config, tasks)
-    config.meta_steps, config.rule.patience = 70, 0.6
+    config.meta_steps = 70
     # By signs alone, many small gains from a short horizon would outvote its few large losses.
     config.evolution.tie_width = 0.12
 

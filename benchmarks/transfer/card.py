@@ -24,6 +24,7 @@ from disco._src.storage.results import read_results
 from disco._src.storage.suite_file import read_suite
 
 CONTRASTING = ("graded/test/vault", "hills/test/toll", "motion/test/track", "quiz/test/wage")
+_CURRENT = (f"`{SHIPPED}", "`longer")  # The manual has these rungs, and the README the others.
 
 
 def ladder_records(kind: str) -> Records:
@@ -41,6 +42,8 @@ def _beside(records: Records, name: str) -> dict[str, object]:
 
 def _its(name: str, part: str) -> str:
     """The "start" or the "constants" of the rung's own recipe."""
+    if name.startswith("longer") and part == "start":
+        return "broad_start"
     return next((f"{x}_{part}" for x in RECIPES if name.startswith(x)), part)
 
 
@@ -123,7 +126,7 @@ def main() -> None:
     for name, rows in tables.items():
         others = list(rows)
         if name in ("ladder", "harder"):
-            shipped = [row for row in others if row["method"].startswith(f"`{SHIPPED}")]
+            shipped = [row for row in others if row["method"].startswith(_CURRENT)]
             pages.rewrite(pages.RESULTS, {name: pages.markdown(shipped)})
             name, others = f"simpler {name}", [row for row in others if row not in shipped]
         pages.rewrite(page.README, {name: pages.markdown(others)})

@@ -24,19 +24,23 @@ from disco._src.storage.suite_file import read_suite
 LADDER = Path(__file__).parent / "ladder_results"
 HARDER = Path(__file__).parent / "harder.toml"
 SHIPPED = "broad"  # As minidisco2, and its start as control2.
-RECIPES = (SHIPPED, "patient", "shaped")  # Each has a start and constants of its own.
+RECIPES = (
+    SHIPPED,
+    "longer",
+    "shaped",
+)  # Each has constants of its own, and `longer` broad's start.
 RUNGS = (
     *("control", "broad_start", "broad_constants", "broad", "broad_horizon"),
-    *("patient_start", "patient_constants", "patient"),
+    *("longer_constants", "longer", "longer_patient"),
     *("start", "constants", "age", "controller", "network", "full"),
     *("shaped_start", "shaped_constants", "shaped"),
 )
 TESTED_RUNGS = ("start", "constants", "controller", "full", "broad_constants")
-SEEDS = 8
+SEEDS, PATIENCE = 8, 0.6
 # These rungs also get lifetimes that are longer than any in their discovery.
 LONG_RUNGS: tuple[str, ...] = ("constants", "controller", "shaped_constants", "shaped")
 LONG_RUNGS += ("broad_start", "broad_constants", "broad", "broad_horizon")
-LONG_RUNGS += ("patient_start", "patient_constants", "patient", "patient-1", "patient-2")
+LONG_RUNGS += ("longer_constants", "longer", "longer-1", "longer-2", "longer_patient")
 LONG_FACTOR, LONG_SEEDS = 5, 2
 HARDER_RUNGS = ("control", "constants", "full")  # They play harder.toml, as the recipes do.
 # New tasks of the kinds that discovery met tell a failed search from a failure to transfer.
@@ -50,8 +54,10 @@ def rule(name: str) -> disco.StoredRule:
     if rung == "control":
         return tuned(rung)
     if rung.endswith("start"):
-        evolved = rule("constants" if rung == "start" else rung.removesuffix("_start"))
-        return dataclasses.replace(evolved, params=evolved.rule.init_params(jax.random.key(0)))
+        constants = rule(rung.replace("start", "constants"))
+        return dataclasses.replace(constants, params=constants.rule.init_params(jax.random.key(0)))
+    if rung == "longer_patient":
+        return rule(name.replace(rung, "longer")).updated({"patience": PATIENCE}, {})
     path = LADDER / f"{name}.npz"
     if rung == "broad_horizon" and not path.exists():
         disco.save_rule(path, _with_starting_horizon(rule(name.replace(rung, "broad"))))
@@ -60,8 +66,8 @@ def rule(name: str) -> disco.StoredRule:
         if rung == "network":
             overrides["init_rule"] = rule(name.replace(rung, "controller"))
             overrides["rule.trajectory_network"] = True
-        if rung.startswith("patient"):
-            overrides["init_rule"] = rule(name.replace("patient", "broad"))
+        if rung.startswith("longer"):
+            overrides["init_rule"] = rule(name.replace("longer", "broad"))
         directory = WORKDIR / "ladder" / name / "discovery"
         found = disco.discover(f"minidisco2:{rung}", directory, overrides=overrides)
         LADDER.mkdir(exist_ok=True)
