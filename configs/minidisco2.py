@@ -2,7 +2,8 @@
 
 `minidisco2.py:broad_constants` evolves only its constants, on as many lifetimes. `:gpu` is a larger
 discovery, after meta-gradients have trained DiscoRL's meta-network.
-`:longer` and `:longer_constants` are a second stage: give the first as `--config.init_rule`.
+`:patient` and `:patient_constants` add a second stage, and `:longer` leaves out its floor under the
+discount.
 
 The rest are simpler recipes, for the ladder. `:shaped` and `:shaped_constants` have fewer tasks and
 half the updates. `:controller` also starts without the optional terms, `:full` gives it five times
@@ -12,8 +13,8 @@ with `--config.init_rule` and `--config.rule.trajectory_network=True`.
 
 from ml_collections import ConfigDict
 
-_LONGER = ("longer", "longer_constants")
-_BROAD = (*_LONGER, "broad", "broad_constants", "gpu")
+_TWO_STAGES = ("patient", "patient_constants", "longer")
+_BROAD = (*_TWO_STAGES, "broad", "broad_constants", "gpu")
 _SHAPED = (*_BROAD, "shaped", "shaped_constants")
 _VARIANTS = (*_SHAPED, "controller", "constants", "age", "network", "full")
 _META_NETWORK = ("encoder*", "trajectory*", "policy*", "?_target*")
@@ -27,8 +28,17 @@ def get_config(variant: str = "broad") -> ConfigDict:
         _shape_steps(config)
     if variant in _BROAD:
         _broaden(config)
-    if variant in _LONGER:
+    if variant in _TWO_STAGES:
+        config.earlier_stage = {
+            "meta_steps": config.meta_steps,
+            "envs": config.envs,
+            "population": config.population.to_dict(),
+            "evolution": {"tie_width": config.evolution.tie_width},
+            "rule": {"patience": None},
+        }
+    if variant in (*_TWO_STAGES, "gpu"):
         _lengthen(config)
+        config.rule.patience = None if variant == "longer" else 0.6
     if variant == "full":
         config.meta_steps, config.population.size = 150, 80
         config.meta_optimizer.learning_rate = 0.15

@@ -7,6 +7,7 @@ It resumes under runs/transfer/ladder, and repeats nothing that is stored.
 """
 
 import dataclasses
+import re
 import sys
 from pathlib import Path
 from typing import Any
@@ -19,28 +20,26 @@ from benchmarks.transfer.rivals import WORKDIR, tuned
 from benchmarks.transfer.storing import store_records
 from disco._src.core.errors import check_known
 from disco._src.rules.controller.network import coefficient_names
+from disco._src.runs.config import load_config
 from disco._src.storage.suite_file import read_suite
 
 LADDER = Path(__file__).parent / "ladder_results"
 HARDER = Path(__file__).parent / "harder.toml"
 SHIPPED = "broad"  # As minidisco2, and its start as control2.
-RECIPES = (
-    SHIPPED,
-    "longer",
-    "shaped",
-)  # Each has constants of its own, and `longer` broad's start.
+RECIPES = ("patient", "broad", "shaped")  # Each has a start and constants of its own.
 RUNGS = (
     *("control", "broad_start", "broad_constants", "broad", "broad_horizon"),
-    *("longer_constants", "longer", "longer_patient"),
+    *("longer", "patient_start", "patient_constants", "patient"),
     *("start", "constants", "age", "controller", "network", "full"),
     *("shaped_start", "shaped_constants", "shaped"),
 )
 TESTED_RUNGS = ("start", "constants", "controller", "full", "broad_constants")
-SEEDS, PATIENCE = 8, 0.6
+SEEDS = 8
 # These rungs also get lifetimes that are longer than any in their discovery.
 LONG_RUNGS: tuple[str, ...] = ("constants", "controller", "shaped_constants", "shaped")
 LONG_RUNGS += ("broad_start", "broad_constants", "broad", "broad_horizon")
-LONG_RUNGS += ("longer_constants", "longer", "longer-1", "longer-2", "longer_patient")
+LONG_RUNGS += ("longer", "longer-1", "patient_start", "patient_constants")
+LONG_RUNGS += ("patient", "patient-1", "patient-2")
 LONG_FACTOR, LONG_SEEDS = 5, 2
 HARDER_RUNGS = ("control", "constants", "full")  # They play harder.toml, as the recipes do.
 # New tasks of the kinds that discovery met tell a failed search from a failure to transfer.
@@ -56,8 +55,6 @@ def rule(name: str) -> disco.StoredRule:
     if rung.endswith("start"):
         constants = rule(rung.replace("start", "constants"))
         return dataclasses.replace(constants, params=constants.rule.init_params(jax.random.key(0)))
-    if rung == "longer_patient":
-        return rule(name.replace(rung, "longer")).updated({"patience": PATIENCE}, {})
     path = LADDER / f"{name}.npz"
     if rung == "broad_horizon" and not path.exists():
         disco.save_rule(path, _with_starting_horizon(rule(name.replace(rung, "broad"))))
@@ -66,10 +63,12 @@ def rule(name: str) -> disco.StoredRule:
         if rung == "network":
             overrides["init_rule"] = rule(name.replace(rung, "controller"))
             overrides["rule.trajectory_network"] = True
-        if rung.startswith("longer"):
-            overrides["init_rule"] = rule(name.replace("longer", "broad"))
+        config: Any = f"minidisco2:{rung}"
+        if "earlier_stage" in (values := load_config(config)):  # That stage is a rung of its own.
+            config = values | {"earlier_stage": {}}
+            overrides["init_rule"] = rule(re.sub("patient|longer", "broad", name))
         directory = WORKDIR / "ladder" / name / "discovery"
-        found = disco.discover(f"minidisco2:{rung}", directory, overrides=overrides)
+        found = disco.discover(config, directory, overrides=overrides)
         LADDER.mkdir(exist_ok=True)
         disco.save_rule(path, found.rule)
     return disco.load_rule(path)
@@ -87,7 +86,7 @@ def score(name: str) -> None:
     usual = {game.env: game.steps or 0 for game in read_suite("transfer").splits["validation"]}
     longer = {env: LONG_FACTOR * steps for env, steps in usual.items()}
     kinds: dict[str, tuple[object, int | dict[str, int] | None, int]] = {}
-    if name in HARDER_RUNGS or name.startswith(RECIPES):
+    if name in HARDER_RUNGS or name.startswith((*RECIPES, "longer")):
         kinds["harder"] = f"{HARDER}/validation", None, SEEDS
     kinds["tasks"] = TASKS, TASK_STEPS, TASK_SEEDS
     kinds["validation"] = "transfer/validation", usual, SEEDS
