@@ -128,6 +128,15 @@ def test_transfer_scores(run, tmp_path):
 
 
 @benchmark
+def test_transfer_fresh(run, tmp_path):
+    from disco._src.storage.results import read_results
+
+    run("ppo", cuts="force(disco, 'evaluate', steps=256, seeds=1)")
+    records = read_results(tmp_path / "benchmarks/transfer/results/fresh/ppo")
+    assert [x["steps"] for x in records] == [256] * 8
+
+
+@benchmark
 def test_transfer_harder(run):
     figures = re.fullmatch(
         r"gymnax/Acrobot-v1, random (\S+), at its steps (\S+), reference (\S+)\n", run("Acrobot")

@@ -9,8 +9,11 @@ from pathlib import Path
 import jax
 import pytest
 
+import disco
 from benchmarks import command, second_run
-from benchmarks.transfer import games, page, rivals
+from benchmarks.transfer import fresh, games, page, rivals
+from benchmarks.transfer.ladder import HARDER, LADDER
+from disco._src.envs.names import same_environment
 from disco._src.runs.evaluate import EvaluationRun
 from disco._src.storage.suite_file import read_suite
 
@@ -82,15 +85,28 @@ def test_lifetimes_reports_a_ratio_and_a_fraction_of_the_peak():
     assert [found[key] for key in ("ours", "peer", "ratio", "fraction_of_peak")] == [2, 6, 3, 0.25]
 
 
-def test_the_transfer_games_are_those_that_the_rivals_runs_keep():
-    kept = {x.env: (x, y) for x in games.CANDIDATES for y in x.attempts() if games.is_kept(y)}
-    listed = read_suite("transfer").splits["test"]
+@pytest.mark.parametrize(
+    ("suite", "candidates"),
+    [("transfer", games.CANDIDATES), (str(fresh.SUITE), games.FRESH_CANDIDATES)],
+    ids=["transfer", "fresh"],
+)
+def test_the_transfer_games_are_those_that_the_rivals_runs_keep(suite, candidates):
+    kept = {x.env: (x, y) for x in candidates for y in x.attempts() if games.is_kept(y)}
+    listed = read_suite(suite).splits["test"]
     assert [game.env for game in listed] == list(kept)
     for game in listed:
         candidate, attempt = kept[game.env]
         reference = candidate.optimum or max(attempt["long_scores"].values())
         assert game.steps == attempt["steps"]
         assert game.references == pytest.approx((attempt["random"], reference), rel=5e-3, abs=0.02)
+
+
+def test_no_fresh_game_is_in_another_split_or_has_shaped_a_rule():
+    others = [*read_suite("transfer").splits.values(), *read_suite(str(HARDER)).splits.values()]
+    rules = [disco.load_rule(x) for x in ("minidisco2", *LADDER.glob("*.npz"))]
+    for game in read_suite(str(fresh.SUITE)).splits["test"]:
+        assert not any(same_environment(game.env, x.env) for split in others for x in split)
+        assert not any(rule.has_seen(game.env) for rule in rules)
 
 
 def test_the_stored_runs_follow_the_protocol_with_the_stored_rivals():

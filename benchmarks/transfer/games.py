@@ -1,4 +1,4 @@
-"""Chooses the games of transfer/test and their budgets, with the tuned rivals alone.
+"""Chooses the games of transfer/test and fresh.toml, and their budgets, with rivals alone.
 
     python -m benchmarks.transfer.games [PART_OF_A_NAME...]
 
@@ -17,13 +17,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import disco
-from benchmarks.transfer.rivals import RIVALS, STORED, tuned
+from benchmarks.transfer.rivals import RIVALS, STORED, tuned, untuned
 from disco._src.runs.directory import prepare_process
 from disco._src.storage.files import write_json
 from disco._src.storage.suite_file import read_suite
 
 SEEDS, RANDOM_SEEDS = (1000, 1001), range(1000, 1008)  # The benchmark's own are 0 to 9.
 LOWEST, HIGHEST, LEAST_STEPS = 0.2, 0.8, 10_000
+FRESH_LEAST_STEPS = 2500  # Its rival is `control2`, which has learned several games by 10,000.
 # With heads of zero, an agent that has not trained is uniform over the legal actions.
 UNIFORM = {"agent.network.head_deviation": 0.0}
 
@@ -69,6 +70,20 @@ CANDIDATES = (
     Candidate("xminigrid/MiniGrid-DoorKey-8x8:view_size=5", 50_000, 100_000, 64, optimum=0.976),
     Candidate("xminigrid/MiniGrid-Unlock:view_size=5", 50_000, 100_000, 64, optimum=0.971),
 )
+FRESH_CANDIDATES = (
+    Candidate("gymnax/Pong-misc:width=12,height=9,paddle_half_height=1", 10_000, 40_000, 32, 1000),
+    Candidate("gymnax/GaussianBandit-misc", 5000, 10_000, 512),
+    Candidate("gymnasium/Taxi-v4", 20_000, 40_000, 64),
+    Candidate("gymnasium/InvertedPendulum-v5:discretize=3", 5000, 10_000, 16),
+    # Between two budgets that missed on either side.
+    Candidate("gymnasium/InvertedDoublePendulum-v5:discretize=5", 7500, 7500, 16),
+    Candidate("gymnasium/Reacher-v5:discretize=3", 2500, 2500, 64),
+    Candidate("jumanji/Minesweeper-v0", 50_000, 50_000, 512),
+    Candidate("jumanji/PacMan-v1", 10_000, 10_000, 16, 1000),
+    Candidate("xminigrid/MiniGrid-FourRooms:view_size=5", 40_000, 80_000, 256),
+    Candidate("xminigrid/MiniGrid-MemoryS8:view_size=5", 10_000, 20_000, 256),
+    Candidate("craftax/Craftax-Classic-Symbolic-v1", 10_000, 20_000, 64, 1000),
+)
 
 
 def share(attempt: dict[str, Any]) -> float:
@@ -86,7 +101,7 @@ def is_kept(attempt: dict[str, Any]) -> bool:
     return LOWEST <= share(attempt) <= HIGHEST
 
 
-def examine(candidate: Candidate) -> None:
+def examine(candidate: Candidate, rivals: dict[str, disco.StoredRule], least_steps: int) -> None:
     env, protocol = disco.make_env(candidate.env), read_suite("transfer").splits["validation"][0]
     scoring = disco.ScoringSettings(
         episodes=candidate.episodes, max_episode_steps=candidate.max_episode_steps
@@ -94,17 +109,17 @@ def examine(candidate: Candidate) -> None:
 
     @functools.cache
     def evaluator(name: str) -> disco.Evaluator:
-        rival = tuned(name).updated({}, protocol.agent)
+        rival = rivals[name].updated({}, protocol.agent)
         return disco.Evaluator(env, rival.rule, rival.agent, scoring)
 
     def scores(name: str, seeds: Any, steps: int, **options: Any) -> list[float]:
-        results = evaluator(name).run(tuned(name).params, seeds, steps, **options)
+        results = evaluator(name).run(rivals[name].params, seeds, steps, **options)
         return [round(result.score, 4) for result in results]
 
     attempts = candidate.attempts()
-    while steps := _next_budget(candidate, attempts):
+    while steps := _next_budget(candidate, attempts, least_steps):
         random = np.mean(scores("ppo", RANDOM_SEEDS, 0, hyperparameters=UNIFORM))
-        short, long = {name: scores(name, SEEDS, steps) for name in RIVALS}, dict[str, float]()
+        short, long = {name: scores(name, SEEDS, steps) for name in rivals}, dict[str, float]()
         attempts.append(
             {
                 "steps": steps,
@@ -122,20 +137,23 @@ def examine(candidate: Candidate) -> None:
         print(candidate.env, f"{share(attempts[-1]):.2f}", attempts[-1], flush=True)
 
 
-def _next_budget(candidate: Candidate, attempts: list[dict[str, Any]]) -> int | None:
-    if not attempts:
+def _next_budget(candidate: Candidate, attempts: list[dict[str, Any]], least: int) -> int | None:
+    tried = [attempt["steps"] for attempt in attempts]
+    if candidate.steps not in tried:
         return candidate.steps
     reached, steps = share(attempts[-1]), attempts[-1]["steps"]
     steps = steps * 2 if reached < LOWEST else steps // 2 if reached > HIGHEST else steps
-    is_new = all(attempt["steps"] != steps for attempt in attempts)
-    return steps if is_new and LEAST_STEPS <= steps <= candidate.max_steps else None
+    return steps if steps not in tried and least <= steps <= candidate.max_steps else None
 
 
 def main(*parts: str) -> None:
     prepare_process()
+    fresh_rivals = {"control2": untuned("control2"), "ppo": tuned("ppo")}
     for part in parts or [""]:
         for candidate in (x for x in CANDIDATES if part in x.env):
-            examine(candidate)
+            examine(candidate, {name: tuned(name) for name in RIVALS}, LEAST_STEPS)
+        for candidate in (x for x in FRESH_CANDIDATES if part in x.env):
+            examine(candidate, fresh_rivals, FRESH_LEAST_STEPS)
 
 
 if __name__ == "__main__":

@@ -21,8 +21,8 @@ DISCO103_GAMES, DISCO103_SEEDS = "transfer/test/short", 3
 DISCO103_AGENT = {"num_envs": 1, "batch_size": 32, "fresh_share": 1 / 32, "replay_warmup": 8}
 
 
-def score(name: str) -> None:
-    envs, seeds, directory = "transfer/test", None, WORKDIR / "test" / name
+def score(name: str, envs: str = "transfer/test", folder: str = "test") -> None:
+    seeds, directory, stored = None, WORKDIR / folder / name, STORED / folder / name
     rule = (tuned if name in RIVALS else ladder.rule if name in ladder.RUNGS else untuned)(name)
     if name == "disco103":
         envs, seeds = DISCO103_GAMES, DISCO103_SEEDS
@@ -31,9 +31,9 @@ def score(name: str) -> None:
     result = disco.evaluate({name: rule}, envs, seeds=seeds, workdir=directory, writers=())
     print(result, f"{time.monotonic() - started:.0f} s" * is_fresh, sep="\n")
 
-    store_records(STORED / "test" / name, result.records)
+    store_records(stored, result.records)
     hardware = pages.hardware(directory)
-    (STORED / "test" / name / "hardware.txt").write_text(hardware + "\n", encoding="utf-8")
+    (stored / "hardware.txt").write_text(hardware + "\n", encoding="utf-8")
 
 
 def main(*names: str) -> None:
