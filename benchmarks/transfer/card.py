@@ -4,7 +4,7 @@ python -m benchmarks.transfer.card
 """
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import Any
 
 import numpy as np
@@ -24,7 +24,11 @@ from disco._src.storage.results import read_results
 from disco._src.storage.suite_file import read_suite
 
 CONTRASTING = ("graded/test/vault", "hills/test/toll", "motion/test/track", "quiz/test/wage")
-_CURRENT = (f"`{SHIPPED}", "`longer")  # The manual has these rungs, and the README the others.
+_CURRENT = (
+    "`broad",
+    "`longer",
+    "`patient",
+)  # The manual has these rungs, and the README the others.
 
 
 def ladder_records(kind: str) -> Records:
@@ -40,11 +44,11 @@ def _beside(records: Records, name: str) -> dict[str, object]:
     return {x: probability_of_improvement(scores[name], scores[x]) for x in scores if x != name}
 
 
-def _its(name: str, part: str) -> str:
+def _its(name: str, part: str, scored: Container[str]) -> str:
     """The "start" or the "constants" of the rung's own recipe."""
-    if name.startswith("longer") and part == "start":
-        return "broad_start"
-    return next((f"{x}_{part}" for x in RECIPES if name.startswith(x)), part)
+    own = next((f"{x}_{part}" for x in (*RECIPES, "longer") if name.startswith(x)), part)
+    # Only the floor tells these from `broad_start`, and short lifetimes do not reach it.
+    return "broad_start" if own in ("longer_start", "patient_start") and own not in scored else own
 
 
 def _with_chances(rows: Records, scores: dict[str, Scores]) -> Iterator[dict[str, str]]:
@@ -55,7 +59,7 @@ def _with_chances(rows: Records, scores: dict[str, Scores]) -> Iterator[dict[str
     for row in rows:
         name, cells = row["method"], dict(row)
         for (ending, its), part in itertools.product(scores.items(), ("start", "constants")):
-            rival = _its(name, part)
+            rival = _its(name, part, its)
             is_rival = rival != name and rival in its
             chance = probability_of_improvement(its[name], its[rival]) if is_rival else ""
             cells[f"beats its {part}{ending}"] = chance
