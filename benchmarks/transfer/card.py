@@ -24,11 +24,8 @@ from disco._src.storage.results import read_results
 from disco._src.storage.suite_file import read_suite
 
 CONTRASTING = ("graded/test/vault", "hills/test/toll", "motion/test/track", "quiz/test/wage")
-_CURRENT = (
-    "`broad",
-    "`longer",
-    "`patient",
-)  # The manual has these rungs, and the README the others.
+# The manual has these rungs, and the README the others.
+_CURRENT = ("`broad`", "`broad-", "`broad_start", "`broad_constants", "`patient")
 
 
 def ladder_records(kind: str) -> Records:

@@ -8,11 +8,12 @@ It resumes under runs/transfer/fresh. Several processes may each take some of th
 import sys
 from pathlib import Path
 
+from benchmarks.transfer import ladder
 from benchmarks.transfer.scores import score
 from disco._src.core.errors import check_known
 
 SUITE = Path(__file__).with_suffix(".toml")
-RULES = ("ppo", "control", "control2", "broad", "patient_start", "patient_constants", "minidisco2")
+RULES = ("ppo", "control", "control2", "minidisco2", "patient_constants", ladder.PICKED)
 
 
 def main(*names: str) -> None:

@@ -26,6 +26,7 @@ from disco._src.storage.suite_file import read_suite
 LADDER = Path(__file__).parent / "ladder_results"
 HARDER = Path(__file__).parent / "harder.toml"
 SHIPPED = "broad"  # As minidisco2, and its start as control2.
+PICKED = "patient-1"  # The seed of `patient` with the highest sum of its two validation IQMs.
 RECIPES = ("patient", "broad", "shaped")  # Each has a start and constants of its own.
 RUNGS = (
     *("control", "broad_start", "broad_constants", "broad", "broad_horizon"),
@@ -38,7 +39,7 @@ SEEDS = 8
 # These rungs also get lifetimes that are longer than any in their discovery.
 LONG_RUNGS: tuple[str, ...] = ("constants", "controller", "shaped_constants", "shaped")
 LONG_RUNGS += ("broad_start", "broad_constants", "broad", "broad_horizon")
-LONG_RUNGS += ("longer", "longer-1", "patient_start", "patient_constants")
+LONG_RUNGS += ("longer", "longer-1", "patient_start")
 LONG_RUNGS += ("patient", "patient-1", "patient-2")
 LONG_FACTOR, LONG_SEEDS = 5, 2
 HARDER_RUNGS = ("control", "constants", "full")  # They play harder.toml, as the recipes do.
@@ -86,7 +87,8 @@ def score(name: str) -> None:
     usual = {game.env: game.steps or 0 for game in read_suite("transfer").splits["validation"]}
     longer = {env: LONG_FACTOR * steps for env, steps in usual.items()}
     kinds: dict[str, tuple[object, int | dict[str, int] | None, int]] = {}
-    if name in HARDER_RUNGS or name.startswith((*RECIPES, "longer")):
+    # On those short lifetimes, `patient_start` would repeat `broad_start`.
+    if name in HARDER_RUNGS or (name.startswith((*RECIPES, "longer")) and name != "patient_start"):
         kinds["harder"] = f"{HARDER}/validation", None, SEEDS
     kinds["tasks"] = TASKS, TASK_STEPS, TASK_SEEDS
     kinds["validation"] = "transfer/validation", usual, SEEDS

@@ -23,7 +23,8 @@ DISCO103_AGENT = {"num_envs": 1, "batch_size": 32, "fresh_share": 1 / 32, "repla
 
 def score(name: str, envs: str = "transfer/test", folder: str = "test") -> None:
     seeds, directory, stored = None, WORKDIR / folder / name, STORED / folder / name
-    rule = (tuned if name in RIVALS else ladder.rule if name in ladder.RUNGS else untuned)(name)
+    is_rung = name.partition("-")[0] in ladder.RUNGS
+    rule = (tuned if name in RIVALS else ladder.rule if is_rung else untuned)(name)
     if name == "disco103":
         envs, seeds = DISCO103_GAMES, DISCO103_SEEDS
         rule = rule.updated({"num_bins": 121, "value_limit": 60.0}, DISCO103_AGENT)
