@@ -1,5 +1,6 @@
 """The benchmarks' bookkeeping. Their timings are not tested."""
 
+import itertools
 import json
 import re
 import subprocess
@@ -8,13 +9,16 @@ from pathlib import Path
 
 import jax
 import pytest
+import scipy.stats
 
 import disco
 from benchmarks import command, second_run
 from benchmarks.transfer import fresh, games, page, rivals
-from benchmarks.transfer.ladder import HARDER, LADDER
+from benchmarks.transfer.ladder import HARDER, LADDER, PICKED
 from disco._src.envs.names import same_environment
+from disco._src.runs.discovery_run import DiscoveryRun
 from disco._src.runs.evaluate import EvaluationRun
+from disco._src.storage.results import read_results
 from disco._src.storage.suite_file import read_suite
 
 ROOT = Path(__file__).parents[1]
@@ -109,16 +113,45 @@ def test_no_fresh_game_is_in_another_split_or_has_shaped_a_rule():
         assert not any(rule.has_seen(game.env) for rule in rules)
 
 
-def test_the_stored_runs_follow_the_protocol_with_the_stored_rivals():
-    listed = read_suite("transfer").splits["test"]
-    for rule in {*rivals.RIVALS, *page.COMPLETE}:
-        records = page.stored_records(rule)
+@pytest.mark.parametrize(
+    ("suite", "folder", "rules"),
+    [
+        ("transfer", "test", {*rivals.RIVALS, *page.COMPLETE}),
+        (str(fresh.SUITE), "fresh", fresh.RULES),
+    ],
+    ids=["transfer", "fresh"],
+)
+def test_the_stored_runs_follow_the_protocol(suite, folder, rules):
+    listed = read_suite(suite).splits["test"]
+    for rule in rules:
+        records = page.stored_records(rule, folder=folder)
         assert [(x["env"], x["seed"]) for x in records] == [
             (game.env, seed) for game in listed for seed in range(10)
         ]
         for game, x in zip(listed, records[::10], strict=True):
             assert 0 <= x["steps"] - game.steps < 1024
             assert (x["episodes"], *x["reference_scores"]) == (game.episodes, *game.references)
+
+
+def test_the_stored_runs_are_those_of_the_stored_rivals():
     for name in rivals.RIVALS:
         run = EvaluationRun({name: rivals.tuned(name)}, "transfer/test/short")
         assert run.is_finished(rivals.STORED / "test" / name)
+
+
+def test_the_picked_seed_is_the_best_of_three_on_the_validation_splits():
+    totals = dict.fromkeys(("patient", "patient-1", "patient-2"), 0)
+    for name, kind in itertools.product(totals, ("validation", "harder")):
+        scores = [x["normalized_score"] for x in read_results(LADDER / kind / name)]
+        totals[name] += scipy.stats.trim_mean(scores, 0.25)
+    assert max(totals, key=totals.get) == PICKED
+
+
+def test_the_two_stage_config_is_the_recipe_of_the_ladders_rungs():
+    run = DiscoveryRun("minidisco2:patient")
+    for stage, name in zip(run.stages, ("broad", "patient"), strict=True):
+        stored = disco.load_rule(LADDER / f"{name}.npz")
+        found = stage.stored(stored.params, stage.config.meta_steps)
+        assert (found.rule.settings, found.agent) == (stored.rule.settings, stored.agent)
+        assert list(found.provenance["training_envs"]) == stored.provenance["training_envs"]
+        assert found.provenance["meta_steps"] == stored.provenance["meta_steps"]

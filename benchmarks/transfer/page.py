@@ -3,13 +3,13 @@
 python -m benchmarks.transfer.page
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
 
 from benchmarks import pages
-from benchmarks.transfer import games
+from benchmarks.transfer import fresh, games, ladder
 from benchmarks.transfer.rivals import RIVALS, STORED
 from benchmarks.transfer.scores import RULES
 from disco._src.evaluation.statistics import interquartile_mean, probability_of_improvement
@@ -25,8 +25,8 @@ COMPLETE = [x for x in RULES if x != "disco103" and (STORED / "test" / x).exists
 _SIMPLER = ("start", "controller", "full")  # The figure and the table by game leave them out.
 
 
-def stored_records(*rules: str) -> Records:
-    return [x | {"method": rule} for rule in rules for x in read_results(STORED / "test" / rule)]
+def stored_records(*rules: str, folder: str = "test") -> Records:
+    return [x | {"method": rule} for rule in rules for x in read_results(STORED / folder / rule)]
 
 
 def _overview(records: Records) -> Iterator[dict[str, str]]:
@@ -45,9 +45,18 @@ def _overview(records: Records) -> Iterator[dict[str, str]]:
         yield from summary.as_text([{**row, "method": f"`{name}`", **more}])
 
 
+def _fresh_overview(records: Records) -> Iterator[dict[str, str]]:
+    scores = summary.normalized_scores(records)
+    for row in sorted(summary.iqm_estimates(scores), key=lambda row: -row["IQM"].value):
+        name = row["method"]
+        chance = probability_of_improvement(scores[ladder.PICKED], scores[name])
+        more = {f"`{ladder.PICKED}` beats it": "" if name == ladder.PICKED else chance}
+        yield from summary.as_text([{**row, "method": f"`{name}`", **more}])
+
+
 def _by_game(records: Records) -> Iterator[dict[str, str]]:
-    for game in read_suite("transfer").splits["test"]:
-        by_rule = group_by([x for x in records if x["env"] == game.env], "rule")
+    for env, on_env in group_by(records, "env").items():
+        by_rule = group_by(on_env, "rule")
         means = {
             k: np.mean([x["normalized_score"] or 0 for x in runs]) for k, runs in by_rule.items()
         }
@@ -55,7 +64,7 @@ def _by_game(records: Records) -> Iterator[dict[str, str]]:
             f"`{rule}`": f"**{x:z.2f}**" if x == max(means.values()) else f"{x:z.2f}"
             for rule, x in means.items()
         }
-        yield {"game": short_name(game.env), **cells}
+        yield {"game": short_name(env), **cells}
 
 
 def _hardware() -> Iterator[dict[str, str]]:
@@ -77,8 +86,8 @@ def _protocol() -> Iterator[dict[str, str]]:
         }
 
 
-def _candidates() -> Iterator[dict[str, str]]:
-    for candidate in games.CANDIDATES:
+def _candidates(candidates: Iterable[games.Candidate]) -> Iterator[dict[str, str]]:
+    for candidate in candidates:
         shares = (
             f"{x['steps']:,}: {games.share(x):z.0%} by `{games.ranking(x)[0]}`"
             for x in candidate.attempts()
@@ -107,16 +116,20 @@ def short_name(env: str) -> str:
 def main() -> None:
     records = stored_records(*COMPLETE)
     shown = [x for x in records if x["method"] not in _SIMPLER]
+    on_fresh = stored_records(*fresh.RULES, folder="fresh")
     tables = {
         "overview": _overview(records),
         "by game": _by_game([*shown, *stored_records("disco103")]),
         "hardware": _hardware(),
         "protocol": _protocol(),
-        "candidates": _candidates(),
+        "candidates": _candidates(games.CANDIDATES),
+        "fresh": _fresh_overview(on_fresh),
+        "fresh by game": _by_game(on_fresh),
+        "fresh candidates": _candidates(games.FRESH_CANDIDATES),
         "tuning": _tuning(),
     }
     for name, rows in tables.items():
-        page = pages.RESULTS if name in ("overview", "by game") else README
+        page = pages.RESULTS if name in ("overview", "by game", "fresh") else README
         pages.rewrite(page, {name: pages.markdown(list(rows))})
     with plots.styled():
         figure = plots.performance_profiles(summary.normalized_scores(shown))
