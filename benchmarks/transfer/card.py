@@ -43,7 +43,7 @@ def _beside(records: Records, name: str) -> dict[str, object]:
 
 def _its(name: str, part: str, scored: Container[str]) -> str:
     """The "start" or the "constants" of the rung's own recipe."""
-    own = next((f"{x}_{part}" for x in (*RECIPES, "longer") if name.startswith(x)), part)
+    own = next((f"{x}_{part}" for x in RECIPES if name.startswith(x)), part)
     # Only the floor tells these from `broad_start`, and short lifetimes do not reach it.
     return "broad_start" if own in ("longer_start", "patient_start") and own not in scored else own
 

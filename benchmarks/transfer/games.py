@@ -148,10 +148,11 @@ def _next_budget(candidate: Candidate, attempts: list[dict[str, Any]], least: in
 
 def main(*parts: str) -> None:
     prepare_process()
-    fresh_rivals = {"control2": untuned("control2"), "ppo": tuned("ppo")}
+    rivals = {name: tuned(name) for name in RIVALS}
+    fresh_rivals = {"control2": untuned("control2"), "ppo": rivals["ppo"]}
     for part in parts or [""]:
         for candidate in (x for x in CANDIDATES if part in x.env):
-            examine(candidate, {name: tuned(name) for name in RIVALS}, LEAST_STEPS)
+            examine(candidate, rivals, LEAST_STEPS)
         for candidate in (x for x in FRESH_CANDIDATES if part in x.env):
             examine(candidate, fresh_rivals, FRESH_LEAST_STEPS)
 

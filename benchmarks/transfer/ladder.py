@@ -27,7 +27,7 @@ LADDER = Path(__file__).parent / "ladder_results"
 HARDER = Path(__file__).parent / "harder.toml"
 SHIPPED = "broad"  # As minidisco2, and its start as control2.
 PICKED = "patient-1"  # The seed of `patient` with the highest sum of its two validation IQMs.
-RECIPES = ("patient", "broad", "shaped")  # Each has a start and constants of its own.
+RECIPES = ("patient", "longer", "broad", "shaped")  # Each begins the names of its rungs.
 RUNGS = (
     *("control", "broad_start", "broad_constants", "broad", "broad_horizon"),
     *("longer", "patient_start", "patient_constants", "patient"),
@@ -88,7 +88,7 @@ def score(name: str) -> None:
     longer = {env: LONG_FACTOR * steps for env, steps in usual.items()}
     kinds: dict[str, tuple[object, int | dict[str, int] | None, int]] = {}
     # On those short lifetimes, `patient_start` would repeat `broad_start`.
-    if name in HARDER_RUNGS or (name.startswith((*RECIPES, "longer")) and name != "patient_start"):
+    if name in HARDER_RUNGS or (name.startswith(RECIPES) and name != "patient_start"):
         kinds["harder"] = f"{HARDER}/validation", None, SEEDS
     kinds["tasks"] = TASKS, TASK_STEPS, TASK_SEEDS
     kinds["validation"] = "transfer/validation", usual, SEEDS
