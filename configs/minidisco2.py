@@ -20,7 +20,7 @@ _VARIANTS = (*_SHAPED, "controller", "constants", "age", "network", "full")
 _META_NETWORK = ("encoder*", "trajectory*", "policy*", "?_target*")
 
 
-def get_config(variant: str = "broad") -> ConfigDict:
+def get_config(variant: str = "patient") -> ConfigDict:
     if variant not in _VARIANTS:
         raise ValueError(f"the variant is one of {', '.join(_VARIANTS)}")
     config = _evolution()

@@ -8,18 +8,20 @@ It resumes under runs/transfer/fresh. Several processes may each take some of th
 import sys
 from pathlib import Path
 
-from benchmarks.transfer import ladder
+from benchmarks.transfer.rivals import RIVALS
 from benchmarks.transfer.scores import score
 from disco._src.core.errors import check_known
 
 SUITE = Path(__file__).with_suffix(".toml")
-RULES = ("ppo", "control", "control2", "minidisco2", "patient_constants", ladder.PICKED)
+# The shipped rule and its closest rivals. Ten seeds could not tell them apart.
+CLOSE, CLOSE_SEEDS = ("minidisco2", "control2", "steady_constants"), 30
+RULES = (*RIVALS, "broad", "patient_constants", "patient-1", *CLOSE)
 
 
 def main(*names: str) -> None:
     check_known("rule", names, RULES)
     for name in names or RULES:
-        score(name, f"{SUITE}/test", "fresh")
+        score(name, f"{SUITE}/test", "fresh", CLOSE_SEEDS if name in CLOSE else None)
 
 
 if __name__ == "__main__":

@@ -13,34 +13,34 @@ from pathlib import Path
 from typing import Any
 
 import jax
-import numpy as np
 
 import disco
+from benchmarks.transfer import recipe
 from benchmarks.transfer.rivals import WORKDIR, tuned
 from benchmarks.transfer.storing import store_records
 from disco._src.core.errors import check_known
-from disco._src.rules.controller.network import coefficient_names
 from disco._src.runs.config import load_config
 from disco._src.storage.suite_file import read_suite
 
 LADDER = Path(__file__).parent / "ladder_results"
 HARDER = Path(__file__).parent / "harder.toml"
-SHIPPED = "broad"  # As minidisco2, and its start as control2.
-PICKED = "patient-1"  # The seed of `patient` with the highest sum of its two validation IQMs.
-RECIPES = ("patient", "longer", "broad", "shaped")  # Each begins the names of its rungs.
+SHIPPED = "steady_mean"  # As minidisco2.
+SECOND_STAGE = ("steady", "patient", "longer")
+RECIPES = (*SECOND_STAGE, "broad", "shaped")  # Each begins the names of its rungs.
 RUNGS = (
     *("control", "broad_start", "broad_constants", "broad", "broad_horizon"),
-    *("longer", "patient_start", "patient_constants", "patient"),
+    *("longer", "patient_start", "patient_constants", "patient", "patient_mean"),
+    *("steady_constants", "steady", "steady_mean"),
     *("start", "constants", "age", "controller", "network", "full"),
     *("shaped_start", "shaped_constants", "shaped"),
 )
-TESTED_RUNGS = ("start", "constants", "controller", "full", "broad_constants")
+TESTED_RUNGS = ("start", "constants", "controller", "full", "broad_constants", "broad")
 SEEDS = 8
 # These rungs also get lifetimes that are longer than any in their discovery.
 LONG_RUNGS: tuple[str, ...] = ("constants", "controller", "shaped_constants", "shaped")
 LONG_RUNGS += ("broad_start", "broad_constants", "broad", "broad_horizon")
 LONG_RUNGS += ("longer", "longer-1", "patient_start")
-LONG_RUNGS += ("patient", "patient-1", "patient-2")
+LONG_RUNGS += ("patient", "patient-1", "patient-2", "steady_mean")
 LONG_FACTOR, LONG_SEEDS = 5, 2
 HARDER_RUNGS = ("control", "constants", "full")  # They play harder.toml, as the recipes do.
 # New tasks of the kinds that discovery met tell a failed search from a failure to transfer.
@@ -56,9 +56,13 @@ def rule(name: str) -> disco.StoredRule:
     if rung.endswith("start"):
         constants = rule(rung.replace("start", "constants"))
         return dataclasses.replace(constants, params=constants.rule.init_params(jax.random.key(0)))
+    if rung.startswith("steady"):
+        return recipe.without(rule(name.replace("steady", "patient")), recipe.HORIZON)
+    if rung == "patient_mean":
+        return recipe.mean([rule(f"patient-{x}" if x else "patient") for x in recipe.SEEDS])
+    if rung == "broad_horizon":
+        return recipe.without(rule(name.replace(rung, "broad")), ("discount", "trace_decay"))
     path = LADDER / f"{name}.npz"
-    if rung == "broad_horizon" and not path.exists():
-        disco.save_rule(path, _with_starting_horizon(rule(name.replace(rung, "broad"))))
     if not path.exists():
         overrides: dict[str, object] = {"seed": int(seed or 0)}
         if rung == "network":
@@ -75,14 +79,6 @@ def rule(name: str) -> disco.StoredRule:
     return disco.load_rule(path)
 
 
-def _with_starting_horizon(stored: disco.StoredRule) -> disco.StoredRule:
-    """Without the weights that move the discount and λ."""
-    settings: Any = stored.rule.settings
-    kept = ~np.isin(coefficient_names(settings), ("discount", "trace_decay"))
-    weights = {rows: x * kept for rows, x in stored.params["controller"].items()}
-    return dataclasses.replace(stored, params=stored.params | {"controller": weights})
-
-
 def score(name: str) -> None:
     usual = {game.env: game.steps or 0 for game in read_suite("transfer").splits["validation"]}
     longer = {env: LONG_FACTOR * steps for env, steps in usual.items()}
@@ -90,7 +86,8 @@ def score(name: str) -> None:
     # On those short lifetimes, `patient_start` would repeat `broad_start`.
     if name in HARDER_RUNGS or (name.startswith(RECIPES) and name != "patient_start"):
         kinds["harder"] = f"{HARDER}/validation", None, SEEDS
-    kinds["tasks"] = TASKS, TASK_STEPS, TASK_SEEDS
+    if not name.startswith(SECOND_STAGE):  # The first stage is near the ceiling there.
+        kinds["tasks"] = TASKS, TASK_STEPS, TASK_SEEDS
     kinds["validation"] = "transfer/validation", usual, SEEDS
     if name in LONG_RUNGS:
         kinds["long"] = "transfer/validation", longer, LONG_SEEDS

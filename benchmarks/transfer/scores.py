@@ -15,14 +15,16 @@ from benchmarks.transfer.rivals import RIVALS, STORED, WORKDIR, tuned, untuned
 from benchmarks.transfer.storing import store_records
 from disco._src.core.errors import check_known
 
-RULES = (*RIVALS, *ladder.TESTED_RUNGS, "minidisco", "control2", "minidisco2", "disco103")
+RULES = (*RIVALS, *ladder.TESTED_RUNGS, "minidisco", "control2", "disco103")
 # It costs a hundred times as much for a step, so it plays the games with this tag, on fewer seeds.
 DISCO103_GAMES, DISCO103_SEEDS = "transfer/test/short", 3
 DISCO103_AGENT = {"num_envs": 1, "batch_size": 32, "fresh_share": 1 / 32, "replay_warmup": 8}
 
 
-def score(name: str, envs: str = "transfer/test", folder: str = "test") -> None:
-    seeds, directory, stored = None, WORKDIR / folder / name, STORED / folder / name
+def score(
+    name: str, envs: str = "transfer/test", folder: str = "test", seeds: int | None = None
+) -> None:
+    directory, stored = WORKDIR / folder / name, STORED / folder / name
     is_rung = name.partition("-")[0] in ladder.RUNGS
     rule = (tuned if name in RIVALS else ladder.rule if is_rung else untuned)(name)
     if name == "disco103":

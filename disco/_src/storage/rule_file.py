@@ -142,7 +142,7 @@ def load_rule(source: str | os.PathLike[str], allow_import: Trust = False) -> St
         rule = shipped.updated({"hand_written_policy": True}, {}).rule
         return dataclasses.replace(shipped, rule=rule)
     if name == _CONTROL2:  # What evolution started from.
-        shipped = load_rule(_MINIDISCO2)
+        shipped = load_rule(_MINIDISCO2).updated({"patience": None}, {})
         params = shipped.rule.init_params(jax.random.key(0))
         provenance = {"tuning_envs": shipped.provenance["tuning_envs"]}
         return dataclasses.replace(shipped, params=params, provenance=provenance)

@@ -1,0 +1,63 @@
+"""Discovers minidisco2 from nothing, and writes runs/transfer/recipe/rule.npz.
+
+    python -m benchmarks.transfer.recipe
+
+It is the mean of three discoveries, with the horizon that they started from. It resumes.
+"""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+import disco
+from benchmarks.transfer.rivals import WORKDIR
+from disco._src.rules.controller.network import coefficient_names
+
+SEEDS = (0, 1, 2)
+# Evolution fits these to our tasks, where a short horizon is enough. Other people's need more.
+HORIZON = ("discount", "trace_decay", "correction")
+# With the config's `tuned_on`, they chose the mean and HORIZON.
+CHOSEN_ON = (
+    "gymnasium/Hopper-v5",
+    "gymnasium/HalfCheetah-v5",
+    "gymnasium/LunarLander-v3",
+    "gymnasium/CliffWalking-v1",
+    "jumanji/Snake-v1",
+)
+
+
+def without(stored: disco.StoredRule, coefficients: Sequence[str]) -> disco.StoredRule:
+    """Those coefficients keep their starting values."""
+    settings: Any = stored.rule.settings
+    kept = ~np.isin(coefficient_names(settings), coefficients)
+    weights = {rows: x * kept for rows, x in stored.params["controller"].items()}
+    return dataclasses.replace(stored, params=stored.params | {"controller": weights})
+
+
+def mean(rules: Sequence[disco.StoredRule]) -> disco.StoredRule:
+    """Of linear maps from one start. Their noise is independent, so it shrinks."""
+    maps = (x.params["controller"] for x in rules)
+    weights = jax.tree.map(lambda *x: np.mean(x, axis=0), *maps)
+    provenance = {
+        **rules[0].provenance,
+        "mean_of_seeds": [x.provenance["seed"] for x in rules],
+        "validation_envs": [*rules[0].provenance["validation_envs"], *CHOSEN_ON],
+    }
+    params = rules[0].params | {"controller": weights}
+    return dataclasses.replace(rules[0], params=params, provenance=provenance)
+
+
+def main() -> None:
+    directory = WORKDIR / "recipe"
+    found = [
+        disco.discover("minidisco2", directory / f"seed_{seed}", overrides={"seed": seed}).rule
+        for seed in SEEDS
+    ]
+    disco.save_rule(directory / "rule.npz", without(mean(found), HORIZON))
+
+
+if __name__ == "__main__":
+    main()
