@@ -1,9 +1,8 @@
-"""The discovery of the shipped controller, `:broad`. docs/results.md has its scores.
+"""One of the three discoveries that benchmarks.transfer.recipe makes minidisco2 of: `:patient`.
 
-`minidisco2.py:broad_constants` evolves only its constants, on as many lifetimes. `:gpu` is a larger
-discovery, after meta-gradients have trained DiscoRL's meta-network.
-`:patient` and `:patient_constants` add a second stage, and `:longer` leaves out its floor under the
-discount.
+`minidisco2.py:broad` is its first stage, and `:longer` leaves out its floor under the discount.
+`:broad_constants` and `:patient_constants` evolve only constants, on as many lifetimes. `:gpu` is a
+larger discovery, after meta-gradients have trained DiscoRL's meta-network.
 
 The rest are simpler recipes, for the ladder. `:shaped` and `:shaped_constants` have fewer tasks and
 half the updates. `:controller` also starts without the optional terms, `:full` gives it five times

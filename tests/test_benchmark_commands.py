@@ -155,6 +155,21 @@ def test_transfer_ladder(run, tmp_path):
 
 
 @benchmark
+def test_transfer_recipe(run, tmp_path):
+    import disco
+    from disco._src.rules.controller.network import coefficient_names, linear_map
+
+    cuts = "stage = {'meta_steps': 1, 'envs': ['catch/3x3']}\n"
+    cuts += "stage['population'] = {'size': 4, 'shares': None, 'env_lifetimes': [512]}\n"
+    run(cuts=cuts + "force(disco, 'discover', stage | {'earlier_stage': stage})")
+    found = disco.load_rule(tmp_path / "runs/transfer/recipe/rule.npz")
+    is_moved = linear_map(found.params["controller"]).any(axis=0)
+    names = zip(coefficient_names(found.rule.settings), is_moved, strict=True)
+    assert [name for name, moved in names if not moved] == ["discount", "trace_decay", "correction"]
+    assert found.provenance["mean_of_seeds"] == [0, 1, 2]
+
+
+@benchmark
 def test_coverage(run, tmp_path):
     run(cuts="SEEDS, _POPULATION, coverage.__defaults__ = (3,), 200, (4,)")
     assert rows(blocks(tmp_path)["coverage"]) == rows(blocks(ROOT)["coverage"])

@@ -1,6 +1,5 @@
 """The benchmarks' bookkeeping. Their timings are not tested."""
 
-import itertools
 import json
 import re
 import subprocess
@@ -8,17 +7,17 @@ import sys
 from pathlib import Path
 
 import jax
+import numpy as np
 import pytest
-import scipy.stats
 
 import disco
 from benchmarks import command, second_run
-from benchmarks.transfer import fresh, games, page, rivals
-from benchmarks.transfer.ladder import HARDER, LADDER, PICKED
+from benchmarks.transfer import fresh, games, ladder, page, rivals
+from benchmarks.transfer.ladder import HARDER, LADDER
 from disco._src.envs.names import same_environment
+from disco._src.rules.controller import network
 from disco._src.runs.discovery_run import DiscoveryRun
 from disco._src.runs.evaluate import EvaluationRun
-from disco._src.storage.results import read_results
 from disco._src.storage.suite_file import read_suite
 
 ROOT = Path(__file__).parents[1]
@@ -125,10 +124,11 @@ def test_the_stored_runs_follow_the_protocol(suite, folder, rules):
     listed = read_suite(suite).splits["test"]
     for rule in rules:
         records = page.stored_records(rule, folder=folder)
+        seeds = 30 if folder == "fresh" and rule in fresh.CLOSE else 10
         assert [(x["env"], x["seed"]) for x in records] == [
-            (game.env, seed) for game in listed for seed in range(10)
+            (game.env, seed) for game in listed for seed in range(seeds)
         ]
-        for game, x in zip(listed, records[::10], strict=True):
+        for game, x in zip(listed, records[::seeds], strict=True):
             assert 0 <= x["steps"] - game.steps < 1024
             assert (x["episodes"], *x["reference_scores"]) == (game.episodes, *game.references)
 
@@ -139,19 +139,24 @@ def test_the_stored_runs_are_those_of_the_stored_rivals():
         assert run.is_finished(rivals.STORED / "test" / name)
 
 
-def test_the_picked_seed_is_the_best_of_three_on_the_validation_splits():
-    totals = dict.fromkeys(("patient", "patient-1", "patient-2"), 0)
-    for name, kind in itertools.product(totals, ("validation", "harder")):
-        scores = [x["normalized_score"] for x in read_results(LADDER / kind / name)]
-        totals[name] += scipy.stats.trim_mean(scores, 0.25)
-    assert max(totals, key=totals.get) == PICKED
-
-
 def test_the_two_stage_config_is_the_recipe_of_the_ladders_rungs():
-    run = DiscoveryRun("minidisco2:patient")
+    run = DiscoveryRun("minidisco2")
     for stage, name in zip(run.stages, ("broad", "patient"), strict=True):
         stored = disco.load_rule(LADDER / f"{name}.npz")
         found = stage.stored(stored.params, stage.config.meta_steps)
         assert (found.rule.settings, found.agent) == (stored.rule.settings, stored.agent)
         assert list(found.provenance["training_envs"]) == stored.provenance["training_envs"]
         assert found.provenance["meta_steps"] == stored.provenance["meta_steps"]
+
+
+def test_the_shipped_rule_is_the_mean_of_three_stored_discoveries_with_no_say_in_the_horizon():
+    shipped, made = disco.load_rule("minidisco2"), ladder.rule(ladder.SHIPPED)
+    assert (shipped.rule.settings, shipped.agent) == (made.rule.settings, made.agent)
+    assert shipped.provenance == made.provenance
+    assert shipped.has_seen("gymnasium/Hopper-v5:discretize=3") == "tuning"
+    seeds = [disco.load_rule(LADDER / f"patient{x}.npz") for x in ("", "-1", "-2")]
+    expected = sum(np.array(network.linear_map(x.params["controller"])) for x in seeds) / 3
+    names = network.coefficient_names(shipped.rule.settings)
+    expected[:, [names.index(x) for x in ("discount", "trace_decay", "correction")]] = 0
+    for rule in shipped, made:
+        assert network.linear_map(rule.params["controller"]) == pytest.approx(expected, abs=1e-6)

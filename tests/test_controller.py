@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import json
 
 import jax
 import jax.numpy as jnp
@@ -18,7 +17,6 @@ from disco._src.rules.base import StepInputs
 from disco._src.rules.controller import network, steps
 from disco._src.rules.controller.counts import Counts
 from disco._src.rules.controller.statistics import INPUTS, Life
-from disco._src.runs.discovery_run import DiscoveryRun
 
 RULE = disco.make_rule("controller")
 PARAMS = jax.jit(RULE.init_params)(KEY)
@@ -329,17 +327,11 @@ def test_a_wide_coefficient_moves_twice_as_far_and_must_exist():
         disco.make_rule("controller", {"wide": "shrinkage"}).init_params(KEY)
 
 
-def test_the_default_config_is_the_shipped_rules_recipe():
-    shipped, run = disco.load_rule("minidisco2"), DiscoveryRun("minidisco2")
-    found = run.stored(shipped.params, run.config.meta_steps)
-    assert (found.rule.settings, found.agent) == (shipped.rule.settings, shipped.agent)
-    assert json.loads(json.dumps(found.provenance)) == shipped.provenance
-
-
 def test_control2_is_the_shipped_rule_with_its_starting_coefficients_whatever_the_inputs():
     shipped, control = disco.load_rule("minidisco2"), disco.load_rule("control2")
     settings = shipped.rule.settings
-    assert (control.rule.settings, control.agent) == (settings, shipped.agent)
+    without_floor = settings.model_copy(update={"patience": None})
+    assert (control.rule.settings, control.agent) == (without_floor, shipped.agent)
     inputs = network.with_bias(
         np.random.default_rng(0).normal(size=len(network.input_names(settings)))
     )

@@ -11,10 +11,9 @@ import numpy as np
 
 import disco
 from benchmarks import pages
-from benchmarks.transfer import page
-from benchmarks.transfer.ladder import HARDER, LADDER, RECIPES, RUNGS, SHIPPED
+from benchmarks.transfer import ladder, page
+from benchmarks.transfer.ladder import HARDER, LADDER, RECIPES, RUNGS, SECOND_STAGE
 from benchmarks.transfer.rivals import WORKDIR
-from disco._src.evaluation.statistics import probability_of_improvement
 from disco._src.report import analysis, plots, summary
 from disco._src.report.summary import Records, Scores, group_by
 from disco._src.rules.controller import network
@@ -25,7 +24,7 @@ from disco._src.storage.suite_file import read_suite
 
 CONTRASTING = ("graded/test/vault", "hills/test/toll", "motion/test/track", "quiz/test/wage")
 # The manual has these rungs, and the README the others.
-_CURRENT = ("`broad`", "`broad-", "`broad_start", "`broad_constants", "`patient")
+_CURRENT = ("`steady", "`patient_mean", "`broad_start", "`patient_start")
 
 
 def ladder_records(kind: str) -> Records:
@@ -35,17 +34,13 @@ def ladder_records(kind: str) -> Records:
     return [x | {"method": x["rule"]} for folder in folders for x in read_results(folder)]
 
 
-def _beside(records: Records, name: str) -> dict[str, object]:
-    """The chance that a run of `name` beats one of each other method."""
-    scores = summary.normalized_scores(records)
-    return {x: probability_of_improvement(scores[name], scores[x]) for x in scores if x != name}
-
-
 def _its(name: str, part: str, scored: Container[str]) -> str:
     """The "start" or the "constants" of the rung's own recipe."""
-    own = next((f"{x}_{part}" for x in RECIPES if name.startswith(x)), part)
-    # Only the floor tells these from `broad_start`, and short lifetimes do not reach it.
-    return "broad_start" if own in ("longer_start", "patient_start") and own not in scored else own
+    if part == "start" and name.startswith(SECOND_STAGE):
+        # Only the floor tells the two apart, and short lifetimes do not reach it.
+        has_floor = "patient_start" in scored and not name.startswith("longer")
+        return "patient_start" if has_floor else "broad_start"
+    return next((f"{x}_{part}" for x in RECIPES if name.startswith(x)), part)
 
 
 def _with_chances(rows: Records, scores: dict[str, Scores]) -> Iterator[dict[str, str]]:
@@ -56,10 +51,7 @@ def _with_chances(rows: Records, scores: dict[str, Scores]) -> Iterator[dict[str
     for row in rows:
         name, cells = row["method"], dict(row)
         for (ending, its), part in itertools.product(scores.items(), ("start", "constants")):
-            rival = _its(name, part, its)
-            is_rival = rival != name and rival in its
-            chance = probability_of_improvement(its[name], its[rival]) if is_rival else ""
-            cells[f"beats its {part}{ending}"] = chance
+            cells[f"beats its {part}{ending}"] = page.beats(its, name, _its(name, part, its))
         yield from summary.as_text([cells | {"method": f"`{name}`"}])
 
 
@@ -98,9 +90,9 @@ def _by_game(records: Records) -> Iterator[dict[str, str]]:
 
 
 def _largest_weights(count: int = 10) -> Iterator[dict[str, str]]:
-    """Of the shipped rule, beside those of the other discovery seeds."""
+    """Of the shipped rule, beside those of the discoveries that it is the mean of."""
     rules = {"minidisco2": disco.load_rule("minidisco2")}
-    rules |= {x.stem: disco.load_rule(x) for x in sorted(LADDER.glob(f"{SHIPPED}-*.npz"))}
+    rules |= {x: ladder.rule(x) for x in ("steady", "steady-1", "steady-2")}
     settings: Any = rules["minidisco2"].rule.settings
     inputs, coefficients = network.input_names(settings), network.coefficient_names(settings)
     maps = {name: network.linear_map(x.params["controller"])[1:] for name, x in rules.items()}
@@ -111,7 +103,8 @@ def _largest_weights(count: int = 10) -> Iterator[dict[str, str]]:
 
 
 def main() -> None:
-    chances = _beside(page.stored_records(*page.COMPLETE), "minidisco2").items()
+    on_test = summary.normalized_scores(page.stored_records(*page.COMPLETE))
+    chances = [(x, page.beats(on_test, "broad", x)) for x in on_test if x != "broad"]
     tables = {
         "improvement": summary.as_text(
             [{"over": f"`{x}`", "probability of improvement": p} for x, p in chances]

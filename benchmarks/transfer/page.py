@@ -3,18 +3,18 @@
 python -m benchmarks.transfer.page
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
 
 from benchmarks import pages
-from benchmarks.transfer import fresh, games, ladder
-from benchmarks.transfer.rivals import RIVALS, STORED
+from benchmarks.transfer import fresh, games
+from benchmarks.transfer.rivals import STORED
 from benchmarks.transfer.scores import RULES
 from disco._src.evaluation.statistics import interquartile_mean, probability_of_improvement
 from disco._src.report import plots, searches, summary
-from disco._src.report.summary import Records, group_by
+from disco._src.report.summary import Records, Scores, group_by
 from disco._src.storage.results import read_results
 from disco._src.storage.suite_file import read_suite
 from disco._src.storage.tuning_file import read_searches
@@ -29,29 +29,26 @@ def stored_records(*rules: str, folder: str = "test") -> Records:
     return [x | {"method": rule} for rule in rules for x in read_results(STORED / folder / rule)]
 
 
-def _overview(records: Records) -> Iterator[dict[str, str]]:
+def _overview(
+    records: Records, suite: str, title: str, chance: Callable[[dict[str, Scores], str], object]
+) -> Iterator[dict[str, str]]:
+    """Best first. The last column has this `title`, and a method's `chance`."""
     [shared] = summary.shared_scores(records)
-    dense = [game.env for game in read_suite("transfer").splits["test"] if "dense" in game.tags]
+    dense = [game.env for game in read_suite(suite).splits["test"] if "dense" in game.tags]
     on_dense = summary.normalized_scores([x for x in records if x["env"] in dense])
-    rows = sorted(summary.overview(records, shared), key=lambda row: -row["IQM"].value)
-    best = next(row["method"] for row in rows if row["method"] in RIVALS)
-    for row in rows:
+    for row in sorted(summary.overview(records, shared), key=lambda row: -row["IQM"].value):
         name = row["method"]
-        chance = probability_of_improvement(shared.scores[name], shared.scores[best])
         more = {
             "IQM on dense games": interquartile_mean(on_dense[name]),
-            f"beats `{best}`": "" if name == best else chance,
+            title: chance(shared.scores, name),
         }
         yield from summary.as_text([{**row, "method": f"`{name}`", **more}])
 
 
-def _fresh_overview(records: Records) -> Iterator[dict[str, str]]:
-    scores = summary.normalized_scores(records)
-    for row in sorted(summary.iqm_estimates(scores), key=lambda row: -row["IQM"].value):
-        name = row["method"]
-        chance = probability_of_improvement(scores[ladder.PICKED], scores[name])
-        more = {f"`{ladder.PICKED}` beats it": "" if name == ladder.PICKED else chance}
-        yield from summary.as_text([{**row, "method": f"`{name}`", **more}])
+def beats(scores: dict[str, Scores], ours: str, theirs: str) -> object:
+    """The chance that a run of `ours` beats one of `theirs`, or nothing if there is no contest."""
+    is_rival = ours != theirs and theirs in scores
+    return probability_of_improvement(scores[ours], scores[theirs]) if is_rival else ""
 
 
 def _by_game(records: Records) -> Iterator[dict[str, str]]:
@@ -118,12 +115,19 @@ def main() -> None:
     shown = [x for x in records if x["method"] not in _SIMPLER]
     on_fresh = stored_records(*fresh.RULES, folder="fresh")
     tables = {
-        "overview": _overview(records),
+        "overview": _overview(
+            records, "transfer", "beats `control`", lambda s, x: beats(s, x, "control")
+        ),
         "by game": _by_game([*shown, *stored_records("disco103")]),
         "hardware": _hardware(),
         "protocol": _protocol(),
         "candidates": _candidates(games.CANDIDATES),
-        "fresh": _fresh_overview(on_fresh),
+        "fresh": _overview(
+            on_fresh,
+            str(fresh.SUITE),
+            "`minidisco2` beats it",
+            lambda s, x: beats(s, "minidisco2", x),
+        ),
         "fresh by game": _by_game(on_fresh),
         "fresh candidates": _candidates(games.FRESH_CANDIDATES),
         "tuning": _tuning(),
