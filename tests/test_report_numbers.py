@@ -4,13 +4,14 @@ import base64
 import csv
 import html
 import re
+from types import SimpleNamespace
 from xml.etree import ElementTree
 
 import numpy as np
 import pytest
 from records import record, write_run
 
-from disco._src.report import plots
+from disco._src.report import analysis, plots
 from disco._src.report.table import results_table
 from disco._src.storage.results import read_results
 from experiments import report
@@ -150,6 +151,20 @@ def test_a_point_that_some_seeds_lack_does_not_flatten_the_curve():
         [x | {"method": "r", "curve_returns": y} for x, y in curves]
     ).axes
     assert axes.get_ylim() == pytest.approx((0, 0.5), abs=0.05)
+
+
+@pytest.mark.parametrize("value", [0.7, -200])
+@pytest.mark.parametrize(("change", "spanned"), [(1e-7, 0.11), (1e-3, 1.1e-3)])
+def test_an_axis_magnifies_a_small_change_but_not_a_constants_rounding(value, change, spanned):
+    series = [value, value * (1 + change)]
+    metrics = [{"step": step, "policy_entropy": x} for step, x in enumerate(series)]
+    figures = (
+        analysis.scalars_figure({"e": [SimpleNamespace(scalars={"discount": series})]}),
+        plots.learning_curves([record("r", "e", 0, 0) | {"method": "r", "curve_returns": series}]),
+        plots.discovery_curves({"r": metrics}),
+    )
+    for figure in figures:
+        assert np.ptp(figure.axes[0].get_ylim()) == pytest.approx(spanned * abs(value), rel=0.01)
 
 
 def test_a_bar_ends_where_its_interval_does():

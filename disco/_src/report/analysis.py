@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from disco._src.analysis.lifetime import Snapshot
+from disco._src.report.plots import hide_rounding
 from disco._src.report.summary import number, printable
 
 NOTE = (
@@ -64,7 +65,8 @@ def scalars_figure(by_env: Mapping[str, Sequence[Snapshot]]) -> Figure:
         for env, snapshots in by_env.items():
             series = np.concatenate([x.scalars.get(name, []) for x in snapshots])
             axes.plot((np.arange(len(series)) + 0.5) / len(series), series, label=printable(env))
-        axes.set_title(printable(name), fontsize=9)
+        hide_rounding(axes)
+        axes.set_title(printable(name), fontsize=8)
         axes.set(xlim=(0, 1), xticks=(0, 0.5, 1))
         axes.tick_params(labelsize=8)
     figure.supxlabel("fraction of the lifetime", fontsize=10)
@@ -85,6 +87,7 @@ def _plot_over_lifetime(
         series = np.array([row.get(name) for row in values], float)
         color = "black" if name == "all together" else None
         axes.plot([s.steps for s in snapshots], series, ".-", color=color, label=printable(name))
+    hide_rounding(axes)
     axes.set_xlabel("environment steps")
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
 

@@ -26,6 +26,7 @@ from disco._src.storage.files import replacing
 _PANEL_WIDTH, _PANEL_HEIGHT = 3.6, 3.0
 _HEALTH = ("policy_entropy", "gradient_norm", "gradient_agreement")
 _MAX_POINTS = 100
+_ROUNDING = 1e-5
 _MAX_LABEL_LENGTH = 70
 _STYLE: Any = {
     "text.parse_math": False,  # Names come from users, and stay text.
@@ -106,6 +107,13 @@ def performance_profiles(scores: Scores, methods: Sequence[str] = ()) -> Figure:
     return figure
 
 
+def hide_rounding(axes: Axes) -> None:
+    """Keeps a constant flat, where the axis would magnify its float32 rounding to a zigzag."""
+    x, (low, high) = axes.dataLim.x0, axes.dataLim.intervaly
+    if 0 < high - low < _ROUNDING * abs(high):
+        axes.update_datalim([(x, 0.95 * high), (x, 1.05 * high)])
+
+
 def pen_of(index: int) -> dict[str, Any]:
     return {"color": f"C{index % 10}", "linestyle": ("-", "--", ":", "-.")[index // 10 % 4]}
 
@@ -141,6 +149,7 @@ def _plot_metric(axes: Axes, metrics: Records, key: str, pen: Mapping[str, Any])
         spans = np.array_split(points, min(len(points), _MAX_POINTS))
         axes.plot(*np.transpose([span.mean(axis=0) for span in spans]), **pen)
         axes.lines[-1].set_marker("." if len(points) < 30 else "")
+        hide_rounding(axes)
     if key.startswith(VALIDATION_SCORE):
         title = shortened("discovery: " + key.removeprefix(VALIDATION_SCORE), 36)
         axes.set(title=title, ylabel="score of fresh agents")
@@ -170,5 +179,6 @@ def _plot_learning(
             whole = ~np.isnan(returns).any(axis=0)
             for end in (low, high):
                 axes.update_datalim(np.column_stack([steps, end])[whole])
+        hide_rounding(axes)
         axes.set(title=shortened(env, 36), xlabel="environment steps", ylabel="training return")
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
