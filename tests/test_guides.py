@@ -133,7 +133,7 @@ def test_a_practitioner_compares_two_rules_on_a_gymnasium_environment(monkeypatc
 @pytest.mark.slow
 def test_a_user_specialises_the_shipped_rule_and_sees_its_coefficients():
     tune, evaluate, analyze = follow("specialize.md")
-    few = ["--steps=512", "--config.episodes=2", "--seeds=1"]
+    few = ["--steps=2048", "--config.episodes=2", "--seeds=1"]  # With fewer, every pair may tie.
     fixed = ["--space=agent.num_envs=off", "--space=agent.rollout_length=off"]
     assert main([*tune, *few, *fixed, "--trials=5", "--evolve=4", "--test_seeds=0"]) == 0
     assert main([*evaluate, *few]) == main([*analyze, "--steps=1280"]) == 0
