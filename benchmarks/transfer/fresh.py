@@ -13,7 +13,7 @@ from benchmarks.transfer.scores import score
 from disco._src.core.errors import check_known
 
 SUITE = Path(__file__).with_suffix(".toml")
-# The shipped rule and its closest rivals. Ten seeds could not tell them apart.
+# The shipped rule, its start and its constants. Ten seeds cannot tell them apart.
 CLOSE, CLOSE_SEEDS = ("minidisco2", "control2", "steady_constants", "patient_constants"), 30
 RULES = (*RIVALS, "broad", "patient-1", "patient_mean", *CLOSE)
 
