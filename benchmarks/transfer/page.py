@@ -30,7 +30,7 @@ def stored_records(*rules: str, folder: str = "test") -> Records:
 
 
 def _overview(
-    records: Records, suite: str, title: str, chance: Callable[[dict[str, Scores], str], object]
+    records: Records, suite: str, title: str, chance: Callable[[Scores, str], object]
 ) -> Iterator[dict[str, str]]:
     """Best first. The last column has this `title`, and a method's `chance`."""
     [shared] = summary.shared_scores(records)
@@ -45,7 +45,7 @@ def _overview(
         yield from summary.as_text([{**row, "method": f"`{name}`", **more}])
 
 
-def beats(scores: dict[str, Scores], ours: str, theirs: str) -> object:
+def beats(scores: Scores, ours: str, theirs: str) -> object:
     """The chance that a run of `ours` beats one of `theirs`, or nothing if there is no contest."""
     is_rival = ours != theirs and theirs in scores
     return probability_of_improvement(scores[ours], scores[theirs]) if is_rival else ""
