@@ -32,7 +32,7 @@ def _default_compiler() -> None:
 
 
 def _default_allocator() -> None:
-    mock.patch.object(allocator, "keep_freed_memory").start()
+    mock.patch.object(allocator, "_set").start()
 
 
 def _one_device() -> None:

@@ -21,6 +21,7 @@ from disco._src.networks.llama import PROJECTIONS
 from disco._src.runs.directory import prepare_process
 from disco._src.runs.lm_data import TaskSource
 from disco._src.runs.lm_run import LanguageRun
+from disco._src.runtime import allocator
 
 _REPEATS = flags.DEFINE_integer("repeats", 3, "Timed steps of each side.", 1)
 _TOKENS = flags.DEFINE_integer("tokens", 24, "Of each completion.", 1)
@@ -112,6 +113,7 @@ def seconds_of_both(dtype: str) -> tuple[list[float], list[float]]:
 
 def main() -> None:
     prepare_process()
+    allocator.choose_arenas(shared=True)
     rows = []
     for dtype in _DTYPES.value:
         ours, theirs = seconds_of_both(dtype)

@@ -25,6 +25,7 @@ from disco._src.evaluation.evaluator import ScoringSettings
 from disco._src.meta.settings import DiscoverySettings
 from disco._src.runs import objects
 from disco._src.runs.config import Config, Overrides, bundled_configs, find_config, load_config
+from disco._src.runtime import allocator
 from disco._src.storage import workdir
 from disco._src.storage.rule_file import StoredRule
 from disco._src.storage.suite_file import Game, Split
@@ -112,6 +113,8 @@ def load_discovery_config(
     """`overrides` beat the config's values, which beat those of its `init_rule`."""
     given, changes = _with_rule_as_text(load_config(source)), load_config(None, overrides)
     changes, own = _with_rule_as_text(changes), given.get("rule", {})
+    # Now, since loading a rule or an environment may start JAX's threads.
+    allocator.choose_arenas(shared=(given | changes).get("estimator") != "evolution")
     start: Any = changes.get("init_rule", given.get("init_rule"))
     parent = None if start is None else objects.as_stored_rule(start, allow_import)
     bundled = isinstance(source, str | os.PathLike) and any(

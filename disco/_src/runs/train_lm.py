@@ -21,6 +21,7 @@ from disco._src.runs import directory as directories
 from disco._src.runs.config import Config, Overrides, PathLike
 from disco._src.runs.lm_run import LanguageRun
 from disco._src.runs.writers import DEFAULT_WRITERS, Writers, check_writers, open_writers
+from disco._src.runtime import allocator
 from disco._src.runtime.progress import progress_bar, say
 from disco._src.runtime.signals import Stopped, stopping_later
 from disco._src.storage import workdir as files
@@ -59,6 +60,7 @@ def train_lm(
         The records of results.json: held-out success on each family, before RL and after it.
     """
     directories.prepare_process()
+    allocator.choose_arenas(shared=True)
     run, writers = LanguageRun(config, overrides, allow_import), check_writers(writers)
     with directories.given_or_temporary(workdir) as directory, files.claim(directory):
         _check_spares_inputs(run, directory)

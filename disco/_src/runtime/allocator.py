@@ -2,6 +2,7 @@
 
 XLA asks for a program's working memory at every call. glibc maps so large a block afresh and
 unmaps it afterwards, so each call pays a page fault for every 4 kB that it touches.
+Make these calls before JAX starts its threads. They leave alone an allocator that the user tuned.
 """
 
 import ctypes
@@ -10,15 +11,29 @@ import platform
 
 # From <malloc.h>.
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
+_share_arena: bool | None = None
 
 
 def keep_freed_memory() -> None:
-    """Call it before JAX starts its threads. It leaves alone an allocator that the user tuned."""
+    _set(_M_MMAP_MAX, 0)
+    _set(_M_TRIM_THRESHOLD, 2**31 - 1)
+
+
+def choose_arenas(shared: bool) -> None:
+    """Whether all threads allocate from one arena. The first choice holds for the process.
+
+    Only the main arena can keep a block of over 64 MB, as a large meta-gradient needs. But whole
+    lifetimes allocate for every small product, and their threads would queue for that arena.
+    """
+    global _share_arena
+    if _share_arena is None:
+        _share_arena = shared
+        if shared:
+            _set(_M_ARENA_MAX, 1)
+
+
+def _set(parameter: int, value: int) -> None:
     tuned = any(name.startswith("MALLOC_") for name in os.environ)
     tuned |= "glibc.malloc" in os.environ.get("GLIBC_TUNABLES", "")
-    if tuned or platform.libc_ver()[0] != "glibc":
-        return
-    mallopt = ctypes.CDLL(None).mallopt
-    mallopt(_M_MMAP_MAX, 0)
-    mallopt(_M_ARENA_MAX, 1)  # Only the main arena can hold a block of over 64 MB.
-    mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
+    if not tuned and platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).mallopt(parameter, value)

@@ -15,7 +15,7 @@ from disco._src.runtime import allocator, flops
 from disco._src.runtime.collector import collector_paused
 from disco._src.runtime.limits import check_fits
 from disco._src.runtime.precision import full_precision
-from disco._src.runtime.threads import num_cores
+from disco._src.runtime.threads import keep_blas_to_one_thread, num_cores
 
 # Measured with `python -m benchmarks.options`: see docs/performance.md.
 CPU_OPTIONS: dict[str, Any] = {
@@ -121,6 +121,7 @@ def _memory(program: jax.stages.Compiled) -> tuple[int, int]:
 def prepare_process(cache: Path | None) -> None:
     """Settings for the whole process, to be made before JAX first computes. The user's own win."""
     allocator.keep_freed_memory()
+    keep_blas_to_one_thread()
     flags = os.environ.get("XLA_FLAGS", "")
     if "xla_backend_extra_options" not in flags:
         os.environ["XLA_FLAGS"] = f"{flags} {_LOOPS_FLAG}".strip()

@@ -4,9 +4,12 @@ import concurrent.futures
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from typing import TypeAlias, TypeVar
 
 import jax
+import scipy.linalg  # noqa: F401 (it loads the BLAS that JAX calls)
+import threadpoolctl
 
 Progress: TypeAlias = Callable[[int], object]
 Outcome = TypeVar("Outcome")
@@ -21,6 +24,17 @@ def num_cores() -> int:
 def alone_on_cpu() -> bool:
     """Whether threads may compute. Several processes must run their programs in one order."""
     return jax.default_backend() == "cpu" and jax.process_count() == 1
+
+
+def keep_blas_to_one_thread() -> None:
+    """JAX solves linear systems with SciPy's BLAS, whose idle workers spin on the cores that other
+    agents need. NumPy's own copy, and a number that the user chose, are left alone.
+    """
+    if os.environ.keys() & {"OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "OMP_NUM_THREADS"}:
+        return
+    for library in threadpoolctl.ThreadpoolController().select(user_api="blas").lib_controllers:
+        if not Path(library.filepath).parent.name.startswith("numpy"):
+            library.set_num_threads(1)
 
 
 def side_by_side(
