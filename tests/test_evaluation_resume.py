@@ -6,13 +6,16 @@ import os
 import shutil
 import signal
 
+import hypothesis
+import hypothesis.strategies as st
 import jax.numpy as jnp
 import numpy as np
 import pytest
 import tiny
 
 import disco
-from disco._src.evaluation import training
+from disco._src.agents.lifetime import curve_edges
+from disco._src.evaluation import resuming, training
 
 AGENT = tiny.get_config()["agent"]
 ROLLOUTS = 60  # Three between each two points of the curve.
@@ -41,6 +44,7 @@ class ThreeTasks(disco.Environment):
 def short_calls(shared_runs):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(training, "_STEPS_PER_CALL", 32)  # Two rollouts: stops fall between points.
+        patch.setattr(resuming, "_SECONDS_PER_CALL", 0)  # So that the calls can be counted.
         yield
 
 
@@ -105,6 +109,38 @@ def test_stops_lose_no_rollout_and_change_no_result_trace_or_agent(tmp_path, mon
     assert sum(calls) == 2 * 3 * ROLLOUTS
     assert contents(tmp_path / "stopped") == contents(tmp_path / "alone") != {}
     assert not (tmp_path / "stopped" / "lifetimes").exists()
+
+
+@pytest.mark.parametrize("rollouts", [7, 23])
+def test_quick_calls_span_several_points_and_change_no_result(tmp_path, monkeypatch, rollouts):
+    expected = evaluate(None, steps=16 * rollouts)
+    assert len(json.loads(expected)[0]["curve_returns"]) == min(rollouts, 20)
+    monkeypatch.setattr(resuming, "_SECONDS_PER_CALL", 1e6)
+    calls = after_calls(monkeypatch, 11, terminate)
+    found, stops = until_done(lambda: evaluate(tmp_path, steps=16 * rollouts))
+    assert found == expected and stops
+    assert sum(calls) == 2 * 3 * rollouts and len(calls) < 2 * 3 * min(rollouts, 20)
+
+
+@hypothesis.given(
+    st.integers(1, 500), st.sets(st.integers(0, 20)), st.integers(1, 99), st.floats(0, 1)
+)
+def test_calls_end_at_edges_and_pass_none_that_is_watched(lifetime, watched, per_call, pace):
+    edges = [lifetime * part // 20 for part in range(21)]
+    schedule, stops = resuming.Schedule(lifetime, {edges[x] for x in watched}, per_call), [0]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(resuming, "_SECONDS_PER_CALL", 0.25)
+        while stops[-1] < lifetime:
+            stops.append(schedule.next_stop(stops[-1], pace * stops[-1]))
+    assert schedule.watched <= set(stops) <= set(edges)
+    for start, stop in itertools.pairwise(stops):
+        if any(start < edge < stop for edge in edges):
+            assert stop - start <= per_call and (stop - start) * pace <= 0.2501
+
+
+def test_the_edges_of_the_longest_lifetime_do_not_overflow():
+    most = 2**31 - 1
+    assert curve_edges(jnp.int32(most)).tolist() == [most * part // 20 for part in range(21)]
 
 
 def test_a_kill_loses_only_what_came_after_the_last_checkpoint(

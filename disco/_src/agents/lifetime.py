@@ -4,6 +4,7 @@ from typing import Any, NamedTuple, Protocol, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.typing import ArrayLike
 
 from disco._src.agents import rollout
@@ -14,6 +15,13 @@ from disco._src.core.types import Array, Key, Tree
 from disco._src.rules.base import Rule
 
 CURVE_POINTS = 20
+
+
+def curve_edges(rollouts: Any, points: int = CURVE_POINTS) -> Any:
+    """[P + 1] int: the rollouts before each part of a lifetime, and then all of them."""
+    parts = np.arange(points + 1)
+    # This is rollouts * parts // points, whose product could overflow.
+    return rollouts // points * parts + rollouts % points * parts // points
 
 
 class Tracker(Protocol):
@@ -34,6 +42,12 @@ class Curve(NamedTuple):
     def of(cls, seen: Experience) -> Self:
         """[]: of one rollout."""
         return cls(seen.episodes, jax.tree.map(jnp.mean, seen.updates.scalars), jnp.ones((), int))
+
+    def placed(self, number: ArrayLike, rollouts: ArrayLike, points: int) -> Self:
+        """[P], from [] of rollout `number` of `rollouts`: 0 in every part but that rollout's."""
+        edges = curve_edges(rollouts, points)
+        here = (edges[:-1] <= number) & (number < edges[1:])
+        return jax.tree.map(lambda x: jnp.where(here, x, 0), self)
 
     @property
     def returns(self) -> Array:
@@ -86,10 +100,7 @@ def train_lifetime(
     def step(number: Array, before: Lifetime) -> Lifetime:
         its_key, age = jax.random.fold_in(key, number), number / rollouts
         state, seen = agent.step(rule_params, task, before.state, its_key, age)
-        here = jnp.arange(points) == ((number + 1) * points - 1) // rollouts
-        curve = jax.tree.map(
-            lambda x, new: x + jnp.where(here, new, 0), before.curve, Curve.of(seen)
-        )
+        curve = jax.tree.map(jnp.add, before.curve, Curve.of(seen).placed(number, rollouts, points))
         followed = (
             None if tracker is None else before.tracker.add(seen, state.actor, number, rollouts)
         )

@@ -13,13 +13,13 @@ import numpy as np
 
 from disco._src.agents import rollout
 from disco._src.agents.agent import Agent, AgentState
-from disco._src.agents.lifetime import CURVE_POINTS, Curve
+from disco._src.agents.lifetime import CURVE_POINTS, Curve, curve_edges
 from disco._src.agents.settings import AgentSettings
 from disco._src.core import trees
 from disco._src.core.settings import PositiveCount, Settings, Size
 from disco._src.core.types import Array, Tree
 from disco._src.envs.base import AnyEnvironment, list_evaluation_tasks
-from disco._src.evaluation.resuming import Lifetimes, Outcome, Store, finish, take
+from disco._src.evaluation.resuming import Lifetimes, Outcome, Schedule, Store, finish, take
 from disco._src.evaluation.scoring import Score, score_episodes
 from disco._src.evaluation.statistics import area_under_curve, mean_curve
 from disco._src.evaluation.training import Algorithm, Life, Span, Training, for_each_agent
@@ -190,14 +190,14 @@ class Evaluator:
             return [[] for _ in members]
         settings, rollouts = self._agent.settings, self._num_rollouts(steps)
         algorithm, lives = self._algorithm(members), self._lives(len(members), seeds)
-        edges = sorted({rollouts * i // CURVE_POINTS for i in range(CURVE_POINTS + 1)})
         shape = len(members), self._num_tasks, len(seeds)
         total, size = math.prod(shape), self._batch_size(math.prod(shape))
         everything = trees.digest((members, seeds, steps)) if checkpoints else ""
         ages = () if callback is None else (*callback.ages, 1)
         watched = {rollouts * round(age * CURVE_POINTS) // CURVE_POINTS for age in ages}
+        schedule = Schedule(rollouts, watched, self._training.rollouts_per_call)
 
-        def train(rows: range, report: Progress) -> tuple[Tree, list[Curve], np.ndarray]:
+        def train(rows: range, report: Progress) -> tuple[Tree, Curve | None, np.ndarray]:
             def show(state: AgentState, edge: int) -> None:
                 if callback is None or edge not in watched:
                     return
@@ -226,16 +226,18 @@ class Evaluator:
 
             with _CORES:
                 done = Lifetimes(self._init_all(algorithm, batch))
-                restore = functools.partial(done.restored, devices=self._devices)
+                restore = functools.partial(done.restored, devices=self._devices, schedule=schedule)
                 done = (checkpoints and checkpoints.load(name, restore)) or done
                 del restore  # It holds the fresh state.
-                finish(done, edges, advance, score, show, on_rollouts, checkpoints, name)
-            return done.outcome, done.curves, np.full(size, done.seconds / len(rows))
+                finish(done, schedule, advance, score, show, on_rollouts, checkpoints, name)
+            curve = take(done.curve, np.s_[:, schedule.points])
+            return done.outcome, curve, np.full(size, done.seconds / len(rows))
 
         jobs = [functools.partial(train, range(total)[i : i + size]) for i in range(0, total, size)]
         done = dict(side_by_side(jobs, self.threads if len(jobs) > 1 else 1, on_progress))
         everyone = _concatenate([done[place] for place in sorted(done)])
-        curve_steps = [edge * settings.steps_per_rollout for edge in edges[1:]]
+        ends = curve_edges(rollouts)[schedule.points + 1].tolist()
+        curve_steps = [end * settings.steps_per_rollout for end in ends]
         return [
             [
                 self._result(seed, curve_steps, *take(everyone, rows))
@@ -327,13 +329,14 @@ class Evaluator:
         seed: int,
         curve_steps: list[int],
         outcome: Outcome,
-        spans: list[Curve],
+        curve: Curve | None,
         seconds: np.ndarray,
     ) -> Result:
-        """One seed's result, from arrays [tasks]."""
+        """One seed's result, from arrays [tasks, ...]. An empty lifetime has no `curve`."""
         (score, references, family), normalized, normalized_area = outcome, None, None
+        scalars = {name: x / curve.rollouts for name, x in curve.scalars.items()} if curve else {}
         with np.errstate(invalid="ignore", divide="ignore"):
-            returns = np.reshape([span.returns for span in spans], (len(spans), len(family)))
+            returns = curve.returns.T if curve else np.empty((0, len(family)))
             areas = np.array([area_under_curve(curve_steps, of_task) for of_task in returns.T])
             areas[np.isnan(score.mean_return)] = np.nan
             if references is not None:
@@ -355,10 +358,7 @@ class Evaluator:
             unfinished_episodes=int(score.unfinished.sum()),
             curve_steps=curve_steps,
             curve_returns=mean_curve(returns).tolist(),
-            curve_scalars={
-                name: [float(np.mean(span.scalars[name] / span.rollouts)) for span in spans]
-                for name in (spans[0].scalars if spans else ())
-            },
+            curve_scalars={name: x.mean(axis=0).tolist() for name, x in scalars.items()},
             seconds=float(seconds.sum()),
             area=float(areas.mean()),
             normalized_area=normalized_area,

@@ -3,14 +3,14 @@
 import concurrent.futures
 import dataclasses
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import jax
 import numpy as np
 
 from disco._src.agents.agent import AgentState
-from disco._src.agents.lifetime import Curve
+from disco._src.agents.lifetime import CURVE_POINTS, Curve, curve_edges
 from disco._src.agents.rollout import Episodes
 from disco._src.core import trees
 from disco._src.core.types import Array, Tree
@@ -23,6 +23,8 @@ from disco._src.runtime.threads import Progress
 Arrays: TypeAlias = Mapping[str, Any]  # Of NumPy arrays.
 # `Training.advance`, for one batch.
 Advance: TypeAlias = Callable[[AgentState, Span, Curve | None, Callable[[int], bool]], Trained]
+
+_SECONDS_PER_CALL = 0.25  # Long enough to hide the cost of a call, and no delay to an interrupt.
 
 
 class Outcome(NamedTuple):
@@ -45,6 +47,31 @@ class Store(Protocol):
     def discard(self) -> None: ...
 
 
+class Schedule(NamedTuple):
+    """Where training comes back to the host, counted in rollouts."""
+
+    lifetime: int
+    watched: Collection[int]  # Edges of the curve at which the agents are shown.
+    per_call: int
+
+    @property
+    def points(self) -> np.ndarray:
+        """Those of the curve's P that hold a rollout."""
+        return np.flatnonzero(np.diff(curve_edges(self.lifetime)))
+
+    def next_stop(self, done: int, seconds: float) -> int:
+        """The next edge, or the last that one quick call reaches.
+
+        A call never ends within a part because of the pace, which would change how sums round.
+        """
+        reach = done
+        if seconds and jax.process_count() == 1:  # Several must make the same calls.
+            reach += int(min(_SECONDS_PER_CALL * done / seconds, self.per_call))
+        reach = min([reach, *(edge for edge in self.watched if edge > done)])
+        edges = curve_edges(self.lifetime)
+        return int(max(edges[edges > done][0], edges[edges <= reach][-1]))
+
+
 @dataclasses.dataclass
 class Lifetimes:
     """How far a batch of N agents has come."""
@@ -52,21 +79,22 @@ class Lifetimes:
     state: AgentState | None  # [N, ...]. None once they have been scored.
     rollouts: int = 0
     seconds: float = 0.0
-    curves: list[Curve] = dataclasses.field(default_factory=list)  # [N, 1] each, between edges.
+    curve: Curve | None = None  # [N, P]
     outcome: Outcome | None = None  # [N]
 
     def to_arrays(self) -> Arrays:
         """A state's leaves become bytes, since NumPy's files lack some of JAX's types."""
         parts = {"rollouts": self.rollouts, "seconds": self.seconds, "outcome": self.outcome}
-        if self.curves:
-            parts["curves"] = jax.tree.map(lambda *x: np.stack(x), *self.curves)
+        if self.curve is not None:  # [K, N, 1], for the K points that have begun.
+            begun = self.curve.rollouts[0] > 0
+            parts["curves"] = jax.tree.map(lambda x: x.T[begun, :, None], self.curve)
         arrays = {name: np.asarray(x) for name, x in trees.named_leaves(parts).items()}
         leaves = _typed_leaves(self.state)
         plain = [jax.random.key_data(x) if trees.is_key(x) else x for x in leaves.values()]
         as_bytes = (np.ravel(x).view(np.uint8) for x in gather(plain))
         return arrays | dict(zip(leaves, as_bytes, strict=True))
 
-    def restored(self, arrays: Arrays, devices: Devices) -> "Lifetimes":
+    def restored(self, arrays: Arrays, devices: Devices, schedule: Schedule) -> "Lifetimes":
         """What `to_arrays` was called on. Raises a KeyError if this batch's state is unlike it."""
 
         def under(prefix: str) -> dict[str, Any]:
@@ -77,11 +105,15 @@ class Lifetimes:
             leaf = devices.put(arrays[name].view(plain.dtype).reshape(plain.shape), SPLIT)
             return leaf if plain is like else jax.random.wrap_key_data(leaf, dtype=like.dtype)
 
+        def spread(begun: np.ndarray) -> np.ndarray:
+            curve = np.zeros((begun.shape[1], CURVE_POINTS), begun.dtype)
+            curve[:, schedule.points[: len(begun)]] = begun[..., 0].T
+            return curve
+
         saved = Lifetimes(None, int(arrays["rollouts"]), float(arrays["seconds"]))
         if saved.rollouts:
             episodes, counts = Episodes(**under("curves/episodes/")), arrays["curves/rollouts"]
-            curves = Curve(episodes, under("curves/scalars/"), counts)
-            saved.curves = [take(curves, i) for i in range(len(counts))]
+            saved.curve = jax.tree.map(spread, Curve(episodes, under("curves/scalars/"), counts))
         if score := under("outcome/score/"):
             others = arrays.get("outcome/references"), arrays["outcome/family"]
             saved.outcome = Outcome(Score(**score), *others)
@@ -93,7 +125,7 @@ class Lifetimes:
 
 def finish(
     batch: Lifetimes,
-    edges: Sequence[int],
+    schedule: Schedule,
     advance: Advance,
     score: Callable[[AgentState], Outcome],
     at_edge: Callable[[AgentState, int], None],
@@ -101,7 +133,7 @@ def finish(
     store: Store | None,
     name: str,
 ) -> None:
-    """Trains to the last edge, and scores. If `on_rollouts` raises to stop, it saves first."""
+    """Trains to the end, and scores. If `on_rollouts` raises to stop, it saves first."""
     is_due, stops = store.timer() if store else lambda: False, list[BaseException]()
     wants_saving = False
 
@@ -120,25 +152,25 @@ def finish(
         return
     if not batch.rollouts:
         at_edge(state, 0)
-    for start, stop in itertools.pairwise(edges):
-        while batch.rollouts < stop:
-            so_far = batch.curves.pop() if batch.rollouts > start else None
-            done = advance(state, Span(batch.rollouts, stop, edges[-1]), so_far, should_pause)
-            batch.state = state = done.states
-            batch.rollouts, batch.seconds = done.rollouts, batch.seconds + done.seconds
-            batch.curves.append(done.curve)
-            if batch.rollouts == stop:
-                at_edge(state, stop)  # Before saving, since a resumed run will not come here again.
-            if store and wants_saving:
-                store.save(name, batch.to_arrays())
-            if stops:
-                raise stops[0]
+    while batch.rollouts < schedule.lifetime:
+        stop = schedule.next_stop(batch.rollouts, batch.seconds)
+        span = Span(batch.rollouts, stop, schedule.lifetime)
+        state, batch.curve, seconds, batch.rollouts = advance(
+            state, span, batch.curve, should_pause
+        )
+        batch.state, batch.seconds = state, batch.seconds + seconds
+        if batch.rollouts == stop:
+            at_edge(state, stop)  # Before saving, since a resumed run will not come here again.
+        if store and wants_saving:
+            store.save(name, batch.to_arrays())
+        if stops:
+            raise stops[0]
     batch.state, batch.outcome = None, score(state)
     if store:
         store.save(name, batch.to_arrays(), can_wait=True)
 
 
-def take(tree: Tree, rows: np.ndarray | int) -> Tree:
+def take(tree: Tree, rows: np.ndarray | int | tuple[Any, ...]) -> Tree:
     return jax.tree.map(lambda leaf: leaf[rows], tree)
 
 

@@ -7,10 +7,9 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
 import jax
-import jax.numpy as jnp
 
 from disco._src.agents.agent import Agent, AgentState, Experience, Hyperparameters
-from disco._src.agents.lifetime import Curve, train_lifetime
+from disco._src.agents.lifetime import CURVE_POINTS, Curve, train_lifetime
 from disco._src.core.types import Array, Key, Tree
 from disco._src.envs.host import HostEnvironment
 from disco._src.evaluation.overlap import train_overlapped
@@ -53,7 +52,7 @@ class Span(NamedTuple):
 
 class Trained(NamedTuple):
     states: AgentState  # [N, ...]
-    curve: Curve  # [N, 1], on the host.
+    curve: Curve  # [N, P], on the host.
     seconds: float  # Without compiling.
     rollouts: int  # Of the lifetime, so far.
 
@@ -78,7 +77,7 @@ class Training:
         on_host = isinstance(agent.env, HostEnvironment)
         self._overlapped = on_host and agent.settings.overlap
         steps_per_call = _HOST_STEPS_PER_CALL if on_host else _STEPS_PER_CALL
-        self._per_call = math.ceil(steps_per_call / agent.settings.steps_per_rollout)
+        self.rollouts_per_call = math.ceil(steps_per_call / agent.settings.steps_per_rollout)
         self._train_all = for_each_agent(
             self._train, devices, "training", donate=(2,), lifetimes=True
         )
@@ -101,8 +100,8 @@ class Training:
         if self._overlapped:
             return self._advance_overlapped(algorithm, lives, states, span, so_far, should_pause)
         curves, seconds = [so_far], 0.0
-        for start in range(span.start, span.stop, self._per_call):
-            part = span._replace(start=start, stop=min(start + self._per_call, span.stop))
+        for start in range(span.start, span.stop, self.rollouts_per_call):
+            part = span._replace(start=start, stop=min(start + self.rollouts_per_call, span.stop))
             program, arguments = self.prepare(algorithm, lives, states, part)
             started = time.monotonic()
             states, curve = program(*arguments)
@@ -153,7 +152,7 @@ class Training:
         (algorithm, span), key = shared, jax.random.wrap_key_data(life.training_key)
         (params, values), part = algorithm.of(life), (state, span.start, span.stop)
         return train_lifetime(
-            self._agent, params, values, life.task, key, span.lifetime, points=1, resume=part
+            self._agent, params, values, life.task, key, span.lifetime, resume=part
         )[:2]
 
     # The two halves of `Agent.step`, for the span's first rollout.
@@ -165,9 +164,10 @@ class Training:
 
     def _learn(self, shared: Tree, life: Life, learner: Tree, replay: Tree, played: Tree) -> Tree:
         (agent, (_, key), age), (fresh, episodes) = self._at(shared, life), played
-        params = shared[0].of(life).rule_params
+        params, span = shared[0].of(life).rule_params, shared[1]
         *state, updates = agent.learn(params, learner, replay, fresh, key, age)
-        return *state, jax.tree.map(jnp.atleast_1d, Curve.of(Experience(fresh, episodes, updates)))
+        curve = Curve.of(Experience(fresh, episodes, updates))
+        return *state, curve.placed(span.start, span.lifetime, CURVE_POINTS)
 
     def _at(self, shared: Tree, life: Life) -> tuple[Agent, Key, Array]:
         (algorithm, span), key = shared, jax.random.wrap_key_data(life.training_key)
