@@ -2,7 +2,8 @@
 
 `minidisco2.py:broad` is its first stage, and `:longer` leaves out its floor under the discount.
 `:broad_constants` and `:patient_constants` evolve only constants, on as many lifetimes. `:gpu` is a
-larger discovery, after meta-gradients have trained DiscoRL's meta-network.
+larger discovery that leaves the horizon alone, after meta-gradients have trained DiscoRL's
+meta-network.
 
 The rest are simpler recipes, for the ladder. `:shaped` and `:shaped_constants` have fewer tasks and
 half the updates. `:controller` also starts without the optional terms, `:full` gives it five times
@@ -12,6 +13,8 @@ with `--config.init_rule` and `--config.rule.trajectory_network=True`.
 
 from ml_collections import ConfigDict
 
+# Evolution fits these to our tasks, where a short horizon is enough. Other people's need more.
+HORIZON = ("discount", "trace_decay", "correction")
 _TWO_STAGES = ("patient", "patient_constants", "longer")
 _BROAD = (*_TWO_STAGES, "broad", "broad_constants", "gpu")
 _SHAPED = (*_BROAD, "shaped", "shaped_constants")
@@ -218,7 +221,7 @@ def _scale_up(config: ConfigDict) -> None:
         "fitness_shaping": "none",
         "tie_width": 0.15,
     }
-    config.rule.update({"trajectory_network": True, "hidden_size": 16})
+    config.rule.update({"trajectory_network": True, "hidden_size": 16, "constant": HORIZON})
     config.meta_steps = 500
     population.size *= 46
     population.env_lifetimes = tuple((*x, 4 * max(x)) for x in population.env_lifetimes)

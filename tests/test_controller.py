@@ -327,6 +327,15 @@ def test_a_wide_coefficient_moves_twice_as_far_and_must_exist():
         disco.make_rule("controller", {"wide": "shrinkage"}).init_params(KEY)
 
 
+def test_a_constant_coefficient_ignores_the_whole_network_and_must_exist():
+    rule = disco.make_rule("controller", {"constant": "bonus", "hidden_size": 1})
+    params = jax.tree.map(np.ones_like, network.init_params(rule.settings, KEY))
+    c = network.coefficients(rule.settings, params, np.eye(len(INPUTS) + 1)[0])
+    assert_close((c.bonus, c.novelty_cost), (0.3, 0.2 * np.exp(1.5 * (1 + np.tanh(1)))))
+    with pytest.raises(disco.InputError, match=r"rule\.constant.*gamma"):
+        disco.make_rule("controller", {"constant": "gamma"}).init_params(KEY)
+
+
 def test_control2_is_the_shipped_rule_with_its_starting_coefficients_whatever_the_inputs():
     shipped, control = disco.load_rule("minidisco2"), disco.load_rule("control2")
     settings = shipped.rule.settings

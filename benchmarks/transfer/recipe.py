@@ -14,11 +14,10 @@ import numpy as np
 
 import disco
 from benchmarks.transfer.rivals import WORKDIR
+from configs.minidisco2 import HORIZON
 from disco._src.rules.controller.network import coefficient_names
 
 SEEDS = (0, 1, 2)
-# Evolution fits these to our tasks, where a short horizon is enough. Other people's need more.
-HORIZON = ("discount", "trace_decay", "correction")
 # With the config's `tuned_on`, they chose the mean and HORIZON.
 CHOSEN_ON = (
     "gymnasium/Hopper-v5",

@@ -66,6 +66,7 @@ def coefficient_names(settings: ControllerSettings) -> list[str]:
     """The C columns of the map."""
     names = [name for name in Coefficients._fields if getattr(settings, name) is not None]
     check_known("coefficient in rule.wide", settings.wide, names)
+    check_known("coefficient in rule.constant", settings.constant, names)
     return names
 
 
@@ -93,7 +94,7 @@ def coefficients(settings: ControllerSettings, params: Tree, x: Array) -> Coeffi
         output += jnp.tanh(x @ params["hidden"]) @ params["output"] / np.sqrt(size)
     names = coefficient_names(settings)
     units = np.array([_UNITS.get(name, _USUAL_UNIT) for name in names])
-    units *= 1 + np.isin(names, settings.wide)
+    units *= (1 + np.isin(names, settings.wide)) * ~np.isin(names, settings.constant)
     factor = jnp.exp(jnp.clip(units * output, -_MAX_CHANGE, _MAX_CHANGE))
     start = jnp.array([getattr(settings, name) for name in names], float)
     # The factor multiplies a weight, and a fraction's odds.
