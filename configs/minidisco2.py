@@ -214,7 +214,7 @@ def _scale_up(config: ConfigDict) -> None:
     """
     population = config.population
     config.earlier_stage = _meta_gradient() | {"meta_steps": 5000}
-    config.earlier_stage.population = {"size": 12 * population.size}
+    config.earlier_stage.population = {"size": 12 * population.size, "lockstep": False}
     config.earlier_stage.evolution = {  # Back to the defaults, as that stage evolves nothing.
         "deviation": 0.03,
         "lateness": 1.0,
@@ -224,6 +224,7 @@ def _scale_up(config: ConfigDict) -> None:
     config.rule.update({"trajectory_network": True, "hidden_size": 16, "constant": HORIZON})
     config.meta_steps = 500
     population.size *= 46
+    population.lockstep = True
     population.env_lifetimes = tuple((*x, 4 * max(x)) for x in population.env_lifetimes)
     config.meta_optimizer.learning_rate = 0.5
     config.validation = {"envs": ("transfer/validation",), "every": 100, "seeds": 16}

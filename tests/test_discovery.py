@@ -108,6 +108,19 @@ def test_each_length_of_life_fills_the_same_share_of_time():
     assert 4 * tally[4] / (16 * tally[16]) == pytest.approx(1, abs=0.1)
 
 
+def test_agents_in_lockstep_share_each_lifetime_and_each_length_fills_the_same_time():
+    lifetimes = tuple(x * STEPS_PER_META_STEP for x in (2, 4, 8))
+    settings = SETTINGS.updated({"population": {"lockstep": True}, "estimator": "evolution"})
+    agent = disco.Agent(CuedBandit(), Reinforce(), AGENT)
+    cohort = Cohort("bandit", agent, range(4), 4, lifetimes, settings, lambda params: params)
+    first, second = (
+        [int(cohort._lifetime(index, births, jax.random.key(index))) for births in range(70)]
+        for index in (0, 3)
+    )
+    assert first == second
+    assert Tally(first) == pytest.approx({4: 40, 8: 20, 16: 10}, abs=1)
+
+
 def test_the_critic_credits_each_reward_to_its_own_step():
     env = Counter(terminate_at=2, reward=0.0, bonus=1.0)
     critic = Critic(CriticSettings(discount=0.5, trace_decay=0.0))

@@ -26,6 +26,8 @@ from disco._src.meta.placement import Placement
 from disco._src.meta.settings import DiscoverySettings
 from disco._src.runtime.devices import AXIS
 
+_GOLDEN_RATIO = (5**0.5 - 1) / 2
+
 
 class Member(NamedTuple):
     """One agent, with all that the outer loop keeps about it."""
@@ -193,7 +195,11 @@ class Cohort:
         """[] int, in rollouts. Each length fills the same fraction of the population's time."""
         population, per_step = self._settings.population, self.estimator.rollouts
         rollouts = np.array(self._lifetimes) / self.agent.settings.steps_per_rollout
-        length = jax.random.choice(key, rollouts, p=(1 / rollouts) / np.sum(1 / rollouts))
+        chances = (1 / rollouts) / np.sum(1 / rollouts)
+        length = jax.random.choice(key, rollouts, p=chances)
+        if population.lockstep:  # Multiples of the golden ratio fill [0, 1) evenly at any count.
+            turn = (resets + self.indices.start) * _GOLDEN_RATIO % 1
+            length = jnp.asarray(rollouts)[jnp.sum(turn >= np.cumsum(chances)[:-1])]
         if per_step is None:
             return jnp.ceil(length).astype(jnp.int32)
         # First lifetimes are cut short by different amounts, so that ages stay spread out.

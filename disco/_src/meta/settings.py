@@ -16,6 +16,7 @@ from disco._src.core.settings import (
     Settings,
     Size,
     Sizes,
+    added,
 )
 from disco._src.networks.images import Encoder
 
@@ -30,6 +31,9 @@ class PopulationSettings(Settings):
     """Lifetimes in environment steps, drawn in inverse proportion to length."""
     env_lifetimes: Annotated[tuple[PositiveCount | _Lifetimes, ...], ONE_OR_MORE] | None = None
     """For each environment, its own lifetime or tuple of lifetimes, in place of those."""
+    lockstep: bool = added(False)
+    """Whether an environment's agents go through its lifetimes in one order. In evolution on whole
+    lifetimes, a batch or a device then never waits for a longer lifetime than its own."""
     shares: Sizes | None = None
     """For each environment, its share of those agents, as in (2, 1, 1). None means even shares."""
     agents_at_once: Size | None = None
