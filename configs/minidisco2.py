@@ -1,4 +1,4 @@
-"""One of the three discoveries that benchmarks.transfer.recipe makes minidisco2 of: `:patient`.
+"""A discovery in two stages, `:patient`. benchmarks.transfer.recipe averages three into minidisco2.
 
 `minidisco2.py:broad` is its first stage, and `:longer` leaves out its floor under the discount.
 `:broad_constants` and `:patient_constants` evolve only constants, on as many lifetimes. `:gpu` is a
@@ -13,7 +13,7 @@ with `--config.init_rule` and `--config.rule.trajectory_network=True`.
 
 from ml_collections import ConfigDict
 
-# Evolution fits these to our tasks, where a short horizon is enough. Other people's need more.
+# Evolution fits these to our tasks, where a short horizon is enough. Some other games need more.
 HORIZON = ("discount", "trace_decay", "correction")
 _TWO_STAGES = ("patient", "patient_constants", "longer")
 _BROAD = (*_TWO_STAGES, "broad", "broad_constants", "gpu")

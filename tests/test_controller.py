@@ -332,6 +332,12 @@ def test_a_constant_coefficient_ignores_the_whole_network_and_must_exist():
     params = jax.tree.map(np.ones_like, network.init_params(rule.settings, KEY))
     c = network.coefficients(rule.settings, params, np.eye(len(INPUTS) + 1)[0])
     assert_close((c.bonus, c.novelty_cost), (0.3, 0.2 * np.exp(1.5 * (1 + np.tanh(1)))))
+    state = rule.init_state()
+    state = state._replace(input_products=jnp.eye(len(state.input_products)))
+    noise = rule.effective_noise({"controller": params}, state)["controller"]
+    is_bonus = [name == "bonus" for name in network.coefficient_names(rule.settings)]
+    for rows in ("constants", "output"):
+        assert (noise[rows][0] == 0).tolist() == is_bonus
     with pytest.raises(disco.InputError, match=r"rule\.constant.*gamma"):
         disco.make_rule("controller", {"constant": "gamma"}).init_params(KEY)
 

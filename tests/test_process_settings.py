@@ -63,7 +63,12 @@ def test_freed_memory_is_kept(megabytes, choices, tuning, kept):
 
 @pytest.mark.parametrize(
     ("config", "overrides", "shared"),
-    [("catch", {}, True), ("catch", {"estimator": "evolution"}, False), ("minidisco2", {}, False)],
+    [
+        ("catch", {}, True),
+        ("catch", {"estimator": "evolution"}, False),
+        ("minidisco2", {}, False),
+        ("minidisco2:gpu", {}, True),
+    ],
 )
 def test_only_a_meta_gradient_shares_one_arena(config, overrides, shared, monkeypatch):
     chosen = []

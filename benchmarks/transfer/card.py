@@ -4,6 +4,7 @@ python -m benchmarks.transfer.card
 """
 
 import itertools
+import re
 from collections.abc import Container, Iterator
 from typing import Any
 
@@ -24,7 +25,7 @@ from disco._src.storage.suite_file import read_suite
 
 CONTRASTING = ("graded/test/vault", "hills/test/toll", "motion/test/track", "quiz/test/wage")
 # The manual has these rungs, and the README the others.
-_CURRENT = ("`steady", "`patient_mean", "`broad_start", "`patient_start")
+_CURRENT = re.compile(r"`(steady(?!_rerun[-`])|patient_mean|broad_start|patient_start)")
 
 
 def ladder_records(kind: str) -> Records:
@@ -120,7 +121,7 @@ def main() -> None:
     for name, rows in tables.items():
         others = list(rows)
         if name in ("ladder", "harder"):
-            shipped = [row for row in others if row["method"].startswith(_CURRENT)]
+            shipped = [row for row in others if _CURRENT.match(row["method"])]
             pages.rewrite(pages.RESULTS, {name: pages.markdown(shipped)})
             name, others = f"simpler {name}", [row for row in others if row not in shipped]
         pages.rewrite(page.README, {name: pages.markdown(others)})

@@ -31,9 +31,15 @@ RUNGS = (
     *("control", "broad_start", "broad_constants", "broad", "broad_horizon"),
     *("longer", "patient_start", "patient_constants", "patient", "patient_mean"),
     *("steady_constants", "steady", "steady_mean"),
+    *("steady_rerun", "steady_rerun_mean", "steady_six"),
     *("start", "constants", "age", "controller", "network", "full"),
     *("shaped_start", "shaped_constants", "shaped"),
 )
+_MEANS = {  # Over every seed of these rungs.
+    "patient_mean": ("patient",),
+    "steady_rerun_mean": ("steady_rerun",),
+    "steady_six": ("steady", "steady_rerun"),
+}
 TESTED_RUNGS = ("start", "constants", "controller", "full", "broad_constants", "broad")
 SEEDS = 8
 # These rungs also get lifetimes that are longer than any in their discovery.
@@ -56,10 +62,15 @@ def rule(name: str) -> disco.StoredRule:
     if rung.endswith("start"):
         constants = rule(rung.replace("start", "constants"))
         return dataclasses.replace(constants, params=constants.rule.init_params(jax.random.key(0)))
+    if rung == "steady_rerun":  # The recipe, run whole.
+        if not (path := LADDER / f"{name}.npz").exists():
+            disco.save_rule(path, recipe.without(recipe.discovered(int(seed or 0)), recipe.HORIZON))
+        return disco.load_rule(path)
+    if rung in _MEANS:
+        names = [f"{x}-{seed}" if seed else x for x in _MEANS[rung] for seed in recipe.SEEDS]
+        return recipe.mean([rule(x) for x in names])
     if rung.startswith("steady"):
         return recipe.without(rule(name.replace("steady", "patient")), recipe.HORIZON)
-    if rung == "patient_mean":
-        return recipe.mean([rule(f"patient-{x}" if x else "patient") for x in recipe.SEEDS])
     if rung == "broad_horizon":
         return recipe.without(rule(name.replace(rung, "broad")), ("discount", "trace_decay"))
     path = LADDER / f"{name}.npz"

@@ -15,9 +15,10 @@ import numpy as np
 import disco
 from benchmarks.transfer.rivals import WORKDIR
 from configs.minidisco2 import HORIZON
-from disco._src.rules.controller.network import coefficient_names
+from disco._src.rules.controller import network
 
 SEEDS = (0, 1, 2)
+_DIRECTORY = WORKDIR / "recipe"
 # With the config's `tuned_on`, they chose the mean and HORIZON.
 CHOSEN_ON = (
     "gymnasium/Hopper-v5",
@@ -31,8 +32,7 @@ CHOSEN_ON = (
 def without(stored: disco.StoredRule, coefficients: Sequence[str]) -> disco.StoredRule:
     """Those coefficients keep their starting values."""
     settings: Any = stored.rule.settings
-    kept = ~np.isin(coefficient_names(settings), coefficients)
-    weights = {rows: x * kept for rows, x in stored.params["controller"].items()}
+    weights = network.without(settings, stored.params["controller"], coefficients)
     return dataclasses.replace(stored, params=stored.params | {"controller": weights})
 
 
@@ -49,13 +49,13 @@ def mean(rules: Sequence[disco.StoredRule]) -> disco.StoredRule:
     return dataclasses.replace(rules[0], params=params, provenance=provenance)
 
 
+def discovered(seed: int) -> disco.StoredRule:
+    return disco.discover("minidisco2", _DIRECTORY / f"seed_{seed}", overrides={"seed": seed}).rule
+
+
 def main() -> None:
-    directory = WORKDIR / "recipe"
-    found = [
-        disco.discover("minidisco2", directory / f"seed_{seed}", overrides={"seed": seed}).rule
-        for seed in SEEDS
-    ]
-    disco.save_rule(directory / "rule.npz", without(mean(found), HORIZON))
+    found = [discovered(seed) for seed in SEEDS]
+    disco.save_rule(_DIRECTORY / "rule.npz", without(mean(found), HORIZON))
 
 
 if __name__ == "__main__":

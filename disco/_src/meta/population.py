@@ -198,7 +198,7 @@ class Cohort:
         chances = (1 / rollouts) / np.sum(1 / rollouts)
         length = jax.random.choice(key, rollouts, p=chances)
         if population.lockstep:  # Multiples of the golden ratio fill [0, 1) evenly at any count.
-            turn = (resets + self.indices.start) * _GOLDEN_RATIO % 1
+            turn = resets * _GOLDEN_RATIO % 1
             length = jnp.asarray(rollouts)[jnp.sum(turn >= np.cumsum(chances)[:-1])]
         if per_step is None:
             return jnp.ceil(length).astype(jnp.int32)

@@ -32,8 +32,8 @@ class PopulationSettings(Settings):
     env_lifetimes: Annotated[tuple[PositiveCount | _Lifetimes, ...], ONE_OR_MORE] | None = None
     """For each environment, its own lifetime or tuple of lifetimes, in place of those."""
     lockstep: bool = added(False)
-    """Whether an environment's agents go through its lifetimes in one order. In evolution on whole
-    lifetimes, a batch or a device then never waits for a longer lifetime than its own."""
+    """Whether all agents go through their lifetimes in one fixed order, short ones together and
+    long ones together. In evolution on whole lifetimes, a batch then has no agent that waits."""
     shares: Sizes | None = None
     """For each environment, its share of those agents, as in (2, 1, 1). None means even shares."""
     agents_at_once: Size | None = None

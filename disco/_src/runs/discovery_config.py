@@ -114,7 +114,7 @@ def load_discovery_config(
     given, changes = _with_rule_as_text(load_config(source)), load_config(None, overrides)
     changes, own = _with_rule_as_text(changes), given.get("rule", {})
     # Now, since loading a rule or an environment may start JAX's threads.
-    allocator.choose_arenas(shared=(given | changes).get("estimator") != "evolution")
+    allocator.choose_arenas(shared=_has_meta_gradient(merge(given, changes)))
     start: Any = changes.get("init_rule", given.get("init_rule"))
     parent = None if start is None else objects.as_stored_rule(start, allow_import)
     bundled = isinstance(source, str | os.PathLike) and any(
@@ -169,6 +169,14 @@ def load_discovery_config(
         suite.check_held_out(envs, "discovery")
         suite.check_held_out(validation_envs, "validation")
     return LoadedConfig(config, parent, envs, validation_envs)
+
+
+def _has_meta_gradient(values: dict[str, Any]) -> bool:
+    """In any stage. `values` are not yet checked."""
+    if values.get("estimator") != "evolution":
+        return True
+    earlier = values.get("earlier_stage")
+    return isinstance(earlier, dict) and _has_meta_gradient({"estimator": "evolution"} | earlier)
 
 
 def _with_rule_as_text(values: dict[str, Any]) -> dict[str, Any]:

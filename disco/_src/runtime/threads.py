@@ -28,7 +28,7 @@ def alone_on_cpu() -> bool:
 
 def keep_blas_to_one_thread() -> None:
     """JAX solves linear systems with SciPy's BLAS, whose idle workers spin on the cores that other
-    agents need. NumPy's own copy, and a number that the user chose, are left alone.
+    agents need. A number that the user chose is left alone, as is the copy in NumPy's wheels.
     """
     if os.environ.keys() & {"OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "OMP_NUM_THREADS"}:
         return

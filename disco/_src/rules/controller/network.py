@@ -1,5 +1,6 @@
 """The lifetime network: from an agent's statistics to the coefficients of its update."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax
@@ -117,6 +118,12 @@ def along_inputs(noise: Tree, products: Array) -> Tree:
     products *= is_perturbed * is_perturbed[:, None]
     kept = jnp.linalg.solve(products + _LEAST_VARIANCE * jnp.eye(len(linear)), products @ linear)
     return noise | dict(zip(rows, jax.lax.split(kept, list(rows.values())), strict=True))
+
+
+def without(settings: ControllerSettings, params: Tree, names: Sequence[str]) -> Tree:
+    """`params`, with 0 for the weights that set these coefficients."""
+    kept = ~np.isin(coefficient_names(settings), names)
+    return {name: x if name == "hidden" else x * kept for name, x in params.items()}
 
 
 def linear_map(params: Tree) -> Array:

@@ -176,7 +176,8 @@ class Controller(Rule):
 
     def effective_noise(self, noise: Tree, state: ControllerState) -> Tree:
         products = state.input_products / jnp.maximum(state.life.updates, 1)
-        return noise | {_CONTROLLER: network.along_inputs(noise[_CONTROLLER], products)}
+        own = network.without(self.settings, noise[_CONTROLLER], self.settings.constant)
+        return noise | {_CONTROLLER: network.along_inputs(own, products)}
 
     def logged_scalars(
         self, params: Tree, targets: ControllerTargets, rollout: Rollout, outputs: Outputs

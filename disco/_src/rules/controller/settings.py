@@ -85,7 +85,8 @@ class ControllerSettings(ControlSettings):
     """Coefficients that the lifetime network moves twice as far, so that evolution tries them
     over a wider range."""
     constant: Annotated[tuple[str, ...], ONE_OR_MORE] = added(())
-    """Coefficients that the lifetime network leaves alone, so that no discovery changes them."""
+    """Coefficients that keep their starting values, whatever the weights. Evolution leaves those
+    weights alone. `patience` still applies."""
     reads_length: bool = added(False)
     """Whether the lifetime network also reads how many updates the whole lifetime will have."""
     hidden_size: Size | None = None
