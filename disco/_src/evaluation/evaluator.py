@@ -336,7 +336,7 @@ class Evaluator:
         (score, references, family), normalized, normalized_area = outcome, None, None
         scalars = {name: x / curve.rollouts for name, x in curve.scalars.items()} if curve else {}
         with np.errstate(invalid="ignore", divide="ignore"):
-            returns = curve.returns.T if curve else np.empty((0, len(family)))
+            returns = np.transpose(curve.returns) if curve else np.empty((0, len(family)))
             areas = np.array([area_under_curve(curve_steps, of_task) for of_task in returns.T])
             areas[np.isnan(score.mean_return)] = np.nan
             if references is not None:
