@@ -25,7 +25,7 @@ from disco._src.storage.suite_file import read_suite
 
 CONTRASTING = ("graded/test/vault", "hills/test/toll", "motion/test/track", "quiz/test/wage")
 # The manual has these rungs, and the README the others.
-_CURRENT = re.compile(r"`(steady(?!_rerun[-`])|patient_mean|broad_start|patient_start)")
+_CURRENT = re.compile(r"`(steady(?!_rerun|_six)|patient_mean|broad_start|patient_start)")
 
 
 def ladder_records(kind: str) -> Records:
