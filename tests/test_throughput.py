@@ -61,7 +61,8 @@ def test_a_failing_job_stops_the_one_beside_it():
 
 
 @pytest.mark.slow
-def test_a_population_scores_alike_in_one_batch_and_one_by_one():
+def test_a_population_scores_alike_in_one_batch_and_one_by_one(monkeypatch):
+    monkeypatch.setattr("disco._src.evaluation.resuming._SECONDS_PER_CALL", 0)  # One point a call.
     env, scoring = disco.make_env("generated/validation/bandit"), disco.ScoringSettings(episodes=9)
     params = Reinforce().init_params(jax.random.key(0))
     rates = [{"agent.learning_rate": rate} for rate in (3.0, 0.0, 3.0)]
@@ -75,8 +76,7 @@ def test_a_population_scores_alike_in_one_batch_and_one_by_one():
     expected, found = ([[x.task_scores for x in row] for row in rows] for rows in (alone, together))
     assert len({str(row) for row in expected}) == 3
     np.testing.assert_allclose(found, expected, atol=1e-4)
-    # Members, tasks and seeds take each update together.
-    assert reported[0] == 3 * 2 * 2 and sum(reported) == 3 * 2 * 2 * 20
+    assert reported == [3 * 2 * 2] * 20  # Members, tasks and seeds take each update together.
 
 
 @pytest.mark.skipif(jax.default_backend() != "cpu", reason="an accelerator is used instead")

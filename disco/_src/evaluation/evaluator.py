@@ -194,7 +194,8 @@ class Evaluator:
         total, size = math.prod(shape), self._batch_size(math.prod(shape))
         everything = trees.digest((members, seeds, steps)) if checkpoints else ""
         ages = () if callback is None else (*callback.ages, 1)
-        watched = {rollouts * round(age * CURVE_POINTS) // CURVE_POINTS for age in ages}
+        edges, shown = curve_edges(rollouts).tolist(), {round(age * CURVE_POINTS) for age in ages}
+        watched = {edge for number, edge in enumerate(edges) if number in shown}
         schedule = Schedule(rollouts, watched, self._training.rollouts_per_call)
 
         def train(rows: range, report: Progress) -> tuple[Tree, Curve | None, np.ndarray]:
@@ -236,8 +237,7 @@ class Evaluator:
         jobs = [functools.partial(train, range(total)[i : i + size]) for i in range(0, total, size)]
         done = dict(side_by_side(jobs, self.threads if len(jobs) > 1 else 1, on_progress))
         everyone = _concatenate([done[place] for place in sorted(done)])
-        ends = curve_edges(rollouts)[schedule.points + 1].tolist()
-        curve_steps = [end * settings.steps_per_rollout for end in ends]
+        curve_steps = [edges[point + 1] * settings.steps_per_rollout for point in schedule.points]
         return [
             [
                 self._result(seed, curve_steps, *take(everyone, rows))

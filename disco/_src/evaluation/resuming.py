@@ -155,10 +155,10 @@ def finish(
     while batch.rollouts < schedule.lifetime:
         stop = schedule.next_stop(batch.rollouts, batch.seconds)
         span = Span(batch.rollouts, stop, schedule.lifetime)
-        state, batch.curve, seconds, batch.rollouts = advance(
-            state, span, batch.curve, should_pause
-        )
-        batch.state, batch.seconds = state, batch.seconds + seconds
+        done = advance(state, span, batch.curve, should_pause)
+        batch.state = state = done.states
+        batch.rollouts, batch.seconds = done.rollouts, batch.seconds + done.seconds
+        batch.curve = done.curve
         if batch.rollouts == stop:
             at_edge(state, stop)  # Before saving, since a resumed run will not come here again.
         if store and wants_saving:

@@ -196,10 +196,11 @@ class Cohort:
         population, per_step = self._settings.population, self.estimator.rollouts
         rollouts = np.array(self._lifetimes) / self.agent.settings.steps_per_rollout
         chances = (1 / rollouts) / np.sum(1 / rollouts)
-        length = jax.random.choice(key, rollouts, p=chances)
         if population.lockstep:  # Multiples of the golden ratio fill [0, 1) evenly at any count.
             turn = resets * _GOLDEN_RATIO % 1
             length = jnp.asarray(rollouts)[jnp.sum(turn >= np.cumsum(chances)[:-1])]
+        else:
+            length = jax.random.choice(key, rollouts, p=chances)
         if per_step is None:
             return jnp.ceil(length).astype(jnp.int32)
         # First lifetimes are cut short by different amounts, so that ages stay spread out.

@@ -11,7 +11,7 @@ import platform
 
 # From <malloc.h>.
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
-_share_arena: bool | None = None
+_has_chosen = False
 
 
 def keep_freed_memory() -> None:
@@ -25,11 +25,10 @@ def choose_arenas(shared: bool) -> None:
     Only the main arena can keep a block of over 64 MB, as a large meta-gradient needs. But whole
     lifetimes allocate for every small product, and their threads would queue for that arena.
     """
-    global _share_arena
-    if _share_arena is None:
-        _share_arena = shared
-        if shared:
-            _set(_M_ARENA_MAX, 1)
+    global _has_chosen
+    if shared and not _has_chosen:
+        _set(_M_ARENA_MAX, 1)
+    _has_chosen = True
 
 
 def _set(parameter: int, value: int) -> None:
