@@ -12,7 +12,7 @@ import pytest
 
 import disco
 from benchmarks import command, second_run
-from benchmarks.transfer import fresh, games, ladder, page, rivals
+from benchmarks.transfer import fresh, games, ladder, page, rivals, scores
 from benchmarks.transfer.ladder import HARDER, LADDER
 from disco._src.envs.names import same_environment
 from disco._src.rules.controller import network
@@ -124,7 +124,7 @@ def test_the_stored_runs_follow_the_protocol(suite, folder, rules):
     listed = read_suite(suite).splits["test"]
     for rule in rules:
         records = page.stored_records(rule, folder=folder)
-        seeds = 30 if folder == "fresh" and rule in fresh.CLOSE else 10
+        seeds = 30 if rule in (fresh.CLOSE if folder == "fresh" else scores.REFERENCES) else 10
         assert [(x["env"], x["seed"]) for x in records] == [
             (game.env, seed) for game in listed for seed in range(seeds)
         ]

@@ -16,6 +16,8 @@ from benchmarks.transfer.storing import store_records
 from disco._src.core.errors import check_known
 
 RULES = (*RIVALS, *ladder.TESTED_RUNGS, "minidisco", "control2", "disco103")
+# New rules are compared with these, and ten seeds leave an IQM's interval at up to ±0.05.
+REFERENCES, REFERENCE_SEEDS = (*RIVALS, "minidisco", "control2"), 30
 # It costs a hundred times as much for a step, so it plays the games with this tag, on fewer seeds.
 DISCO103_GAMES, DISCO103_SEEDS = "transfer/test/short", 3
 DISCO103_AGENT = {"num_envs": 1, "batch_size": 32, "fresh_share": 1 / 32, "replay_warmup": 8}
@@ -42,7 +44,7 @@ def score(
 def main(*names: str) -> None:
     check_known("rule", names, RULES)
     for name in names or RULES:
-        score(name)
+        score(name, seeds=REFERENCE_SEEDS if name in REFERENCES else None)
 
 
 if __name__ == "__main__":
