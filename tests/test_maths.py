@@ -159,9 +159,10 @@ def test_a_population_is_mapped_alike_in_parts_of_any_size(size, count):
 
 
 @pytest.mark.parametrize("varied", [(0, 1, 2), (0,), (1,), (2,)])
-def test_a_small_affine_layer_has_the_plain_ones_derivatives(varied):
-    rng = np.random.default_rng(0)
-    inputs = [rng.normal(size=shape).astype(np.float32) for shape in [(2, 3, 4), (4, 5), (5,)]]
+@pytest.mark.parametrize("outputs", [5, 2], ids=["widening", "narrowing"])
+def test_a_small_affine_layer_has_the_plain_ones_derivatives(varied, outputs):
+    rng, shapes = np.random.default_rng(0), [(2, 3, 4), (4, outputs), (outputs,)]
+    inputs = [rng.normal(size=shape).astype(np.float32) for shape in shapes]
 
     def two_orders(layer):
         first = jax.grad(lambda *x: jnp.sin(layer(*x)).sum(), varied)

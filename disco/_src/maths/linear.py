@@ -55,10 +55,16 @@ def _small_affine_jvp(primals: Tree, tangents: Tree) -> tuple[Array, Array]:
     """
     (x, w, _), (dx, dw, db), y = primals, tangents, _small_affine(*primals)
     terms = [] if isinstance(dx, SymbolicZero) else [dx @ w]
+    as_written = jax.lax.optimization_barrier
     if not isinstance(dw, SymbolicZero):
-        terms.append(jnp.tensordot(jax.lax.optimization_barrier(x.T), dw, (0, 0)))
+        if y.size < x.size:  # The narrower of the two factors is the one to transpose.
+            terms.append(as_written(jnp.tensordot(as_written(dw.T), x, (1, 1))).T)
+        else:
+            terms.append(jnp.tensordot(as_written(x.T), dw, (0, 0)))
     if not isinstance(db, SymbolicZero):
-        terms.append(jax.lax.optimization_barrier(jnp.ones((1, len(x)), y.dtype)).T @ db[None])
+        # Made from `y`, so that under `vmap` each agent has its own, and nothing is transposed.
+        ones = ((y[:, 0] == 0) | True).astype(y.dtype)
+        terms.append(as_written(ones[None]).T @ db[None])
     return y, functools.reduce(jnp.add, terms)
 
 
