@@ -5,10 +5,11 @@ import dataclasses
 import jax
 import numpy as np
 import pytest
+import scipy.stats
 from builders import KEY, RULES, assert_close, spell, taken_heads
 from games import Counter
 
-from disco import Agent, AgentSettings, InputError, Outputs
+from disco import Agent, AgentSettings, InputError, Outputs, make_rule
 from disco._src.agents import minibatches
 from disco._src.maths.statistics import masked_mean
 
@@ -82,8 +83,37 @@ def test_an_update_is_plain_descent_on_each_minibatch_with_the_first_targets(nam
     assert_close(*both_ways())
 
 
-@pytest.mark.parametrize("length", [2**14, 2**14 + 1], ids=["one sort", "too many for that"])
+@pytest.mark.parametrize("length", [2**14, 20_011])
 def test_every_epoch_is_another_order_of_all_steps(length):
     orders = np.asarray(minibatches.shuffle(KEY, spell("." * length), 2, 1))
     assert (np.sort(orders) == np.arange(length)).all()
     assert np.abs(np.corrcoef([*orders, np.arange(length)]) - np.eye(3)).max() < 0.05
+
+
+def test_every_order_of_four_steps_is_as_likely():
+    orders = np.asarray(minibatches.shuffle(KEY, spell("...."), 24_000, 1))
+    counts = np.unique(orders, axis=0, return_counts=True)[1]
+    assert len(counts) == 24
+    assert scipy.stats.chisquare(counts).pvalue > 0.001
+
+
+def test_a_minibatch_mixes_times_and_environments_as_a_draw_without_replacement_does():
+    chosen = np.asarray(minibatches.shuffle(KEY, spell(*["." * 64] * 16), 500, 8))  # [4000, 128]
+    for sixteenth in (chosen % 16, chosen // 64):
+        drawn = (sixteenth[..., None] == np.arange(16)).sum(axis=1)
+        assert drawn.var() == pytest.approx(scipy.stats.hypergeom(1024, 64, 128).var(), rel=0.05)
+
+
+def test_a_large_network_learns_unpacked_as_it_would_packed(monkeypatch):
+    changes = {"network": {"torso": (4,)}, "num_envs": 2, "rollout_length": 4, "minibatches": 2}
+    settings = AgentSettings().updated(changes | {"max_gradient_norm": 0.1, "weight_decay": 0.1})
+    agent = Agent(Counter(), make_rule("ppo"), settings)
+    before = jax.jit(agent.init)(None, KEY)
+
+    def learner():
+        return jax.jit(lambda state: agent.step({}, None, state, KEY)[0].learner)(before)
+
+    packed = learner()
+    monkeypatch.setattr("disco._src.core.packing.LARGE", 2)
+    assert not np.allclose(packed.params.vector, before.learner.params.vector)
+    assert_close(learner(), packed)

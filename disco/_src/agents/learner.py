@@ -12,7 +12,7 @@ from disco._src.agents import minibatches
 from disco._src.core import trees
 from disco._src.core.errors import InputError
 from disco._src.core.imports import blaming
-from disco._src.core.packing import packed_like, unpacked
+from disco._src.core.packing import packed_like, unpacked, unpacking_large
 from disco._src.core.types import Array, Heads, Key, Outputs, Rollout, Tree
 from disco._src.maths.statistics import masked_mean
 from disco._src.networks import normalization
@@ -117,7 +117,8 @@ class Learner:
                     gradient = grad(whole_loss)(state.params, rule_params, batch, targets)
             after = self.descend(rule_params, after, gradient, rate_share)
         else:
-            after, gradient = jax.lax.scan(learn_from, after, order)
+            after = unpacking_large(lambda x: jax.lax.scan(learn_from, x, order)[0], after)
+            gradient = None
         penalty = rule.update_penalty(targets, batch, outputs)
         logged = rule.logged_scalars(rule_params, targets, batch, outputs)
         scalars = {f"rule/{name}": jnp.mean(x, dtype=float) for name, x in logged.items()}

@@ -12,8 +12,8 @@ import jax.numpy as jnp
 from disco._src.core.errors import InputError
 from disco._src.core.types import Array, Key, Rollout, Tree
 
-# It leaves 18 random bits, so two steps tie, and keep their order, once in 262,144 pairs.
-_INDEX_MASK = 2**14 - 1
+# Beyond log2(count). Each halves the chance that two neighbours have moved as one in every round.
+_SPARE_ROUNDS = 12
 
 
 def shuffle(key: Key, batch: Rollout, epochs: int, minibatches: int, whole: bool = False) -> Array:
@@ -25,13 +25,20 @@ def shuffle(key: Key, batch: Rollout, epochs: int, minibatches: int, whole: bool
 
 
 def _permutations(key: Key, number: int, count: int) -> Array:
-    """[number, count] int"""
-    if count > _INDEX_MASK + 1:
-        return jax.vmap(lambda k: jax.random.permutation(k, count))(jax.random.split(key, number))
-    # Random high bits over each index: XLA sorts one array far faster than two that go together.
-    high = jax.random.bits(key, (number, count), jnp.uint32) & ~jnp.uint32(_INDEX_MASK)
-    tagged = jnp.sort(high | jnp.arange(count, dtype=jnp.uint32), stable=False)
-    return (tagged & _INDEX_MASK).astype(jnp.int32)
+    """[number, count] int, by the swap-or-not shuffle (Hoang et al. 2012). XLA's sort is slow.
+
+    A round pairs each place with its mirror image about a pivot, and swaps a pair on a coin's toss.
+    """
+
+    def swap_or_not(places: Array, draws: Array) -> tuple[Array, None]:
+        pivot, scale, shift = draws[0] % count, draws[1], draws[2]
+        partners = jnp.where(places > pivot, pivot + count, pivot) - places
+        coins = (jnp.maximum(places, partners) * scale + shift) >> 31  # A hash of the pair.
+        return jnp.where(coins, partners, places), None
+
+    draws = jax.random.bits(key, (count.bit_length() + _SPARE_ROUNDS, 3, number, 1), jnp.uint32)
+    places = jnp.broadcast_to(jnp.arange(count, dtype=jnp.uint32), (number, count))
+    return jax.lax.scan(swap_or_not, places, draws)[0].astype(jnp.int32)
 
 
 def take(batch: Rollout, targets: Tree, chosen: Array, whole: bool = False) -> tuple[Rollout, Tree]:

@@ -5,12 +5,16 @@ Such kernels would be most of what a meta-step has to compile.
 """
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 
 from disco._src.core.types import Array, Tree
+
+# Beyond so many numbers, copying them in and out of the vector costs more than the kernels saved.
+LARGE = 2**16
 
 
 @jax.tree_util.register_dataclass
@@ -47,6 +51,16 @@ def pack(tree: Tree) -> Packed:
 def unpacked(tree: Tree) -> Tree:
     """`tree` itself, unless it is packed."""
     return tree.unpack() if isinstance(tree, Packed) else tree
+
+
+def unpacking_large(function: Callable[[Tree], Tree], tree: Tree) -> Tree:
+    """`function(tree)`, which is like `tree`. The function sees its large parts unpacked."""
+
+    def is_large(part: Tree) -> bool:
+        return isinstance(part, Packed) and part.vector.size >= LARGE
+
+    result = function(jax.tree.map(unpacked, tree, is_leaf=is_large))
+    return jax.tree.map(packed_like, tree, result, is_leaf=is_large)
 
 
 def packed_like(like: Tree, tree: Tree) -> Tree:
