@@ -13,6 +13,7 @@ import jax
 from disco._src.core import trees
 from disco._src.runtime import allocator, flops
 from disco._src.runtime.collector import collector_paused
+from disco._src.runtime.fusion import keep_unfused
 from disco._src.runtime.limits import check_fits
 from disco._src.runtime.precision import full_precision
 from disco._src.runtime.threads import keep_blas_to_one_thread, num_cores
@@ -34,6 +35,12 @@ LIFETIME_OPTIONS: dict[str, Any] = {
     # Split between threads, the kernel that packs a gradient is 30 times slower.
     "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
 }
+# For a lone lifetime that seldom packs its large network, so that every kernel can use idle cores.
+# On one core Eigen's large products are as fast as YNNPACK's, and they gain more from a second.
+THREADED_OPTIONS: dict[str, Any] = {
+    "xla_cpu_experimental_ynn_fusion_type": "",
+    "xla_disable_hlo_passes": "",
+}
 # Small loops, such as the random-number generator's, become single kernels, and no loop is
 # unrolled. XLA takes these only from the environment, and ignores those that it does not know.
 _LOOPS_FLAG = (
@@ -43,12 +50,12 @@ _LOOPS_FLAG = (
 
 
 @functools.cache
-def _options(lifetimes: bool = False) -> dict[str, Any]:
+def _options(lifetimes: bool = False, threaded: bool = False) -> dict[str, Any]:
     """The options that XLA_FLAGS leaves open and this XLA knows: they come and go."""
     if jax.default_backend() != "cpu":
         return {}
-    known = {}
-    for name, value in (CPU_OPTIONS | LIFETIME_OPTIONS if lifetimes else CPU_OPTIONS).items():
+    wanted, known = CPU_OPTIONS | (LIFETIME_OPTIONS if lifetimes else {}), {}
+    for name, value in (wanted | (THREADED_OPTIONS if threaded else {})).items():
         if name in os.environ.get("XLA_FLAGS", ""):
             continue
         with contextlib.suppress(jax.errors.JaxRuntimeError):
@@ -75,9 +82,10 @@ class Compiled:
         what: str,
         donate: tuple[int, ...] = (),
         lifetimes: bool = False,
+        threaded: bool = False,
     ):
         self._jitted, self._what = jax.jit(full_precision(function), donate_argnums=donate), what
-        self._lifetimes = lifetimes
+        self._lifetimes, self._threaded = lifetimes, threaded
         self._programs: dict[Any, jax.stages.Compiled] = {}
         self._lock = threading.Lock()  # So that two threads do not compile the same program.
 
@@ -96,7 +104,7 @@ class Compiled:
     def cost(self, *shapes: Any) -> Cost:
         """What one call would take, whether or not it fits. Nothing is allocated."""
         traced = self._jitted.trace(*shapes)
-        program = traced.lower().compile(_options(self._lifetimes))
+        program = self._built(traced.lower())
         return Cost(*_memory(program), flops.count(traced.jaxpr.jaxpr))
 
     def _compile(self, args: tuple[Any, ...]) -> jax.stages.Compiled:
@@ -108,9 +116,14 @@ class Compiled:
             # A lower bound that is known without compiling.
             check_fits(trees.num_bytes(traced.out_info) // len(devices), self._what, local)
             lowered = traced.lower()
-        program = lowered.compile(_options(self._lifetimes))
+        program = self._built(lowered)
         check_fits(sum(_memory(program)), self._what, local)
         return program
+
+    def _built(self, lowered: jax.stages.Lowered) -> jax.stages.Compiled:
+        if self._lifetimes and jax.default_backend() == "cpu":
+            keep_unfused(lowered)
+        return lowered.compile(_options(self._lifetimes, self._threaded))
 
 
 def _memory(program: jax.stages.Compiled) -> tuple[int, int]:
