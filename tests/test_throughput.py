@@ -13,12 +13,16 @@ from hypothesis import strategies as st
 from tiny import Reinforce
 
 import disco
+from disco._src.agents.batching import is_small, small_batch
+from disco._src.evaluation.comparison import Comparison, EvaluationJob
+from disco._src.evaluation.training import Training
 from disco._src.meta.placement import place
-from disco._src.runtime.threads import num_cores, side_by_side
+from disco._src.runtime.threads import is_only_job, num_cores, side_by_side
 
 AGENT = disco.AgentSettings().updated(
     {"network": {"torso": (4,)}, "num_envs": 2, "rollout_length": 4, "optimizer": "sgd"}
 )
+ONLY_ON_CPU = pytest.mark.skipif(jax.default_backend() != "cpu", reason="an accelerator is used")
 
 
 def test_unequal_cohorts_fill_their_batches():
@@ -79,7 +83,76 @@ def test_a_population_scores_alike_in_one_batch_and_one_by_one(monkeypatch):
     assert reported == [3 * 2 * 2] * 20  # Members, tasks and seeds take each update together.
 
 
-@pytest.mark.skipif(jax.default_backend() != "cpu", reason="an accelerator is used instead")
+@pytest.mark.parametrize(
+    ("lifetimes", "cores", "size"), [(8, 2, 1), (16, 2, 4), (18, 2, 1), (16, 8, 1), (64, 8, 4)]
+)
+def test_small_agents_are_batched_only_where_no_core_then_ends_later(lifetimes, cores, size):
+    assert small_batch(lifetimes, cores) == size
+
+
+@pytest.mark.parametrize(
+    ("env", "changes", "expected"),
+    [
+        ("catch/5x5", {}, True),
+        ("catch/5x5", {"network": {"torso": (128, 128)}}, False),
+        ("catch/5x5", {"num_envs": 1024}, False),
+        ("catch/5x5", {"network": {"image_encoder": "conv"}}, False),
+        ("gymnasium/CartPole-v1", {}, False),
+    ],
+)
+def test_which_agents_are_small(env, changes, expected):
+    agent = disco.Agent(disco.make_env(env), Reinforce(), AGENT.updated(changes))
+    assert is_small(agent) == expected
+
+
+@ONLY_ON_CPU
+def test_many_small_lifetimes_go_in_fours_and_score_as_they_do_alone(monkeypatch):
+    monkeypatch.setattr("disco._src.evaluation.evaluator.num_cores", lambda: 1)
+    params, reported = Reinforce().init_params(jax.random.key(0)), []
+    scoring = disco.ScoringSettings(episodes=9)
+    evaluator = disco.Evaluator(disco.make_env("catch/3x3"), Reinforce(), AGENT, scoring)
+    together = evaluator.run(params, range(19), 8, reported.append)
+    assert reported == [4, 4, 4, 4, 3]
+    alone = [evaluator.run(params, [seed], 8)[0].score for seed in range(19)]
+    assert len(set(alone)) > 3
+    np.testing.assert_allclose([x.score for x in together], alone)
+    assert [evaluator.seeds_at_once(seeds) for seeds in (4, 19)] == [1, 19]
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_only_a_runs_one_job_may_take_every_core(threads):
+    def asked(jobs, job=lambda report: is_only_job()):
+        return [answer for _, answer in side_by_side([job] * jobs, threads, print)]
+
+    assert (asked(1), asked(2)) == ([True], [False, False])
+    assert asked(2, lambda report: asked(1)) == [[False], [False]]
+    assert is_only_job()
+
+
+@ONLY_ON_CPU
+def test_the_last_seed_of_a_resumed_comparison_runs_the_program_that_it_would_have(monkeypatch):
+    monkeypatch.setattr("disco._src.evaluation.training.LARGE", 2)
+    decide, threaded = Training._gains_from_threads, []
+
+    def spy(*arguments):
+        threaded.append(decide(*arguments))
+        return threaded[-1]
+
+    monkeypatch.setattr(Training, "_gains_from_threads", spy)
+    rule, agent, evaluators = Reinforce(), AGENT.updated({"epochs": 4, "minibatches": 2}), {}
+    given = rule.init_params(jax.random.key(0)), disco.make_env("catch/3x3"), agent, 8
+    job = EvaluationJob("rule", "catch/3x3", rule, *given, disco.ScoringSettings(episodes=9), {})
+
+    def run(seeds, earlier=()):
+        return list(Comparison([job], seeds, evaluators=evaluators).run(int, earlier))[-1]
+
+    lone = run([0])
+    run([0, 1], lone)
+    assert threaded == [True, False]
+    assert run([0, 1])[0]["score"] == lone[0]["score"]
+
+
+@ONLY_ON_CPU
 @pytest.mark.parametrize(
     ("variables", "expected"),
     [

@@ -251,7 +251,7 @@ class Agent:
         """How many of `count` such agents to batch under `vmap`. The rest wait in a loop."""
         if isinstance(self.env, HostEnvironment):  # JAX cannot batch a loop that has callbacks.
             return 1
-        # XLA's batched matrix products are slow on a CPU, and an accelerator needs them.
+        # An accelerator needs a batch. On a CPU only small agents gain from one: see batching.py.
         return asked or (1 if jax.default_backend() == "cpu" else count)
 
     def policy(self, params: Tree) -> Policy:

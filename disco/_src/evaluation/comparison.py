@@ -17,7 +17,7 @@ from disco._src.envs.base import AnyEnvironment
 from disco._src.evaluation.evaluator import Callback, Evaluator, Result, ScoringSettings
 from disco._src.evaluation.resuming import Store
 from disco._src.rules.base import Rule
-from disco._src.runtime.threads import Progress, side_by_side
+from disco._src.runtime.threads import Progress, one_of, side_by_side
 
 Record: TypeAlias = dict[str, Any]
 
@@ -124,6 +124,8 @@ class Comparison:
         `checkpoints` gives the store for a job's settings and seeds. It is emptied after the yield.
         """
 
+        # Counted as if none were done, so that a resumed run rounds as it would have.
+        @one_of(len(self._jobs) * len(self._seeds))
         def run_seeds(
             job: _PreparedJob, seeds: list[int], store: Store | None, report: Progress
         ) -> list[Record]:

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from disco._src.agents import rollout
+from disco._src.agents import batching, rollout
 from disco._src.agents.agent import Agent, AgentState
 from disco._src.agents.lifetime import CURVE_POINTS, Curve, curve_edges
 from disco._src.agents.settings import AgentSettings
@@ -94,7 +94,8 @@ class Evaluator:
     """Compiles once for an environment, a rule and an agent, and trains and scores fresh agents.
 
     New meta-parameters or `hyperparameters` compile nothing. On a CPU each core takes one lifetime
-    after another. Otherwise they are batched, and spread over `devices`, by default all.
+    after another, or four of many small ones. Otherwise they are batched, and spread over
+    `devices`, by default all.
     """
 
     def __init__(
@@ -106,7 +107,7 @@ class Evaluator:
         devices: Sequence[Any] | None = None,
         agents_at_once: int | None = None,
     ):
-        """`agents_at_once` limits a device's batch. By default its memory does, or 1 on a CPU."""
+        """`agents_at_once` limits a device's batch. By default its memory or its cores do."""
         self._env, self._rule, self._agent = env, rule, Agent(env, rule, agent)
         self._scoring, self._agents_at_once = scoring or ScoringSettings(), agents_at_once
         self._threaded = devices is None and alone_on_cpu()
@@ -133,7 +134,9 @@ class Evaluator:
         return min(num_cores(), self._room) if self._threaded else 1
 
     def seeds_at_once(self, num_seeds: int) -> int:
-        """The fewest that fill a batch."""
+        """The fewest that fill a batch, or all if only that many make batches worth while."""
+        if self._small_batch(num_seeds * self._num_tasks) > 1:
+            return num_seeds
         return math.ceil(self._batch_size(num_seeds * self._num_tasks) / self._num_tasks)
 
     def real_steps(self, steps: int) -> int:
@@ -272,8 +275,20 @@ class Evaluator:
         needed = 2 * trees.num_bytes(state) + activations
         return max(device_memory(self._devices.local_count) // (2 * needed), 1)
 
+    @functools.cached_property
+    def _is_small(self) -> bool:
+        return batching.is_small(self._agent)
+
+    def _small_batch(self, total: int) -> int:
+        """What a core of a CPU takes at once, unless the user has chosen."""
+        size = batching.small_batch(total, self.threads)
+        is_open = self._threaded and not self._agents_at_once
+        return size if size > 1 and is_open and self._is_small else 1
+
     def _batch_size(self, total: int) -> int:
         """Over all devices, for `total` lifetimes."""
+        if (size := self._small_batch(total)) > 1:
+            return size
         at_once = self._agent.at_once(total, self._agents_at_once)
         if at_once > 1 and not self._agents_at_once:
             at_once = min(at_once, self._room)

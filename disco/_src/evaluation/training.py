@@ -10,15 +10,18 @@ import jax
 
 from disco._src.agents.agent import Agent, AgentState, Experience, Hyperparameters
 from disco._src.agents.lifetime import CURVE_POINTS, Curve, train_lifetime
+from disco._src.core.packing import LARGE
 from disco._src.core.types import Array, Key, Tree
 from disco._src.envs.host import HostEnvironment
 from disco._src.evaluation.overlap import train_overlapped
 from disco._src.maths.mapping import each
 from disco._src.runtime.compilation import Compiled
 from disco._src.runtime.devices import COPIED, SPLIT, Devices, gather
+from disco._src.runtime.threads import is_only_job
 
 # Progress, interrupts and a host game's failure are all seen between two calls of a program.
 _STEPS_PER_CALL, _HOST_STEPS_PER_CALL = 16_384, 1024
+_MANY_MINIBATCHES = 8  # In an update, which packs a large network only after the last.
 
 
 class Life(NamedTuple):
@@ -78,8 +81,11 @@ class Training:
         self._overlapped = on_host and agent.settings.overlap
         steps_per_call = _HOST_STEPS_PER_CALL if on_host else _STEPS_PER_CALL
         self.rollouts_per_call = math.ceil(steps_per_call / agent.settings.steps_per_rollout)
-        self._train_all = for_each_agent(
-            self._train, devices, "training", donate=(2,), lifetimes=True
+        self._train_all, self._train_threaded = (
+            for_each_agent(
+                self._train, devices, "training", donate=(2,), lifetimes=True, threaded=threaded
+            )
+            for threaded in (False, True)
         )
         self._act_all = for_each_agent(self._act, devices, "training", donate=(3,))
         self._learn_all = for_each_agent(self._learn, devices, "training", donate=(3,))
@@ -117,7 +123,14 @@ class Training:
     ) -> tuple[jax.stages.Compiled, tuple[Any, ...]]:
         """The program that trains for `span` in one call, and its arguments."""
         arguments = (algorithm, self._devices.put(span, COPIED)), lives, states
-        return self._train_all.program(*arguments), arguments
+        train = self._train_threaded if self._gains_from_threads(states) else self._train_all
+        return train.program(*arguments), arguments
+
+    def _gains_from_threads(self, states: AgentState) -> bool:
+        """Where other agents want the cores, threads cost up to a tenth."""
+        (agents, parameters), settings = states.learner.params.vector.shape, self._agent.settings
+        seldom_packs = settings.epochs * settings.minibatches >= _MANY_MINIBATCHES
+        return agents == 1 and is_only_job() and parameters >= LARGE and seldom_packs
 
     def _advance_overlapped(
         self,

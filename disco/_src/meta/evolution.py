@@ -16,6 +16,7 @@ from jax.scipy.stats import rankdata
 
 from disco._src.agents import rollout
 from disco._src.agents.agent import Agent, AgentState
+from disco._src.agents.batching import is_small
 from disco._src.agents.lifetime import Lifetime, train_lifetime
 from disco._src.core import trees
 from disco._src.core.packing import Packed, pack
@@ -72,7 +73,8 @@ class Evolution(Estimator):
 
         both = jax.tree.map(lambda *pair: jnp.stack(pair), agent, state.agent)
         pair = jnp.array([1.0, -1.0]), both, state.last_ending
-        done = jax.lax.map(train, pair) if self.agent.at_once(2) == 1 else jax.vmap(train)(pair)
+        in_one_batch = self.agent.at_once(2) > 1 or is_small(self.agent)
+        done = jax.vmap(train)(pair) if in_one_batch else jax.lax.map(train, pair)
 
         fitness = done.tracker.value / self._score_range(task)
         plus, minus = (trees.index(done.state, sign) for sign in (0, 1))

@@ -1,6 +1,8 @@
 """Runs independent jobs side by side, since one small agent keeps only one CPU core busy."""
 
 import concurrent.futures
+import contextlib
+import contextvars
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -13,6 +15,8 @@ import threadpoolctl
 
 Progress: TypeAlias = Callable[[int], object]
 Outcome = TypeVar("Outcome")
+
+_AMONG_OTHERS = contextvars.ContextVar("among_others", default=False)
 
 
 def num_cores() -> int:
@@ -37,6 +41,21 @@ def keep_blas_to_one_thread() -> None:
             library.set_num_threads(1)
 
 
+def is_only_job() -> bool:
+    """Whether the caller is no part of a larger run, and so may spread over every core."""
+    return not _AMONG_OTHERS.get()
+
+
+@contextlib.contextmanager
+def one_of(jobs: int) -> Iterator[None]:
+    """Marks the work of one of so many `jobs`, whether or not the others run just now."""
+    token = _AMONG_OTHERS.set(_AMONG_OTHERS.get() or jobs > 1)
+    try:
+        yield
+    finally:
+        _AMONG_OTHERS.reset(token)
+
+
 def side_by_side(
     jobs: Sequence[Callable[[Progress], Outcome]], threads: int, on_progress: Progress
 ) -> Iterator[tuple[int, Outcome]]:
@@ -45,7 +64,7 @@ def side_by_side(
     A job reports its progress often. If another fails or the caller stops, that report raises.
     """
     if min(threads, len(jobs)) <= 1:
-        yield from enumerate(job(on_progress) for job in jobs)
+        yield from enumerate(one_of(len(jobs))(job)(on_progress) for job in jobs)
         return
     stopped, lock, x64 = threading.Event(), threading.Lock(), jax.enable_x64.value
 
@@ -56,7 +75,7 @@ def side_by_side(
             on_progress(amount)
 
     def run(job: Callable[[Progress], Outcome]) -> Outcome:
-        with jax.enable_x64(x64):  # A thread does not inherit it.
+        with jax.enable_x64(x64), one_of(len(jobs)):  # A thread inherits neither.
             return job(report)
 
     pool = concurrent.futures.ThreadPoolExecutor(threads)
