@@ -47,7 +47,7 @@ class Together(NamedTuple):
 
 
 def ppo_equal(repeats: int) -> Figure:
-    """rejax has an MLP each for the policy and the value. Ours has one, at first twice as wide."""
+    """Both sides have an MLP each for the policy and the value."""
     rounds, work, notes = [], 0, {}
     with (
         process.started(OurLifetimes, ours=True) as ours,
@@ -55,7 +55,7 @@ def ppo_equal(repeats: int) -> Figure:
     ):
         for game in GAMES:
             job = Job(f"{game}-MinAtar", (128, 128), num_envs=32, steps=40_960, lifetimes=1)
-            ours.prepare("ppo", job._replace(torso=(256, 128)))
+            ours.prepare("ppo", job._replace(separate_policy=True))
             theirs.prepare("ppo", job)
             rounds.append(process.alternate([ours, theirs], repeats))
             work += ours.inspect("flops")

@@ -28,6 +28,7 @@ class Job(NamedTuple):
     num_envs: int
     steps: int
     lifetimes: int
+    separate_policy: bool = False  # Whether we have two MLPs too.
 
 
 class Timed:
@@ -46,8 +47,9 @@ class Timed:
 
 class OurLifetimes:
     def ppo(self, job: Job) -> Timed:
+        torso = {"torso": job.torso, "separate_policy": job.separate_policy}
         settings = {
-            "network": {"image_encoder": "flat", "torso": job.torso},
+            "network": {"image_encoder": "flat", **torso},
             "learning_rate": RATE,
             "num_envs": job.num_envs,
             "rollout_length": LENGTH,
