@@ -3,6 +3,7 @@
 import dataclasses
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 import scipy.stats
@@ -11,6 +12,7 @@ from games import Counter
 
 from disco import Agent, AgentSettings, InputError, Outputs, make_rule
 from disco._src.agents import minibatches
+from disco._src.core import packing
 from disco._src.maths.statistics import masked_mean
 
 NUMBERS = 10 * np.arange(4)[:, None] + np.arange(5)  # [T+1, B]: the time, then the column.
@@ -117,3 +119,12 @@ def test_a_large_network_learns_unpacked_as_it_would_packed(monkeypatch):
     monkeypatch.setattr("disco._src.core.packing.LARGE", 2)
     assert not np.allclose(packed.params.vector, before.learner.params.vector)
     assert_close(learner(), packed)
+
+
+@pytest.mark.parametrize(("dtype", "seen"), [("float32", dict), ("bfloat16", packing.Packed)])
+def test_a_large_vector_stays_packed_if_unpacking_would_round_it(dtype, seen):
+    packed = packing.pack({"a": np.zeros(packing.LARGE, "float32"), "b": jnp.zeros(1, dtype)})
+    packed, given = jax.tree.map(lambda x: x + 1.001, packed), []
+    after = packing.unpacking_large(lambda x: given.append(type(x)) or x, packed)
+    assert given == [seen]
+    np.testing.assert_array_equal(after.vector, packed.vector)

@@ -10,6 +10,7 @@ import jax
 import numpy as np
 import pytest
 from hypothesis import strategies as st
+from jax.experimental import io_callback
 from tiny import Reinforce
 
 import disco
@@ -87,7 +88,8 @@ def test_a_population_scores_alike_in_one_batch_and_one_by_one(monkeypatch):
     ("lifetimes", "cores", "size"), [(8, 2, 1), (16, 2, 4), (18, 2, 1), (16, 8, 1), (64, 8, 4)]
 )
 def test_small_agents_are_batched_only_where_no_core_then_ends_later(lifetimes, cores, size):
-    assert small_batch(lifetimes, cores) == size
+    assert small_batch(lifetimes, 50_000, cores) == size
+    assert small_batch(lifetimes, 10**6, cores) == 1
 
 
 @pytest.mark.parametrize(
@@ -109,14 +111,52 @@ def test_which_agents_are_small(env, changes, expected):
 def test_many_small_lifetimes_go_in_fours_and_score_as_they_do_alone(monkeypatch):
     monkeypatch.setattr("disco._src.evaluation.evaluator.num_cores", lambda: 1)
     params, reported = Reinforce().init_params(jax.random.key(0)), []
-    scoring = disco.ScoringSettings(episodes=9)
-    evaluator = disco.Evaluator(disco.make_env("catch/3x3"), Reinforce(), AGENT, scoring)
+    env, scoring = disco.make_env("catch/3x3"), disco.ScoringSettings(episodes=9)
+    evaluator = disco.Evaluator(env, Reinforce(), AGENT, scoring)
     together = evaluator.run(params, range(19), 8, reported.append)
     assert reported == [4, 4, 4, 4, 3]
     alone = [evaluator.run(params, [seed], 8)[0].score for seed in range(19)]
     assert len(set(alone)) > 3
     np.testing.assert_allclose([x.score for x in together], alone)
-    assert [evaluator.seeds_at_once(seeds) for seeds in (4, 19)] == [1, 19]
+
+    job = EvaluationJob("rule", "catch/3x3", Reinforce(), params, env, AGENT, 8, scoring, {})
+    shared = {("catch/3x3", evaluator.design): evaluator}
+    arrived = list(Comparison([job], range(19), evaluators=shared).run(int))
+    assert sorted(np.diff([0, *map(len, arrived)])) == [3, 4, 4, 4, 4]
+    assert [x["score"] for x in arrived[-1]] == [x.score for x in together]
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x: jax.pure_callback(np.sign, x, x),
+        lambda x: io_callback(np.sign, x, x, ordered=True),
+        lambda x: jax.debug.print("{}", x) or x,
+    ],
+)
+def test_an_agent_that_calls_back_to_python_is_not_batched(call):
+    class Calling(Reinforce):
+        def targets(self, params, state, rollout, outputs):
+            return call(rollout.reward), state
+
+    assert not is_small(disco.Agent(disco.make_env("catch/3x3"), Calling(), AGENT))
+
+
+def test_an_evolutions_pair_learns_alike_in_one_batch_and_in_turn():
+    def change(at_once):
+        population = {"size": 2, "lifetimes": 64, "agents_at_once": at_once}
+        settings = {"estimator": "evolution", "population": population}
+        envs, settings = {"": disco.make_env("catch/3x3")}, disco.DiscoverySettings(**settings)
+        discovery = disco.Discovery(Reinforce(), envs, AGENT, settings, jax.devices()[:1])
+        state, _ = discovery.step(discovery.init(jax.random.key(0)))
+        [members], [cohort] = state.members, discovery._cohorts
+        pair = members.agent, members.estimator.agent
+        return cohort.estimator._batches_pair, [x.learner.params.vector for x in pair]
+
+    (is_batched, together), (also_batched, in_turn) = change(None), change(1)
+    assert (is_batched, also_batched) == (True, jax.default_backend() != "cpu")
+    assert np.abs(together[0] - together[1]).max() > 1e-6
+    np.testing.assert_allclose(together, in_turn, atol=1e-7, rtol=1e-6)
 
 
 @pytest.mark.parametrize("threads", [1, 2])
@@ -149,7 +189,6 @@ def test_the_last_seed_of_a_resumed_comparison_runs_the_program_that_it_would_ha
     lone = run([0])
     run([0, 1], lone)
     assert threaded == [True, False]
-    assert run([0, 1])[0]["score"] == lone[0]["score"]
 
 
 @ONLY_ON_CPU

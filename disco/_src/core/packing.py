@@ -57,7 +57,10 @@ def unpacking_large(function: Callable[[Tree], Tree], tree: Tree) -> Tree:
     """`function(tree)`, which is like `tree`. The function sees its large parts unpacked."""
 
     def is_large(part: Tree) -> bool:
-        return isinstance(part, Packed) and part.vector.size >= LARGE
+        if not isinstance(part, Packed) or part.vector.size < LARGE:
+            return False
+        # Unpacking would round the vector to a layer's narrower type.
+        return all(like.dtype == part.vector.dtype for like in part.leaves)
 
     result = function(jax.tree.map(unpacked, tree, is_leaf=is_large))
     return jax.tree.map(packed_like, tree, result, is_leaf=is_large)

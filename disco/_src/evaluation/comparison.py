@@ -14,7 +14,7 @@ from disco._src.core.trees import digest
 from disco._src.core.types import Tree
 from disco._src.envs import suites
 from disco._src.envs.base import AnyEnvironment
-from disco._src.evaluation.evaluator import Callback, Evaluator, Result, ScoringSettings
+from disco._src.evaluation.evaluator import Callback, Evaluator, Result, ScoringSettings, sized_for
 from disco._src.evaluation.resuming import Store
 from disco._src.rules.base import Rule
 from disco._src.runtime.threads import Progress, one_of, side_by_side
@@ -72,6 +72,7 @@ class Comparison:
             own = Evaluator(spec.env, rule, agent, scoring)
             # Rules that differ only in what is traced share their compiled programs.
             evaluator = evaluators.setdefault((spec.env_name, own.design), own)
+            evaluator = sized_for(evaluator, len(seeds), spec.steps)
             about = {
                 "rule": spec.rule_name,
                 "env": spec.env_name,
@@ -85,6 +86,11 @@ class Comparison:
             self._jobs.append(
                 _PreparedJob(spec, evaluator, own.hyperparameters, about, its_callback)
             )
+
+    @property
+    def num_runs(self) -> int:
+        """With those that are done, so that a resumed run takes the programs that it would have."""
+        return len(self._jobs) * len(self._seeds)
 
     def evaluators(self) -> list[tuple[EvaluationJob, Evaluator]]:
         return [(job.spec, job.evaluator) for job in self._jobs]
@@ -124,8 +130,7 @@ class Comparison:
         `checkpoints` gives the store for a job's settings and seeds. It is emptied after the yield.
         """
 
-        # Counted as if none were done, so that a resumed run rounds as it would have.
-        @one_of(len(self._jobs) * len(self._seeds))
+        @one_of(self.num_runs)
         def run_seeds(
             job: _PreparedJob, seeds: list[int], store: Store | None, report: Progress
         ) -> list[Record]:

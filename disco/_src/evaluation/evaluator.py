@@ -1,5 +1,6 @@
 """Whole lifetimes of fresh agents, spread over the devices."""
 
+import copy
 import dataclasses
 import functools
 import math
@@ -112,6 +113,8 @@ class Evaluator:
         self._scoring, self._agents_at_once = scoring or ScoringSettings(), agents_at_once
         self._threaded = devices is None and alone_on_cpu()
         self._devices = mesh = Devices(jax.devices()[:1] if self._threaded else devices)
+        self._small_batch: int | None = None  # See `sized_for`.
+        self._is_small = functools.cache(functools.partial(batching.is_small, self._agent))
         self._draw_all = Compiled(jax.vmap(self._draw), "the tasks of all seeds")
         self._init_all = for_each_agent(self._init, mesh, "the agents")
         self._training = Training(self._agent, mesh)
@@ -134,9 +137,9 @@ class Evaluator:
         return min(num_cores(), self._room) if self._threaded else 1
 
     def seeds_at_once(self, num_seeds: int) -> int:
-        """The fewest that fill a batch, or all if only that many make batches worth while."""
-        if self._small_batch(num_seeds * self._num_tasks) > 1:
-            return num_seeds
+        """The fewest that fill a batch."""
+        if self._small_batch:
+            return self._small_batch // math.gcd(self._small_batch, self._num_tasks)
         return math.ceil(self._batch_size(num_seeds * self._num_tasks) / self._num_tasks)
 
     def real_steps(self, steps: int) -> int:
@@ -194,7 +197,8 @@ class Evaluator:
         settings, rollouts = self._agent.settings, self._num_rollouts(steps)
         algorithm, lives = self._algorithm(members), self._lives(len(members), seeds)
         shape = len(members), self._num_tasks, len(seeds)
-        total, size = math.prod(shape), self._batch_size(math.prod(shape))
+        total = math.prod(shape)
+        size = sized_for(self, len(members) * len(seeds), steps)._batch_size(total)
         everything = trees.digest((members, seeds, steps)) if checkpoints else ""
         ages = () if callback is None else (*callback.ages, 1)
         edges, shown = curve_edges(rollouts).tolist(), {round(age * CURVE_POINTS) for age in ages}
@@ -275,20 +279,10 @@ class Evaluator:
         needed = 2 * trees.num_bytes(state) + activations
         return max(device_memory(self._devices.local_count) // (2 * needed), 1)
 
-    @functools.cached_property
-    def _is_small(self) -> bool:
-        return batching.is_small(self._agent)
-
-    def _small_batch(self, total: int) -> int:
-        """What a core of a CPU takes at once, unless the user has chosen."""
-        size = batching.small_batch(total, self.threads)
-        is_open = self._threaded and not self._agents_at_once
-        return size if size > 1 and is_open and self._is_small else 1
-
     def _batch_size(self, total: int) -> int:
         """Over all devices, for `total` lifetimes."""
-        if (size := self._small_batch(total)) > 1:
-            return size
+        if self._small_batch:
+            return self._small_batch
         at_once = self._agent.at_once(total, self._agents_at_once)
         if at_once > 1 and not self._agents_at_once:
             at_once = min(at_once, self._room)
@@ -378,6 +372,18 @@ class Evaluator:
             area=float(areas.mean()),
             normalized_area=normalized_area,
         )
+
+
+def sized_for(evaluator: Evaluator, runs: int, steps: int) -> Evaluator:
+    """For so many `runs` in all, however they are split into calls. It shares the programs."""
+    if not evaluator._threaded or evaluator._agents_at_once or evaluator._small_batch:
+        return evaluator
+    size = batching.small_batch(runs * evaluator._num_tasks, steps, num_cores())
+    if size == 1 or not evaluator._is_small():
+        return evaluator
+    sized = copy.copy(evaluator)
+    sized._small_batch = size
+    return sized
 
 
 def tasks_of(env: AnyEnvironment, seed: Array | int) -> list[Tree]:

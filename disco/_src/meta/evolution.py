@@ -6,6 +6,7 @@ each has new noise, and the gap in fitness is credited to the sum of all the noi
 persistent evolution strategies (Vicol et al. 2021), whose estimates add up without bias.
 """
 
+import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -39,11 +40,16 @@ class Evolution(Estimator):
         settings: EvolutionSettings,
         trained: Callable[[Packed], Packed],
         score_range: Callable[[Tree], Array],
+        agents_at_once: int | None = None,
     ):
         """`trained` zeroes the parameters that stay fixed. `score_range` takes a task."""
         super().__init__(agent)
         self._settings, self._trained, self._score_range = settings, trained, score_range
-        self.rollouts = settings.rollouts
+        self.rollouts, self._agents_at_once = settings.rollouts, agents_at_once
+
+    @functools.cached_property
+    def _batches_pair(self) -> bool:
+        return self.agent.at_once(2) > 1 or (self._agents_at_once != 1 and is_small(self.agent))
 
     def init(self, rule_params: Tree, task: Tree, agent: AgentState, key: Key) -> AntitheticState:
         last = LastEnding.none(2, self.agent.settings.num_envs)
@@ -73,8 +79,7 @@ class Evolution(Estimator):
 
         both = jax.tree.map(lambda *pair: jnp.stack(pair), agent, state.agent)
         pair = jnp.array([1.0, -1.0]), both, state.last_ending
-        in_one_batch = self.agent.at_once(2) > 1 or is_small(self.agent)
-        done = jax.vmap(train)(pair) if in_one_batch else jax.lax.map(train, pair)
+        done = jax.vmap(train)(pair) if self._batches_pair else jax.lax.map(train, pair)
 
         fitness = done.tracker.value / self._score_range(task)
         plus, minus = (trees.index(done.state, sign) for sign in (0, 1))

@@ -78,8 +78,9 @@ class Cohort:
         self._env_name, self.placement, self._lifetimes = env_name, placement, lifetimes
         self._settings, self._trained = settings, trained
         self._normalizer = per_agent_normalizer(settings.meta_optimizer)
+        at_once = settings.population.agents_at_once
         self.estimator: Estimator = (
-            Evolution(agent, settings.evolution, trained, self._score_range)
+            Evolution(agent, settings.evolution, trained, self._score_range, at_once)
             if settings.estimator == "evolution"
             else Differentiation(agent, settings.meta_gradient)
         )

@@ -25,6 +25,7 @@ from disco._src.runs.writers import DEFAULT_WRITERS, Writers, check_writers, ope
 from disco._src.runtime.devices import is_leader, wait_for_all_processes
 from disco._src.runtime.progress import progress_bar, say
 from disco._src.runtime.signals import pause_if_asked, stopping_later
+from disco._src.runtime.threads import one_of
 from disco._src.storage import workdir as files
 from disco._src.storage.lifetime_checkpoints import LifetimeCheckpoints
 from disco._src.storage.profile import Events, record
@@ -208,7 +209,8 @@ class EvaluationRun:
         """A few rollouts and updates of each rule on each environment, never overlapped."""
         recordings = {}
         for job, evaluator in self.comparison.evaluators():
-            program, arguments = evaluator.first_rollouts(job.params, _PROFILED_ROLLOUTS)
+            with one_of(self.comparison.num_runs):
+                program, arguments = evaluator.first_rollouts(job.params, _PROFILED_ROLLOUTS)
             recordings[f"{job.rule_name} on {job.env_name}"] = record(program, *arguments)
             job.env.raise_if_failed()
         return recordings

@@ -23,6 +23,7 @@ from disco._src.runs.tuning_plan import TRIALS_AT_ONCE, TuningPlan, TuningSettin
 from disco._src.runs.writers import DEFAULT_WRITERS, Writers, check_writers
 from disco._src.runtime.progress import progress_bar, say
 from disco._src.runtime.signals import pause_if_asked, stopping_later
+from disco._src.runtime.threads import one_of
 from disco._src.storage import workdir as files
 from disco._src.storage.lifetime_checkpoints import LifetimeCheckpoints
 from disco._src.storage.results import read_results, write_results
@@ -231,6 +232,7 @@ class TuningRun:
             stopping_later() as signals,
             LifetimeCheckpoints(folder, checkpoint_seconds, None) as checkpoints,
             progress_bar(_PROGRESS_STEPS, "Tuning", progress()) as bar,
+            one_of(jobs=2),  # However few trials of a round are left after a stop.
         ):
             while jobs:
                 trials = {(job.rule_name, job.env_name): trial for job, trial in jobs}
