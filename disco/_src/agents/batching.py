@@ -10,6 +10,7 @@ import jax
 from jax.extend import core
 
 from disco._src.agents.agent import Agent
+from disco._src.agents.settings import steps_at_once
 from disco._src.envs.base import Environment
 
 _MOST_PARAMETERS, _MOST_ROWS = 2**14, 2**11  # Rows are the steps of a rollout or of an update.
@@ -27,8 +28,7 @@ def is_small(agent: Agent) -> bool:
         return False
     task = jax.eval_shape(env.sample_task, key)
     state = jax.eval_shape(agent.init, task, key)
-    rows = settings.rollout_length * max(settings.num_envs, settings.trajectories_per_batch)
-    params = state.learner.params
+    params, rows = state.learner.params, steps_at_once(settings)
     is_dense = all(weights.ndim <= 2 for weights in params.leaves)
     if not is_dense or params.vector.size > _MOST_PARAMETERS or rows > _MOST_ROWS:
         return False

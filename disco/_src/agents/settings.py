@@ -144,7 +144,7 @@ class AgentSettings(Settings):
 
     @pydantic.model_validator(mode="after")
     def _check_batch(self) -> Self:
-        if (steps := self.rollout_length * max(self.num_envs, self.batch_size or 0)) > _MAX_STEPS:
+        if (steps := steps_at_once(self)) > _MAX_STEPS:
             raise ValueError(
                 f"a rollout or batch has {steps:,} steps, and the limit is {_MAX_STEPS:,}"
             )
@@ -166,3 +166,8 @@ class AgentSettings(Settings):
         if self.minibatches > count:
             raise ValueError(f"minibatches is {self.minibatches}, but a batch has {count} {unit}")
         return self
+
+
+def steps_at_once(settings: AgentSettings) -> int:
+    """Those of a rollout or of an update's batch, whichever has more."""
+    return settings.rollout_length * max(settings.num_envs, settings.trajectories_per_batch)

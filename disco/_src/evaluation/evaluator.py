@@ -15,7 +15,7 @@ import numpy as np
 from disco._src.agents import batching, rollout
 from disco._src.agents.agent import Agent, AgentState
 from disco._src.agents.lifetime import CURVE_POINTS, Curve, curve_edges
-from disco._src.agents.settings import AgentSettings
+from disco._src.agents.settings import AgentSettings, steps_at_once
 from disco._src.core import trees
 from disco._src.core.settings import PositiveCount, Settings, Size
 from disco._src.core.types import Array, Tree
@@ -274,7 +274,7 @@ class Evaluator:
         settings, observation = self._agent.settings, state.actor.observation
         inputs = sum(x.size for x in jax.tree.leaves(observation)) // settings.num_envs
         heads = sum(map(math.prod, self._agent.network.output_shapes(settings.candidates).values()))
-        steps = settings.rollout_length * max(settings.num_envs, settings.trajectories_per_batch)
+        steps = steps_at_once(settings)
         activations = _BYTES_PER_UNIT * steps * (inputs + heads + sum(settings.network.torso))
         needed = 2 * trees.num_bytes(state) + activations
         return max(device_memory(self._devices.local_count) // (2 * needed), 1)

@@ -63,8 +63,9 @@ def side_by_side(
 
     A job reports its progress often. If another fails or the caller stops, that report raises.
     """
+    jobs = [one_of(len(jobs))(job) for job in jobs]
     if min(threads, len(jobs)) <= 1:
-        yield from enumerate(one_of(len(jobs))(job)(on_progress) for job in jobs)
+        yield from enumerate(job(on_progress) for job in jobs)
         return
     stopped, lock, x64 = threading.Event(), threading.Lock(), jax.enable_x64.value
 
@@ -75,7 +76,7 @@ def side_by_side(
             on_progress(amount)
 
     def run(job: Callable[[Progress], Outcome]) -> Outcome:
-        with jax.enable_x64(x64), one_of(len(jobs)):  # A thread inherits neither.
+        with jax.enable_x64(x64):  # A thread does not inherit it.
             return job(report)
 
     pool = concurrent.futures.ThreadPoolExecutor(threads)
