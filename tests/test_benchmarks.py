@@ -5,6 +5,7 @@ import re
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import jax
 import numpy as np
@@ -12,6 +13,7 @@ import pytest
 
 import disco
 from benchmarks import command, second_run
+from benchmarks.sides import process
 from benchmarks.transfer import fresh, games, ladder, page, rivals, scores
 from benchmarks.transfer.ladder import HARDER, LADDER
 from disco._src.envs.names import same_environment
@@ -26,6 +28,14 @@ ROOT = Path(__file__).parents[1]
 def release(*flags):
     run = [sys.executable, "-m", "benchmarks.release", *flags]
     return subprocess.run(run, cwd=ROOT, capture_output=True, text=True)
+
+
+def test_a_side_hands_over_only_once_it_is_idle_and_is_not_charged_for_the_wait(monkeypatch):
+    busy_twice_then_idle = [0, 1, 1, 2, 2, 2]
+    clock = mock.Mock(**{"process_time.side_effect": busy_twice_then_idle})
+    monkeypatch.setattr(process, "time", clock)
+    monkeypatch.setitem(process._held, "work", mock.Mock(**{"run.return_value": 7.0}))
+    assert (process._run(), clock.sleep.call_count) == (7.0, 3)
 
 
 @pytest.mark.slow

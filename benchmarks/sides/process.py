@@ -4,6 +4,7 @@ import concurrent.futures
 import contextlib
 import multiprocessing
 import os
+import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -13,6 +14,8 @@ from disco._src.core.errors import InputError
 from disco._src.runtime import compilation
 
 _held: dict[str, Any] = {}  # In a side's process: the side, and the work that it has prepared.
+
+_PAUSE_SECONDS, _MOST_PAUSES = 0.01, 200
 
 
 class Prepared(NamedTuple):
@@ -85,7 +88,18 @@ def _prepare(name: str, *arguments: Any) -> Prepared:
 
 
 def _run() -> float:
-    return _held["work"].run()
+    seconds = _held["work"].run()
+    _wait_until_idle()
+    return seconds
+
+
+def _wait_until_idle() -> None:
+    """XLA frees a call's memory after its results are ready, which would slow the next side."""
+    for _ in range(_MOST_PAUSES):
+        before = time.process_time()
+        time.sleep(_PAUSE_SECONDS)
+        if time.process_time() - before < _PAUSE_SECONDS / 10:
+            return
 
 
 def _inspect(method: str) -> Any:
