@@ -11,9 +11,10 @@ from builders import KEY, RULES, assert_close, initial_params
 from games import Counter
 
 from disco import Agent, AgentSettings
+from disco._src.agents.learner import Passes
 from disco._src.core import trees
 from disco._src.core.packing import pack
-from disco._src.maths.derivatives import differentiable_if, mixed_mode_grad
+from disco._src.maths.derivatives import differentiable_if, mixed_mode_grad, replayed
 from disco._src.meta.gradient import Validation, meta_gradient, validation_loss
 from disco._src.runtime import flops
 
@@ -33,11 +34,21 @@ def test_a_backward_pass_that_is_not_needed_gives_zero_and_the_same_value():
     value, slope = np.tanh(W @ W).sum(), (1 - np.tanh(W @ W) ** 2) @ W.T
     assert_close(both(True, W), (value, slope))
     assert_close(both(False, W), (value, 0 * slope))
+    assert_close(jax.value_and_grad(total, argnums=1)(False, W), (value, 0 * slope))
 
 
 def test_an_unread_output_costs_nothing_backward():
     program = jax.make_jaxpr(jax.grad(total, argnums=1))(True, W)
     assert flops.count(program.jaxpr) == 2 * (2 * 3**3)  # One product each way.
+
+
+def test_a_replayed_function_has_the_recorded_value_and_its_own_derivative():
+    def square(x):
+        return jnp.sum(replayed(two_outputs, {"unread": W}, x, W)["unread"] ** 2) / 2
+
+    value_and_slope = jax.value_and_grad(square)
+    assert_close(value_and_slope(W + 1), (np.sum(W**2) / 2, W @ W))
+    assert flops.count(jax.make_jaxpr(value_and_slope)(W).jaxpr) == 2 * 3**3  # Backward alone.
 
 
 def test_mixed_mode_gives_the_second_derivatives():
@@ -78,22 +89,24 @@ AGENTS = {
         "weight_decay": 0.1,
         "final_rate_share": 0.5,
     },
+    "wide": {"network": {"torso": (24,)}},
     "recurrent minibatches": {"network": {"memory_size": 2}, "minibatches": 3},
 }
 
 
 @functools.cache
-def by_plain_reverse_mode(name):
-    """The arguments of `meta_gradient` for five updates, and the loss and gradient to expect."""
+def by_plain_reverse_mode(name, count=5):
+    """The arguments of `meta_gradient` for some updates, and the loss and gradient to expect."""
     env = Counter(truncate_at=3, reward=-0.5, bonus=1.0, legal=[1, 0, 1])
     agent = Agent(env, RULE, SMALL.updated(AGENTS[name]))
 
     @jax.jit
     def record(rule_params):
         step = functools.partial(agent.step, rule_params, None, age=0.3)
-        state, experience = jax.lax.scan(step, agent.init(None, KEY), jax.random.split(KEY, 5))
+        keys = jax.random.split(KEY, count)
+        state, experience = jax.lax.scan(step, agent.init(None, KEY), keys)
         updates = jax.tree.map(lambda x: x[:, 0], experience.updates)
-        batch = trees.index(updates.batch, 4)
+        batch = trees.index(updates.batch, count - 1)
         return updates, state.learner, Validation(batch, jax.random.normal(KEY, batch.reward.shape))
 
     def redone_loss(rule_params, updates, validation):
@@ -113,16 +126,44 @@ def by_plain_reverse_mode(name):
 
 
 @pytest.mark.parametrize(
-    ("name", "mode"),
+    ("name", "count", "mode"),
     [
-        ("replay", "auto"),
-        pytest.param("replay", "forward_over_reverse", marks=pytest.mark.slow),
-        pytest.param("recurrent minibatches", "forward_over_reverse", marks=pytest.mark.slow),
+        ("replay", 5, "auto"),
+        ("wide", 3, "auto"),
+        ("wide", 2, "auto"),
+        pytest.param("wide", 1, "auto", marks=pytest.mark.slow),
+        pytest.param("wide", 2, "reverse_over_reverse", marks=pytest.mark.slow),
+        pytest.param("replay", 5, "forward_over_reverse", marks=pytest.mark.slow),
+        pytest.param("recurrent minibatches", 5, "forward_over_reverse", marks=pytest.mark.slow),
     ],
 )
-def test_the_meta_gradient_is_that_of_plain_reverse_mode(name, mode):
-    arguments, plain_loss, plain = by_plain_reverse_mode(name)
+def test_the_meta_gradient_is_that_of_plain_reverse_mode(name, count, mode):
+    arguments, plain_loss, plain = by_plain_reverse_mode(name, count)
     gradient, loss = jax.jit(meta_gradient, static_argnums=(0, 6))(*arguments, mode)
     assert_close(loss.total, plain_loss)
     assert optax.tree.norm(plain) > 1e-3
     assert optax.tree.norm(optax.tree.sub(gradient, plain)) < 1e-4 * optax.tree.norm(plain)
+
+
+def test_heads_are_recorded_only_where_they_take_less_memory_than_the_agent():
+    for name, count, is_recorded in [("wide", 3, True), ("replay", 5, False)]:
+        updates = by_plain_reverse_mode(name, count)[0][2]
+        assert all(updates.passes) == any(updates.passes) == is_recorded
+        assert trees.num_bytes(updates.passes) <= trees.num_bytes(updates.learner)
+
+
+def test_recorded_heads_spare_the_backward_pass_a_whole_pass_of_the_target_network():
+    agent, params, updates, *others = by_plain_reverse_mode("wide", 2)[0]
+
+    def cost(function, *arguments):
+        return flops.count(jax.make_jaxpr(function)(*arguments).jaxpr)
+
+    def target_pass(update):
+        heads = agent.network.unroll(update.learner.target_params, *update.batch.network_inputs)
+        return heads["y"], heads["z"]
+
+    kept, dropped = (
+        cost(lambda its: meta_gradient(agent, params, its, *others), its)
+        for its in (updates, updates._replace(passes=Passes({}, {}, {})))
+    )
+    assert dropped - kept >= 2 * cost(target_pass, trees.index(updates, 0))

@@ -12,7 +12,7 @@ from jax.typing import ArrayLike
 
 from disco._src.agents import minibatches, rollout
 from disco._src.agents.candidates import among_candidates
-from disco._src.agents.learner import Learner, LearnerState
+from disco._src.agents.learner import Learner, LearnerState, Passes
 from disco._src.agents.replay import Replay
 from disco._src.agents.rollout import ActorState, Episodes, Policy
 from disco._src.agents.settings import AgentSettings
@@ -53,6 +53,7 @@ class Updates(NamedTuple):
     gradient: Tree  # [U, ...]: what the optimiser was given. None if there are minibatches.
     constants: Tree  # [U, ...]: the rule's.
     scalars: dict[str, jax.Array]  # [U]: those that the rule logs.
+    passes: Passes  # [U, ...]. Empty if they would take more memory than `learner`.
 
 
 class Experience(NamedTuple):
@@ -230,8 +231,13 @@ class Agent:
             batch, rate = self._rescaled(batch, statistics), settings.rate_share(age)
             batch = self.as_choices(learner.params, batch, key)
             with jax.named_scope("update"):
-                after, _, *kept, _ = self.learner.update(rule_params, learner, batch, rate, order)
-            record = Updates(learner, batch, rate, order, ready, *kept)
+                done = self.learner.update(rule_params, learner, batch, rate, order)
+            after, _, gradient, constants, scalars, _, passes = done
+            if trees.num_bytes(passes) > trees.num_bytes(learner):
+                passes = Passes({}, {}, {})
+            record = Updates(
+                learner, batch, rate, order, ready, gradient, constants, scalars, passes
+            )
             return after if ready is None else trees.where(ready, after, learner), record
 
         keys = jax.random.split(key, settings.updates_per_rollout)

@@ -33,6 +33,14 @@ class LearnerState(NamedTuple):
         return self._replace(params=params, target_params=target)
 
 
+class Passes(NamedTuple):
+    """The heads of an update's forward passes."""
+
+    online: Heads  # [T+1, B, ...]
+    target: Heads  # [T+1, B, ...]. Empty if the rule keeps no target network.
+    taken: Heads  # [T, B, ...]: at the actions taken. Empty if there were minibatches.
+
+
 class Updated(NamedTuple):
     """Under `jit`, the parts that go unused cost nothing."""
 
@@ -42,6 +50,7 @@ class Updated(NamedTuple):
     constants: Tree  # The rule's.
     scalars: dict[str, Array]  # []: those that the rule logs, as `rule/NAME`.
     loss: Array  # []: before a plain update, and otherwise NaN.
+    passes: Passes
 
 
 class Learner:
@@ -92,9 +101,9 @@ class Learner:
             outputs = outputs.with_constants(jax.lax.stop_gradient(constants), batch)
             targets, rule_state = rule.targets(rule_params, state.rule_state, batch, outputs)
 
-        def batch_loss(params: Tree, features: Features) -> Array:
+        def batch_loss(params: Tree, features: Features) -> tuple[Array, Heads]:
             heads = network.read(params, trees.index(features, slice(-1)), batch.action)
-            return self.loss(rule_params, targets, batch, heads)
+            return self.loss(rule_params, targets, batch, heads), heads
 
         def whole_loss(params: Tree, rule_params: Tree, part: Rollout, targets: Tree) -> Array:
             return self.loss(rule_params, targets, part, self.taken_heads(params, part))
@@ -106,12 +115,13 @@ class Learner:
             return self.descend(rule_params, state, gradient, rate_share), None
 
         after, loss = state._replace(rule_state=rule_state), jnp.full((), jnp.nan)
+        taken: Heads = {}
         if order is None:
             with jax.named_scope("gradient"):
                 if grad is None:
                     # Candidate actions are among the features, and may be integers.
-                    differentiate = jax.value_and_grad(batch_loss, (0, 1), allow_int=True)
-                    loss, (direct, indirect) = differentiate(params, features)
+                    both = jax.value_and_grad(batch_loss, (0, 1), has_aux=True, allow_int=True)
+                    (loss, taken), (direct, indirect) = both(params, features)
                     (gradient,) = pack_alike(optax.tree.add(direct, *pull_back(indirect)))
                 else:
                     gradient = grad(whole_loss)(state.params, rule_params, batch, targets)
@@ -122,7 +132,8 @@ class Learner:
         penalty = rule.update_penalty(targets, batch, outputs)
         logged = rule.logged_scalars(rule_params, targets, batch, outputs)
         scalars = {f"rule/{name}": jnp.mean(x, dtype=float) for name, x in logged.items()}
-        return Updated(self.follow(state, after), penalty, gradient, constants, scalars, loss)
+        after, passes = self.follow(state, after), Passes(online, target or {}, taken)
+        return Updated(after, penalty, gradient, constants, scalars, loss, passes)
 
     def loss(self, rule_params: Tree, targets: Tree, batch: Rollout, heads: Heads) -> Array:
         """[]: the mean over real steps, from `heads` [T, B, ...] at the actions taken."""

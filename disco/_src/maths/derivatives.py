@@ -7,15 +7,40 @@ import jax
 from jax.custom_derivatives import SymbolicZero
 
 from disco._src.core import trees
-from disco._src.core.types import Array, Tree
+from disco._src.core.types import Array, Heads, Tree
 
 
-def differentiable_if(needed: Array, function: Callable[..., Tree], x: Tree, *fixed: Tree) -> Tree:
+def recalled(computed: Heads, recorded: Heads) -> Heads:
+    """`computed`, whose derivatives it keeps, with the values that are `recorded` already.
+
+    The compiler then drops the work that served only those values. It can be differentiated once.
+    """
+    return {**computed, **{name: _recalled(computed[name], x) for name, x in recorded.items()}}
+
+
+def replayed(function: Callable[..., Heads], recorded: Heads, *arguments: Tree) -> Heads:
+    """`function(*arguments)`. If its result is `recorded`, only a backward pass runs it."""
+    return recalled((jax.checkpoint(function) if recorded else function)(*arguments), recorded)
+
+
+@jax.custom_jvp
+def _recalled(computed: Array, recorded: Array) -> Array:
+    return recorded
+
+
+_recalled.defjvp(lambda primals, tangents: (primals[1], tangents[0]))
+
+
+def differentiable_if(
+    needed: Array | bool, function: Callable[..., Tree], x: Tree, *fixed: Tree
+) -> Tree:
     """`function(x, *fixed)`, whose backward pass runs only if `needed` [] holds, and else gives 0.
 
     Outputs that get no gradient cost that pass nothing, as they would under plain `jax.grad`.
     Only `x` is differentiated.
     """
+    if needed is False:
+        return jax.lax.stop_gradient(function(x, *fixed))
     shapes = jax.eval_shape(lambda: x)
 
     @jax.custom_vjp

@@ -17,7 +17,7 @@ from disco._src.agents.learner import Learner, LearnerState
 from disco._src.core import trees
 from disco._src.core.packing import unpacked
 from disco._src.core.types import Array, Heads, Outputs, Rollout, Tree
-from disco._src.maths.derivatives import differentiable_if, mixed_mode_grad
+from disco._src.maths.derivatives import differentiable_if, mixed_mode_grad, recalled, replayed
 from disco._src.meta.settings import Mode
 
 
@@ -49,16 +49,21 @@ def pull_back(
     after: Sensitivity,
     penalty_weight: float,
     position: Array,
+    num_updates: int,
     mode: Mode,
 ) -> Pulled:
     """Carries the sensitivity `after` one update to before it.
 
-    `position` [] int counts the earlier updates in this meta-step. Sensitivities to what the
-    meta-parameters have not yet touched are left incomplete, since nothing reads them.
+    `position` [] int counts the earlier ones of this meta-step's `num_updates`. Sensitivities to
+    what the meta-parameters have not yet touched are left incomplete, since nothing reads them.
     """
+    if num_updates <= 2:  # No update reads a target network that the rule has touched.
+        after = after._replace(target_params=trees.zeros(after.target_params))
     with jax.named_scope("update_backward"):
         if mode == "auto" and update.order is None and not learner.shapes_step:
-            pulled = _by_jvp(learner, rule_params, update, after, penalty_weight, position)
+            pulled = _by_jvp(
+                learner, rule_params, update, after, penalty_weight, position, num_updates
+            )
         else:
             pulled = _by_redoing(learner, rule_params, update, after, penalty_weight, mode)
     if update.applied is None:
@@ -99,8 +104,9 @@ def _by_jvp(
     after: Sensitivity,
     penalty_weight: float,
     position: Array,
+    num_updates: int,
 ) -> Pulled:
-    network, rule, batch = learner.network, learner.rule, update.batch
+    network, rule, batch, passes = learner.network, learner.rule, update.batch, update.passes
 
     def descend(before: Sensitivity, gradient: Tree) -> Sensitivity:
         state = _with_floats(update.learner, before)
@@ -120,21 +126,28 @@ def _by_jvp(
             return network.read(params, trees.index(features, slice(-1)), batch.action), features
 
         heads, change, features = jax.jvp(taken_heads, (params,), (direction,), has_aux=True)
-        return network.read(params, features), heads, change
+        online = replayed(network.read, passes.online, params, features)
+        # The heads that no action changes are read from one record, so the other is not kept.
+        per_state = {name: online[name][:-1] for name in features.per_state}
+        return online, {**recalled(heads, passes.taken), **per_state}, change
 
     def target_pass(params: Tree, batch: Rollout) -> Heads:
-        return network.unroll(params, *batch.network_inputs)
+        return replayed(network.unroll, passes.target, params, *batch.network_inputs)
+
+    def is_past(number: int) -> Array | bool:
+        """Plainly False where no update is, so that its backward pass is not even compiled."""
+        return num_updates > number + 1 and position > number
 
     def surrogate(rule_params: Tree, before: Sensitivity) -> tuple[Array, Array]:
         """[]: its gradient is the meta-loss's, along every path but the optimiser's own."""
         state = _with_floats(update.learner, before)
         # The rule first touches the parameters in update 0, and the target network in update 1.
         online, heads, change = differentiable_if(
-            position >= 1, online_pass, state.params, direction, batch
+            is_past(0), online_pass, state.params, direction, batch
         )
         target = None
         if rule.target_decay is not None:
-            target = differentiable_if(position >= 2, target_pass, state.target_params, batch)
+            target = differentiable_if(is_past(1), target_pass, state.target_params, batch)
         outputs = Outputs(online, target, rate_share=update.rate_share)
         outputs = outputs.with_constants(update.constants, batch)
         with jax.named_scope("rule"):

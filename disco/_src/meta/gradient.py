@@ -89,7 +89,9 @@ def meta_gradient(
 
     def step_back(carry: Tree, step: tuple[Updates, Array]) -> tuple[Tree, Array]:
         (gradient, after), (update, position) = carry, step
-        pulled = pull_back(agent.learner, rule_params, update, after, weight, position, mode)
+        pulled = pull_back(
+            agent.learner, rule_params, update, after, weight, position, num_updates, mode
+        )
         gradient = optax.tree.add(gradient, pack(pulled.rule_gradient))
         return (gradient, pulled.before), pulled.penalty
 
