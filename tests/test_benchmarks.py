@@ -15,7 +15,8 @@ import disco
 from benchmarks import command, second_run
 from benchmarks.sides import process
 from benchmarks.transfer import fresh, games, ladder, page, rivals, scores
-from benchmarks.transfer.ladder import HARDER, LADDER
+from benchmarks.transfer.ladder import LADDER
+from benchmarks.transfer.rivals import HARDER
 from disco._src.envs.names import same_environment
 from disco._src.rules.controller import network
 from disco._src.runs.discovery_run import DiscoveryRun

@@ -16,14 +16,13 @@ import jax
 
 import disco
 from benchmarks.transfer import recipe
-from benchmarks.transfer.rivals import WORKDIR, tuned
+from benchmarks.transfer.rivals import HARDER, WORKDIR, tuned
 from benchmarks.transfer.storing import store_records
 from disco._src.core.errors import check_known
 from disco._src.runs.config import load_config
 from disco._src.storage.suite_file import read_suite
 
 LADDER = Path(__file__).parent / "ladder_results"
-HARDER = Path(__file__).parent / "harder.toml"
 SHIPPED = "steady_mean"  # As minidisco2.
 SECOND_STAGE = ("steady", "patient", "longer")
 RECIPES = (*SECOND_STAGE, "broad", "shaped")  # Each begins the names of its rungs.

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from disco._src.storage import files, workdir
+from disco._src.evaluation.search import Search
+from disco._src.storage import files, tuning_file, workdir
 from disco._src.storage.results import FORMAT_VERSION
 
 
@@ -15,6 +16,13 @@ def store_records(folder: Path, records: Sequence[dict[str, Any]]) -> None:
     text = "[\n" + ",\n".join(json.dumps(row, separators=(",", ":")) for row in rows) + "\n]\n"
     folder.mkdir(parents=True, exist_ok=True)
     (folder / workdir.RESULTS).write_text(text, encoding="utf-8")
+
+
+def store_searches(folder: Path, searches: Sequence[Search]) -> None:
+    """One line for each search."""
+    rows = ",\n".join(json.dumps(_rounded(x.model_dump()), separators=(",", ":")) for x in searches)
+    text = f'{{"format_version":{tuning_file.FORMAT_VERSION},"searches":[\n{rows}\n]}}\n'
+    (folder / workdir.TUNING).write_text(text, encoding="utf-8")
 
 
 def _rounded(record: dict[str, Any]) -> Any:
