@@ -2,8 +2,11 @@
 
 import contextlib
 import functools
+import gc
 import os
 import threading
+import time
+import weakref
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,7 +17,7 @@ from disco._src.core import trees
 from disco._src.runtime import allocator, flops
 from disco._src.runtime.collector import collector_paused
 from disco._src.runtime.fusion import keep_unfused
-from disco._src.runtime.limits import check_fits
+from disco._src.runtime.limits import check_fits, share_of_mappings
 from disco._src.runtime.precision import full_precision
 from disco._src.runtime.threads import keep_blas_to_one_thread, num_cores
 
@@ -47,6 +50,11 @@ _LOOPS_FLAG = (
     "--xla_backend_extra_options="
     "xla_cpu_small_while_loop_byte_threshold=65536,xla_cpu_disable_loop_unrolling=1"
 )
+# Each kernel takes memory mappings, over a thousand for a program that trains lifetimes, and LLVM
+# aborts the process at the system's limit. So past this share of it, old programs are forgotten.
+_MOST_MAPPINGS_SHARE = 0.8
+_last_used: weakref.WeakKeyDictionary["Compiled", float] = weakref.WeakKeyDictionary()
+_last_used_lock = threading.Lock()
 
 
 @functools.cache
@@ -96,10 +104,18 @@ class Compiled:
         """The program for arguments of these shapes, compiled on first use."""
         leaves, structure = jax.tree.flatten(args)
         signature = (structure, *((x.shape, x.dtype) for x in leaves))
+        with _last_used_lock:
+            _last_used[self] = time.monotonic()
         with self._lock:
-            if signature not in self._programs:
-                self._programs[signature] = self._compile(args)
-        return self._programs[signature]
+            if (program := self._programs.get(signature)) is None:
+                _make_room()
+                program = self._programs[signature] = self._compile(args)
+        return program
+
+    def forget(self) -> None:
+        """Frees its programs, once no call holds them. The next call compiles again."""
+        self._programs.clear()
+        self._jitted.clear_cache()
 
     def cost(self, *shapes: Any) -> Cost:
         """What one call would take, whether or not it fits. Nothing is allocated."""
@@ -124,6 +140,17 @@ class Compiled:
         if self._lifetimes and jax.default_backend() == "cpu":
             keep_unfused(lowered)
         return lowered.compile(_options(self._lifetimes, self._threaded))
+
+
+def _make_room() -> None:
+    """Forgets the quarter of the programs that were used longest ago, if mappings are scarce."""
+    if share_of_mappings() < _MOST_MAPPINGS_SHARE:
+        return
+    with _last_used_lock:
+        for compiled in sorted(_last_used, key=_last_used.__getitem__)[: len(_last_used) // 4]:
+            del _last_used[compiled]
+            compiled.forget()
+    gc.collect()
 
 
 def _memory(program: jax.stages.Compiled) -> tuple[int, int]:

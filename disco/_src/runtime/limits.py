@@ -1,10 +1,13 @@
 """Refuses work that cannot fit in memory, before any is allocated."""
 
 import os
+from pathlib import Path
 
 import jax
 
 from disco._src.core.errors import InputError
+
+_MAPPINGS, _MOST_MAPPINGS = Path("/proc/self/maps"), Path("/proc/sys/vm/max_map_count")
 
 
 def device_memory(devices: int = 1) -> int:
@@ -21,3 +24,10 @@ def check_fits(num_bytes: int, what: str, devices: int = 1) -> None:
             f"{what} would take at least {num_bytes / 1e9:,.1f} GB, "
             f"and {'each' if devices > 1 else 'the'} device has {limit / 1e9:,.1f} GB"
         )
+
+
+def share_of_mappings() -> float:
+    """How much of Linux's limit on memory mappings this process has used. Elsewhere it is 0."""
+    if not _MOST_MAPPINGS.exists():
+        return 0.0
+    return _MAPPINGS.read_bytes().count(b"\n") / int(_MOST_MAPPINGS.read_bytes())
