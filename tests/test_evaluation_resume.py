@@ -8,6 +8,7 @@ import signal
 
 import hypothesis
 import hypothesis.strategies as st
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -109,6 +110,20 @@ def test_stops_lose_no_rollout_and_change_no_result_trace_or_agent(tmp_path, mon
     assert sum(calls) == 2 * 3 * ROLLOUTS
     assert contents(tmp_path / "stopped") == contents(tmp_path / "alone") != {}
     assert not (tmp_path / "stopped" / "lifetimes").exists()
+
+
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="an accelerator has other batches")
+def test_batches_of_small_agents_go_on_to_the_same_results_and_agents(tmp_path, monkeypatch):
+    def start(name):
+        return evaluate(tmp_path / name, seeds=8, save_agents=tmp_path / name / "kept")
+
+    monkeypatch.setattr("disco._src.evaluation.evaluator.num_cores", lambda: 1)
+    expected = start("alone")
+    calls = after_calls(monkeypatch, 55, terminate)
+    found, stops = until_done(lambda: start("stopped"))
+    assert found == expected and stops >= 3
+    assert sum(calls) == 8 * 3 // 4 * ROLLOUTS  # Each call trained four.
+    assert contents(tmp_path / "stopped") == contents(tmp_path / "alone") != {}
 
 
 @pytest.mark.parametrize("rollouts", [7, 23])

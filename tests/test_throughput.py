@@ -23,6 +23,7 @@ from disco._src.runtime.threads import is_only_job, num_cores, side_by_side
 AGENT = disco.AgentSettings().updated(
     {"network": {"torso": (4,)}, "num_envs": 2, "rollout_length": 4, "optimizer": "sgd"}
 )
+IN_MINIBATCHES = AGENT.updated({"epochs": 4, "minibatches": 2})
 ONLY_ON_CPU = pytest.mark.skipif(jax.default_backend() != "cpu", reason="an accelerator is used")
 
 
@@ -169,17 +170,23 @@ def test_only_a_runs_one_job_may_take_every_core(threads):
     assert is_only_job()
 
 
-@ONLY_ON_CPU
-def test_the_last_seed_of_a_resumed_comparison_runs_the_program_that_it_would_have(monkeypatch):
+@pytest.fixture
+def threaded(monkeypatch):
+    """For each call of a training program, whether it was the one that threads its kernels."""
     monkeypatch.setattr("disco._src.evaluation.training.LARGE", 2)
-    decide, threaded = Training._gains_from_threads, []
+    decide, answers = Training._gains_from_threads, []
 
     def spy(*arguments):
-        threaded.append(decide(*arguments))
-        return threaded[-1]
+        answers.append(decide(*arguments))
+        return answers[-1]
 
     monkeypatch.setattr(Training, "_gains_from_threads", spy)
-    rule, agent, evaluators = Reinforce(), AGENT.updated({"epochs": 4, "minibatches": 2}), {}
+    return answers
+
+
+@ONLY_ON_CPU
+def test_the_last_seed_of_a_resumed_comparison_runs_the_program_that_it_would_have(threaded):
+    rule, agent, evaluators = Reinforce(), IN_MINIBATCHES, {}
     given = rule.init_params(jax.random.key(0)), disco.make_env("catch/3x3"), agent, 8
     job = EvaluationJob("rule", "catch/3x3", rule, *given, disco.ScoringSettings(episodes=9), {})
 
@@ -189,6 +196,16 @@ def test_the_last_seed_of_a_resumed_comparison_runs_the_program_that_it_would_ha
     lone = run([0])
     run([0, 1], lone)
     assert threaded == [True, False]
+
+
+@ONLY_ON_CPU
+def test_a_profile_and_a_rounds_last_trial_run_the_program_that_the_others_do(threaded, tmp_path):
+    config = {"agent": IN_MINIBATCHES.model_dump(), "episodes": 9}
+    given, small = ("actor_critic", "catch/3x3"), {"steps": 8, "config": config, "writers": ()}
+    disco.evaluate(*given, seeds=2, workdir=tmp_path, profile=True, **small)
+    assert threaded == [False] * 3
+    disco.tune(*given, trials=1, seeds=1, test_seeds=0, **small)
+    assert threaded == [False] * 4
 
 
 @ONLY_ON_CPU
