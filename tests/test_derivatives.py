@@ -63,7 +63,9 @@ def test_mixed_mode_gives_the_second_derivatives():
     assert_close(jax.grad(outer, (0, 1))(x, 0.5), (6 * x * W, np.sum(6 * x**2 * W)), 1e-4)
 
 
-RULE = RULES["residual_disco"]
+_SLOW_TARGET = RULES["residual_disco"]
+# Its target network follows closely, or three updates would leave that path below the tolerance.
+RULE = type(_SLOW_TARGET)(_SLOW_TARGET.settings.updated({"target_decay": 0.2}))
 SMALL = AgentSettings().updated(
     {
         "network": {"torso": (5,), "head_deviation": 0.5},
