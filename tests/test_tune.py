@@ -18,6 +18,7 @@ from disco._src.evaluation import comparison
 from disco._src.evaluation.search import Search, Trial, TrialRun, merits
 from disco._src.evaluation.search_space import Choices, Range, importances, parse_dimension, suggest
 from disco._src.maths import categorical
+from disco._src.report.searches import sensitivity_rows
 from disco._src.rules.loading import KINDS
 from disco._src.runs.contenders import known_keys, with_values
 from disco._src.runs.tuning_plan import file_names
@@ -156,7 +157,7 @@ def test_the_command_spends_seconds_scores_elsewhere_and_is_reported(tmp_path, c
     [search] = read_searches(tmp_path)
     assert (len(search.trials), len(search.counted), list(search.space)) == (4, 1, ["rule.chance"])
     assert [(x["env"], x["rule"]) for x in read_results(tmp_path)] == [(f"{DIAL}:best=0.6", "Aim")]
-    assert "merit of its defaults" in capsys.readouterr().out
+    assert "merit of the first trial" in capsys.readouterr().out
     assert main(["report", str(tmp_path), f"--output={tmp_path / 'report.html'}"]) == 0
     page = (tmp_path / "report.html").read_text(encoding="utf-8")
     assert all(title in page for title in ("Tuning", "Sensitivity", "Areas and seconds"))
@@ -229,6 +230,13 @@ def test_overwriting_one_rule_keeps_the_others(planted, tmp_path):
         tune(tmp_path, {"other": AIM}, trials=1, test_seeds=0, overwrite=True)
     assert [(x.rule, len(x.trials)) for x in read_searches(tmp_path)] == [("Aim", 32), ("other", 1)]
     assert len(read_results(tmp_path)) == 3
+
+
+def test_a_range_that_leaves_out_the_default_is_kept_from_the_first_trial_on():
+    result = tune(trials=1, test_seeds=0, space={"rule.chance": "0.5..0.6"})
+    first = {x["hyperparameter"]: x["first trial"] for x in sensitivity_rows(result.searches)}
+    assert 0.5 <= float(first["rule.chance"]) <= 0.6
+    assert first["rule.decoy"] == "0.5"
 
 
 def test_defaults_outside_the_space_do_not_delay_the_model():

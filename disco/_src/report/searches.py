@@ -46,8 +46,8 @@ def budget_rows(searches: Sequence[Search]) -> list[dict[str, Any]]:
                 if search.evolved
                 else len(merits),
                 "seconds": round(sum(trial.seconds for trial in search.counted)),
-                "merit of its defaults": number(merits[0]),
-                "of the median trial": number(np.median(merits)),
+                "merit of the first trial": number(merits[0]),
+                "of the median": number(np.median(merits)),
                 "of the best": number(merits[search.best]),
             }
         )
@@ -65,7 +65,7 @@ def sensitivity_rows(searches: Sequence[Search]) -> list[dict[str, Any]]:
                 "rule": label(search, searches),
                 "hyperparameter": key,
                 "searched": str(search.space[key]),
-                "default": str(trials[0].values.get(key, "by suite")),
+                "first trial": str(trials[0].values.get(key, "by suite")),
                 "best": str(best.get(key, "by suite")),
                 "importance": f"{shares[key]:.0%}" if key in shares else "",
             }
