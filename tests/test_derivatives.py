@@ -154,6 +154,24 @@ def test_heads_are_recorded_only_where_they_take_less_memory_than_the_agent():
         assert trees.num_bytes(updates.passes) <= trees.num_bytes(updates.learner)
 
 
+def test_the_recorded_heads_are_the_networks_even_if_the_rule_writes_into_them():
+    class Scribbler(type(RULE)):
+        def targets(self, params, state, rollout, outputs):
+            for heads in outputs.online, outputs.target:
+                heads["logits"] = 4 * heads["logits"]
+            return super().targets(params, state, rollout, outputs)
+
+        def loss(self, params, targets, rollout, heads):
+            heads["logits"], heads["own"] = 4 * heads["logits"], heads["logits"]
+            return super().loss(params, targets, rollout, heads)
+
+    agent, params, updates, *_ = by_plain_reverse_mode("wide", 2)[0]
+    learner = Agent(agent.env, Scribbler(RULE.settings), agent.settings).learner
+    update = trees.index(updates, 0)
+    passes = jax.jit(lambda: learner.update(params, update.learner, update.batch).passes)()
+    assert_close(passes, update.passes)
+
+
 def test_recorded_heads_spare_the_backward_pass_a_whole_pass_of_the_target_network():
     agent, params, updates, *others = by_plain_reverse_mode("wide", 2)[0]
 

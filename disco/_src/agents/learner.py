@@ -95,6 +95,7 @@ class Learner:
         with jax.named_scope("target_network"):
             has_target = rule.target_decay is not None
             target = network.unroll(state.target_params, *inputs) if has_target else None
+        recorded = dict(online), dict(target or {})  # Copies, as a rule may write into its own.
         with jax.named_scope("rule"):
             outputs = Outputs(online, target, rate_share=rate_share)
             constants = rule.constants(state.rule_state, batch, outputs)
@@ -132,12 +133,12 @@ class Learner:
         penalty = rule.update_penalty(targets, batch, outputs)
         logged = rule.logged_scalars(rule_params, targets, batch, outputs)
         scalars = {f"rule/{name}": jnp.mean(x, dtype=float) for name, x in logged.items()}
-        after, passes = self.follow(state, after), Passes(online, target or {}, taken)
+        after, passes = self.follow(state, after), Passes(*recorded, taken)
         return Updated(after, penalty, gradient, constants, scalars, loss, passes)
 
     def loss(self, rule_params: Tree, targets: Tree, batch: Rollout, heads: Heads) -> Array:
         """[]: the mean over real steps, from `heads` [T, B, ...] at the actions taken."""
-        loss = self.rule.loss(rule_params, targets, batch, heads)
+        loss = self.rule.loss(rule_params, targets, batch, dict(heads))
         if jnp.shape(loss) != batch.valid.shape:  # The mean would broadcast, and hide it.
             raise InputError(
                 f"{type(self.rule).__name__}.loss must give one number for each step, of shape "
