@@ -239,6 +239,13 @@ def test_a_range_that_leaves_out_the_default_is_kept_from_the_first_trial_on():
     assert first["rule.decoy"] == "0.5"
 
 
+def test_the_first_trial_has_the_defaults_that_a_stored_file_leaves_out():
+    key, network = "agent.network.initial_std", disco.AgentSettings().network
+    assert "initial_std" not in network.model_dump()
+    [search] = tune(trials=1, test_seeds=0, space={key: "0.1..3"}).searches
+    assert search.trials[0].values[key] == network.initial_std
+
+
 def test_defaults_outside_the_space_do_not_delay_the_model():
     space = {"x": parse_dimension("0..1")}
     tried = [({"x": x}, x) for x in (5, 0.1, 0.2, 0.3, 0.5, 0.7, 0.8, 0.9)]
