@@ -44,6 +44,13 @@ def test_a_forgotten_program_gives_its_mappings_back():
     assert held - mappings() >= 40
 
 
+def test_a_program_that_is_forgotten_while_it_compiles_is_still_counted():
+    # Another thread that makes room drops it from the record in the same way.
+    compiled = compilation.Compiled(lambda x: compilation._last_used.clear() or x, "")
+    compiled(VALUES)
+    assert compiled in compilation._last_used
+
+
 @pytest.mark.parametrize(("share", "forgotten"), [(0.79, []), (0.81, [1, 2])])
 def test_the_least_recently_used_quarter_goes_when_mappings_are_scarce(
     monkeypatch, share, forgotten
@@ -53,12 +60,12 @@ def test_the_least_recently_used_quarter_goes_when_mappings_are_scarce(
     def adding(number):
         return compilation.Compiled(lambda x: traced.append(number) or x + number, "")
 
-    programs = [adding(number) for number in range(8)]
-    for number in (*range(7), 0):
+    programs = [adding(number) for number in range(9)]
+    for number in (*range(8), 0):
         programs[number](VALUES)
     with monkeypatch.context() as scarce:
         scarce.setattr(compilation, "share_of_mappings", lambda: share)
-        programs[7](VALUES)
+        programs[8](VALUES)
 
     traced.clear()
     for number, program in enumerate(programs):

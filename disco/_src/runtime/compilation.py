@@ -104,12 +104,12 @@ class Compiled:
         """The program for arguments of these shapes, compiled on first use."""
         leaves, structure = jax.tree.flatten(args)
         signature = (structure, *((x.shape, x.dtype) for x in leaves))
-        with _last_used_lock:
-            _last_used[self] = time.monotonic()
         with self._lock:
             if (program := self._programs.get(signature)) is None:
                 _make_room()
                 program = self._programs[signature] = self._compile(args)
+        with _last_used_lock:  # Last, as another thread may have made room meanwhile.
+            _last_used[self] = time.monotonic()
         return program
 
     def forget(self) -> None:
