@@ -125,6 +125,10 @@ def test_batches_of_small_agents_go_on_to_the_same_results_and_agents(tmp_path, 
     assert sum(calls) == 8 * 3 // 4 * ROLLOUTS  # Each call trained four.
     assert contents(tmp_path / "stopped") == contents(tmp_path / "alone") != {}
 
+    sizing = "disco._src.evaluation.comparison.sized_for"
+    monkeypatch.setattr(sizing, lambda *_: pytest.fail("a finished run has no batch to size"))
+    assert start("stopped") == expected
+
 
 @pytest.mark.parametrize("rollouts", [7, 23])
 def test_quick_calls_span_several_points_and_change_no_result(tmp_path, monkeypatch, rollouts):

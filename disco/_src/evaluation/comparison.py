@@ -72,7 +72,6 @@ class Comparison:
             own = Evaluator(spec.env, rule, agent, scoring)
             # Rules that differ only in what is traced share their compiled programs.
             evaluator = evaluators.setdefault((spec.env_name, own.design), own)
-            evaluator = sized_for(evaluator, len(seeds), spec.steps)
             about = {
                 "rule": spec.rule_name,
                 "env": spec.env_name,
@@ -93,7 +92,7 @@ class Comparison:
         return len(self._jobs) * len(self._seeds)
 
     def evaluators(self) -> list[tuple[EvaluationJob, Evaluator]]:
-        return [(job.spec, job.evaluator) for job in self._jobs]
+        return [(job.spec, job.evaluator) for job in map(self._sized, self._jobs)]
 
     def check_agrees_with(self, earlier: Sequence[Record]) -> None:
         """Refuses records that share a rule's and an environment's name but not their settings."""
@@ -166,11 +165,16 @@ class Comparison:
             done = {record["seed"] for record in filter(job.owns, earlier)}
             done = {seed for seed in done if job.callback is None or job.callback.has_seen(seed)}
             if not done.issuperset(self._seeds):
+                job = self._sized(job)
                 # Grouped as if none were done, so that a resumed run finds its checkpoints.
                 size = job.evaluator.seeds_at_once(len(self._seeds))
                 groups = (self._seeds[i : i + size] for i in range(0, len(self._seeds), size))
                 missing += [(job, x) for group in groups if (x := sorted(set(group) - done))]
         return missing
+
+    def _sized(self, job: _PreparedJob) -> _PreparedJob:
+        """It may trace an agent's whole step, so it is left until the job has work to do."""
+        return job._replace(evaluator=sized_for(job.evaluator, len(self._seeds), job.spec.steps))
 
 
 def _run_name(record: Record) -> tuple[str, str, int]:
