@@ -115,7 +115,7 @@ class Compiled:
     def forget(self) -> None:
         """Frees its programs, once no call holds them. The next call compiles again."""
         self._programs.clear()
-        self._jitted.clear_cache()
+        self._jitted.clear_cache()  # type: ignore[attr-defined]
 
     def cost(self, *shapes: Any) -> Cost:
         """What one call would take, whether or not it fits. Nothing is allocated."""
