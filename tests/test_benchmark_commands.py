@@ -112,10 +112,15 @@ def test_transfer_games(run):
 
 @benchmark
 def test_transfer_rivals(run, tmp_path):
-    cuts = "TRIALS = 1\nforce(disco, 'tune', steps=256)"
-    run("actor_critic", cuts=cuts)
-    stored = "benchmarks/transfer/results/rivals/actor_critic.npz"
-    assert (tmp_path / stored).read_bytes() != (ROOT / stored).read_bytes()
+    from benchmarks.transfer.rivals import ALL
+    from disco._src.storage.tuning_file import read_searches
+
+    names, stored = ("actor_critic", "actor_critic_retuned"), "benchmarks/transfer/results/rivals"
+    run(*names, cuts="TRIALS = RETUNED_TRIALS = 1\nforce(disco, 'tune', steps=256)")
+    for file in (f"{stored}/{name}.npz" for name in names):
+        assert (tmp_path / file).read_bytes() != (ROOT / file).read_bytes()
+    is_redone = {x.rule: len(x.trials) == 1 for x in read_searches(tmp_path / stored)}
+    assert is_redone == {name: name in names for name in ALL}
 
 
 @benchmark

@@ -19,9 +19,11 @@ from benchmarks.transfer.ladder import LADDER
 from benchmarks.transfer.rivals import HARDER
 from disco._src.envs.names import same_environment
 from disco._src.rules.controller import network
+from disco._src.runs.contenders import with_values
 from disco._src.runs.discovery_run import DiscoveryRun
 from disco._src.runs.evaluate import EvaluationRun
 from disco._src.storage.suite_file import read_suite
+from disco._src.storage.tuning_file import read_searches
 
 ROOT = Path(__file__).parents[1]
 
@@ -126,7 +128,7 @@ def test_no_fresh_game_is_in_another_split_or_has_shaped_a_rule():
 @pytest.mark.parametrize(
     ("suite", "folder", "rules"),
     [
-        ("transfer", "test", {*rivals.RIVALS, *page.COMPLETE}),
+        ("transfer", "test", {*rivals.ALL, *page.COMPLETE}),
         (str(fresh.SUITE), "fresh", fresh.RULES),
     ],
     ids=["transfer", "fresh"],
@@ -145,9 +147,29 @@ def test_the_stored_runs_follow_the_protocol(suite, folder, rules):
 
 
 def test_the_stored_runs_are_those_of_the_stored_rivals():
-    for name in rivals.RIVALS:
+    for name in rivals.ALL:
         run = EvaluationRun({name: rivals.tuned(name)}, "transfer/test/short")
         assert run.is_finished(rivals.STORED / "test" / name)
+
+
+def test_each_round_gave_its_rivals_equal_searches_on_no_test_game():
+    searches = {x.rule: x for x in read_searches(rivals.STORED / "rivals")}
+    held_out = [
+        x.env for suite in ("transfer", str(fresh.SUITE)) for x in read_suite(suite).splits["test"]
+    ]
+    for names, trials in (rivals.RIVALS, 32), (rivals.RETUNED, 128):
+        first = searches[next(iter(names))]
+        assert not any(same_environment(x, y) for x in first.envs for y in held_out)
+        for search in map(searches.get, names):
+            assert (len(search.counted), search.envs, search.seeds) == (
+                trials,
+                first.envs,
+                first.seeds,
+            )
+            best = search.trials[search.best].values
+            rule = rivals.tuned(search.rule)
+            assert with_values(rule, best).agent == rule.agent
+            assert with_values(rule, best).rule.settings == rule.rule.settings
 
 
 def test_the_two_stage_config_is_the_recipe_of_the_ladders_rungs():

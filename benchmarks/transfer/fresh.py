@@ -8,14 +8,14 @@ It resumes under runs/transfer/fresh. Several processes may each take some of th
 import sys
 from pathlib import Path
 
-from benchmarks.transfer.rivals import RIVALS
+from benchmarks.transfer.rivals import ALL
 from benchmarks.transfer.scores import score
 from disco._src.core.errors import check_known
 
 SUITE = Path(__file__).with_suffix(".toml")
 # The shipped rule, its start and its constants. Ten seeds cannot tell them apart.
 CLOSE, CLOSE_SEEDS = ("minidisco2", "control2", "steady_constants", "patient_constants"), 30
-RULES = (*RIVALS, "broad", "patient-1", "patient_mean", *CLOSE)
+RULES = (*ALL, "broad", "patient-1", "patient_mean", *CLOSE)
 
 
 def main(*names: str) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 
 from benchmarks import pages
 from benchmarks.transfer import fresh, games
-from benchmarks.transfer.rivals import STORED
+from benchmarks.transfer.rivals import RETUNED, RIVALS, STORED
 from benchmarks.transfer.scores import RULES
 from disco._src.evaluation.statistics import interquartile_mean, probability_of_improvement
 from disco._src.report import plots, searches, summary
@@ -101,8 +101,15 @@ def _tuning() -> Iterator[dict[str, str]]:
     found = read_searches(STORED / "rivals")
     for search, row in zip(found, summary.as_text(searches.budget_rows(found)), strict=True):
         values = search.trials[search.best].values.items()
-        best = ", ".join(f"{key.partition('.')[2]} {value:g}" for key, value in values)
+        best = ", ".join(f"{key.partition('.')[2]} {value}" for key, value in values)
         yield {**row, "rule": f"`{search.rule}`", "best values": best}
+
+
+def _without_weaker_tunings(scores: Scores) -> Scores:
+    """Of each rival's two tunings, only the one with the higher IQM."""
+    pairs = zip(RIVALS, RETUNED, strict=True)
+    weaker = {min(pair, key=lambda x: interquartile_mean(scores[x]).value) for pair in pairs}
+    return {name: x for name, x in scores.items() if name not in weaker}
 
 
 def short_name(env: str) -> str:
@@ -133,10 +140,12 @@ def main() -> None:
         "tuning": _tuning(),
     }
     for name, rows in tables.items():
-        page = pages.RESULTS if name in ("overview", "by game", "fresh") else README
+        page = pages.RESULTS if name in ("overview", "fresh") else README
         pages.rewrite(page, {name: pages.markdown(list(rows))})
     with plots.styled():
-        figure = plots.performance_profiles(summary.normalized_scores(shown))
+        figure = plots.performance_profiles(
+            _without_weaker_tunings(summary.normalized_scores(shown))
+        )
         figure.savefig(pages.DOCS / "transfer.png", dpi=110)
 
 

@@ -30,7 +30,7 @@ RIVALS: dict[str, tuple[dict[str, Any], list[int] | None]] = {
     "control": ({}, None),
 }
 
-# The second round starts from the first's winners. Like `control`, all now normalise rewards.
+# The second round takes what it does not search from the first's winners. All normalise rewards.
 _RETUNED = "_retuned"
 RETUNED = tuple(name + _RETUNED for name in RIVALS)
 ALL = (*RIVALS, *RETUNED)

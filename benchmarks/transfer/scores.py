@@ -11,13 +11,13 @@ import time
 import disco
 from benchmarks import pages
 from benchmarks.transfer import ladder
-from benchmarks.transfer.rivals import RIVALS, STORED, WORKDIR, tuned, untuned
+from benchmarks.transfer.rivals import ALL, STORED, WORKDIR, tuned, untuned
 from benchmarks.transfer.storing import store_records
 from disco._src.core.errors import check_known
 
-RULES = (*RIVALS, *ladder.TESTED_RUNGS, "minidisco", "control2", "disco103")
+RULES = (*ALL, *ladder.TESTED_RUNGS, "minidisco", "control2", "disco103")
 # New rules are compared with these, and ten seeds leave an IQM's interval at up to ±0.05.
-REFERENCES, REFERENCE_SEEDS = (*RIVALS, "minidisco", "control2"), 30
+REFERENCES, REFERENCE_SEEDS = (*ALL, "minidisco", "control2"), 30
 # It costs a hundred times as much for a step, so it plays the games with this tag, on fewer seeds.
 DISCO103_GAMES, DISCO103_SEEDS = "transfer/test/short", 3
 DISCO103_AGENT = {"num_envs": 1, "batch_size": 32, "fresh_share": 1 / 32, "replay_warmup": 8}
@@ -28,7 +28,7 @@ def score(
 ) -> None:
     directory, stored = WORKDIR / folder / name, STORED / folder / name
     is_rung = name.partition("-")[0] in ladder.RUNGS
-    rule = (tuned if name in RIVALS else ladder.rule if is_rung else untuned)(name)
+    rule = (tuned if name in ALL else ladder.rule if is_rung else untuned)(name)
     if name == "disco103":
         envs, seeds = DISCO103_GAMES, DISCO103_SEEDS
         rule = rule.updated({"num_bins": 121, "value_limit": 60.0}, DISCO103_AGENT)
