@@ -40,6 +40,7 @@ _LIBRARIES = {
     "atari": "Atari",
     "craftax": "Craftax",
     "jumanji": "Jumanji",
+    "pgx": "Pgx",
     "playground": "Playground",
     "xminigrid": "XMiniGrid",
 }
@@ -54,7 +55,7 @@ def make_env(name: str | Callable[..., Any], **options: Any) -> AnyEnvironment:
             NAME is `catch/ROWSxCOLUMNS`, `DISTRIBUTION/SPLIT[/FAMILY]`, `tools/TASK`, `LIBRARY/ID`
             or an import path. The distributions are generated, graded, tolls, physics, motion,
             hills, race, arcade, juggle, bins and quiz, and the libraries gymnax, gymnasium, atari,
-            craftax, jumanji, playground and xminigrid.
+            craftax, jumanji, pgx, playground and xminigrid.
         **options: Further options, which override those in the name.
 
     Returns:

@@ -1,0 +1,68 @@
+"""Pgx's board and card games (Koyamada et al. 2023), against opponents that move at random."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import pgx
+
+from disco._src.core.errors import InputError
+from disco._src.core.types import Array, Key, Tree
+from disco._src.envs.base import Environment, Step
+
+_AGENT = 0  # Pgx draws which player opens, so a fixed id takes every seat.
+
+
+def names() -> list[str]:
+    return list(pgx.available_envs())
+
+
+class Pgx(Environment):
+    """A step is the agent's move, and all that the others do before its next."""
+
+    costly_reset = True
+
+    def __init__(self, name: Any, /, **options: Any):
+        if name == "2048" or name.startswith("minatar"):
+            raise InputError(
+                "it has no opponent; use jumanji/Game2048-v1 or gymnax's MinAtar, "
+                "such as gymnax/Breakout-MinAtar"
+            )
+        if options:
+            raise InputError(f"Pgx's games have no options, so leave out {', '.join(options)}")
+        self._env = pgx.make(name)
+        self.num_actions = jax.eval_shape(self._env.init, jax.random.key(0)).legal_action_mask.size
+
+    def reset(self, task: Tree, key: Key) -> tuple[Tree, Tree]:
+        # In mahjong a game can end before the agent's first move, and is then dealt again.
+        def deal(carry: tuple[Tree, Key]) -> tuple[Tree, Key]:
+            key, deal_key, others_key = jax.random.split(carry[1], 3)
+            return self._others_move(self._env.init(deal_key), others_key)[0], key
+
+        undealt = self._env.init(key).replace(terminated=jnp.bool_(True))
+        game, _ = jax.lax.while_loop(lambda carry: carry[0].terminated, deal, (undealt, key))
+        return game, game.observation
+
+    def step(self, task: Tree, state: Tree, action: Array, key: Key) -> Step:
+        chance_key, others_key = jax.random.split(key)
+        game, reward = self._others_move(self._env.step(state, action, chance_key), others_key)
+        return Step(game, game.observation, reward, game.terminated)
+
+    def action_mask(self, task: Tree, state: Tree) -> Array:
+        return state.legal_action_mask
+
+    def _others_move(self, game: Tree, key: Key) -> tuple[Tree, Array]:
+        """The game at the agent's turn or its end, and the agent's reward [] from `game` on."""
+
+        def is_theirs(carry: tuple[Tree, Array, Key]) -> Array:
+            return ~carry[0].terminated & (carry[0].current_player != _AGENT)
+
+        def move(carry: tuple[Tree, Array, Key]) -> tuple[Tree, Array, Key]:
+            game, reward, key = carry
+            key, action_key, chance_key = jax.random.split(key, 3)
+            legal = game.legal_action_mask  # [A] bool
+            action = jax.random.choice(action_key, legal.size, p=legal / legal.sum())
+            game = self._env.step(game, action, chance_key)
+            return game, reward + game.rewards[_AGENT], key
+
+        return jax.lax.while_loop(is_theirs, move, (game, game.rewards[_AGENT], key))[:2]
