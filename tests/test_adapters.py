@@ -27,7 +27,7 @@ LIMITED = {
     "jumanji": f"jumanji/Snake-v1:time_limit={LIMIT}",
 }
 PACKAGES = {"atari": "ale_py", "craftax": "craftax", "jumanji": "jumanji", "xminigrid": "xminigrid"}
-PACKAGES["playground"] = "mujoco_playground"
+PACKAGES |= {"pgx": "pgx", "playground": "mujoco_playground"}
 AGENT = AgentSettings().updated(
     {
         "network": {"image_encoder": "flat", "torso": 4, "memory_size": 3, "head_deviation": 1.0},
@@ -242,6 +242,60 @@ def test_xminigrid_steps_as_the_library_does_and_tells_its_two_endings_apart():
 def test_what_xminigrid_cannot_do_is_refused(name, words):
     with pytest.raises(InputError, match=words):
         load(f"xminigrid/{name}")
+
+
+def random_games(env, count, moves):
+    """The openings [count], and the steps [count, moves] of a uniform policy, with no reset."""
+
+    def advance(state, key):
+        ours, theirs = jax.random.split(key)
+        action = jax.random.categorical(ours, jnp.log(env.action_mask(None, state)))
+        step = env.step(None, state, action, theirs)
+        return step.state, step
+
+    def game(key):
+        first, rest = jax.random.split(key)
+        opening = env.reset(None, first)[0]
+        return opening, jax.lax.scan(advance, opening, jax.random.split(rest, moves))[1]
+
+    return jax.device_get(jax.jit(jax.vmap(game))(jax.random.split(KEY, count)))
+
+
+def test_random_tic_tac_toe_ends_as_often_as_it_should_in_each_seat():
+    opening, steps = random_games(load("pgx/tic_tac_toe"), 20_000, 5)
+    ours, theirs = opening.observation.sum((1, 2)).T
+    assert (set(ours), set(theirs)) == ({0}, {0, 1})
+    assert theirs.mean() == pytest.approx(0.5, abs=0.02)
+    assert steps.terminated[:, -1].all()
+    assert not steps.reward[~steps.terminated].any()
+    # Of the 9! orders of moves, the opener wins 737 in 1,260, draws 160 and loses 363.
+    for seat, sign in (0, 1), (1, -1):
+        outcomes = sign * steps.reward.sum(1)[theirs == seat]
+        shares = [np.mean(outcomes == x) for x in (1, 0, -1)]
+        assert shares == pytest.approx(np.array([737, 160, 363]) / 1260, abs=0.02)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["backgammon", "sparrow_mahjong"])
+def test_the_agent_moves_only_for_itself_with_long_turns_or_several_opponents(name):
+    opening, steps = random_games(load(f"pgx/{name}"), 2048, 8)
+    assert not opening.terminated.any()
+    assert not opening.current_player.any()
+    assert not steps.state.current_player[~steps.terminated].any()
+
+
+@pytest.mark.parametrize(
+    ("name", "words"),
+    [
+        ("2048", "use jumanji/Game2048-v1"),
+        ("minatar-freeway", "gymnax's MinAtar"),
+        ("hex:size=5", "leave out size"),
+        ("connect4", "did you mean 'pgx/connect_four'"),
+    ],
+)
+def test_what_pgx_cannot_do_is_refused(name, words):
+    with pytest.raises(InputError, match=words):
+        load(f"pgx/{name}")
 
 
 def test_an_atari_game_has_raw_scores_and_a_filler_after_its_end():

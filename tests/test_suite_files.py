@@ -202,6 +202,7 @@ def test_no_test_game_of_the_benchmark_has_been_seen_in_any_size():
     assert len(splits["test"]) >= 12
     assert len({game.env.split("/")[0] for game in splits["test"]}) >= 3
     assert same_environment("xminigrid/MiniGrid-EmptyRandom-5x5", "xminigrid/MiniGrid-Empty-16x16")
+    assert same_environment("pgx/go_9x9", "pgx/go_19x19")
     assert not same_environment("xminigrid/MiniGrid-Unlock", "xminigrid/MiniGrid-UnlockPickUp")
 
 

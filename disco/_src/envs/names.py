@@ -48,6 +48,8 @@ def _identity(name: str) -> tuple[str, ...]:
         key = key.rpartition(":")[2] + "-MinAtar" * ("MinAtar/" in name)
     if "MiniGrid-" in key:  # Its games differ in size, and in whether the start is drawn.
         key = re.sub(r"(-Random|Random)?-\d+x\d+|S\d+(?=$|-v)", "", key)
+    if parts[0] == "pgx":  # Its Go comes in two sizes.
+        key = re.sub(r"_\d+x\d+$", "", key)
     # gymnax's Pong is not Atari's, so "-misc" goes only from its FrozenLake.
     noise = r"-v\d+|-bsuite$|(?<=FrozenLake)-misc$|NoFrameskip|Deterministic|_"
     return (re.sub(noise, "", key).lower(),)
