@@ -93,6 +93,23 @@ def test_a_family_without_normalised_task_scores_says_what_is_left_out(make):
         assert "its tasks are averaged first" in text
 
 
+@pytest.mark.parametrize(("steps", "is_named"), [(110, False), (200, True)])
+def test_a_comparison_at_unequal_budgets_says_so(make, steps, is_named):
+    longer = [x | {"steps": steps} for x in family("b", [6, 21])]
+    for text in make(family("a", [5, 20]) + longer):
+        assert bool(re.search(r"unequal numbers of steps on \S+ \(100 to ", text)) == is_named
+
+
+@pytest.mark.parametrize(("reference", "iqm"), [(10, "0.200"), (20, "0.000")])
+def test_runs_on_two_scales_share_one_and_say_so(make, reference, iqm):
+    def scored(rule, score, top):
+        return record(rule, "e", 0, score, normalized_score=score / top, reference_scores=[0, top])
+
+    page, _ = make([scored("a", 2, 10), scored("b", 4, reference)])
+    assert rows(page, "IQM")[0] == ["a", iqm]
+    assert ("different reference scores on e," in page) == (reference != 10)
+
+
 def test_a_rule_on_another_environment_leaves_the_rest_compared(make):
     records = runs("ppo", "catch", [1, 3]) + runs("actor_critic", "catch", [0, 2])
     page, table = make(records + runs("grpo", "tools", [1, 2]))

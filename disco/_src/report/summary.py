@@ -3,7 +3,7 @@
 import itertools
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -27,6 +27,7 @@ SEEN_KEY = {
 }
 _MAX_METHODS_PAIRED = 5
 _ENOUGH_SEEDS = 10
+_UNEQUAL_STEPS = 1.2  # A smaller ratio may come from rounding up to whole rollouts.
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 
 
@@ -35,7 +36,7 @@ class SharedScores(NamedTuple):
 
     envs: list[str]
     scores: Scores
-    caveats: list[str]  # Sentences on how far the intervals can be trusted.
+    caveats: list[str]  # Sentences on how far the summaries can be trusted.
 
 
 def group_by(records: Records, field: str) -> dict[str, Records]:
@@ -146,8 +147,26 @@ def shared_scores(records: Records, field: str = "method") -> list[SharedScores]
                 f"With fewer than {_ENOUGH_SEEDS} seeds, or tasks of a family, the IQM's interval "
                 "is too narrow. It is left out below 3, and where it would have no width."
             )
-        found.append(SharedScores(envs, scores, caveats))
+        found.append(SharedScores(envs, scores, [*caveats, *_unequal_terms(shared)]))
     return found
+
+
+def _unequal_terms(records: Records) -> Iterator[str]:
+    """Sentences on the environments where runs differ in their budgets, or in their scales."""
+    budgets, scales = [], []
+    for env, runs in group_by(records, "env").items():
+        least, most = min(x["steps"] for x in runs), max(x["steps"] for x in runs)
+        if most > _UNEQUAL_STEPS * least:
+            budgets.append(f"{env} ({least:,} to {most:,})")
+        if len({str(x.get("reference_scores")) for x in runs}) > 1:
+            scales.append(env)
+    if budgets:
+        yield f"The runs trained for unequal numbers of steps on {', '.join(budgets)}."
+    if scales:
+        yield (
+            f"The runs have different reference scores on {', '.join(scales)}, "
+            "so there 0 is the worst of them and 1 the best."
+        )
 
 
 def iqm_estimates(scores: Scores) -> Records:
