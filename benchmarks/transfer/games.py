@@ -87,10 +87,13 @@ CANDIDATES = (
     Candidate("pgx/othello", 20_000, 40_000, 512),
     Candidate("pgx/hex", 20_000, 40_000, 512),
     Candidate("pgx/animal_shogi", 10_000, 40_000, 512),
-    Candidate("pgx/gardner_chess", 10_000, 20_000, 256),
     Candidate("pgx/backgammon", 20_000, 40_000, 256),
     Candidate("pgx/leduc_holdem", 5000, 40_000, 8192),
     Candidate("pgx/sparrow_mahjong", 20_000, 40_000, 2048),
+    Candidate("pgx/go_9x9", 10_000, 20_000, 256),
+    Candidate("gymnax/Seaquest-MinAtar", 50_000, 50_000, 64),
+    Candidate("gymnax/Pong-misc", 10_000, 20_000, 32, 1000),
+    Candidate("xminigrid/MiniGrid-DoorKey-6x6:view_size=5", 20_000, 40_000, 64, optimum=0.969),
 )
 FRESH_CANDIDATES = (
     Candidate("gymnax/Pong-misc:width=12,height=9,paddle_half_height=1", 10_000, 40_000, 32, 1000),

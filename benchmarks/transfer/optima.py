@@ -28,8 +28,7 @@ def frozen_lake(map_name: str, steps: int) -> float:
 
 
 def fewest_steps(tiles: np.ndarray, position: tuple[int, int], direction: int) -> int:
-    """To the goal of a grid [H, W] with one key and one door, or with none, to open the door."""
-    has_goal = Tiles.GOAL in tiles
+    """To the goal of a grid [H, W] with one key and one door."""
     # A stage of 1 holds the key, and 2 has opened the door.
     seen = frontier = {(*position, direction, 0)}
     for steps in itertools.count(1):
@@ -38,7 +37,7 @@ def fewest_steps(tiles: np.ndarray, position: tuple[int, int], direction: int) -
             ahead = row + _AHEAD[facing][0], column + _AHEAD[facing][1]
             tile = tiles[ahead]
             opens = (tile, stage) == (Tiles.DOOR_LOCKED, 1)
-            if tile == Tiles.GOAL or (opens and not has_goal):
+            if tile == Tiles.GOAL:
                 return steps
             reached |= {(row, column, (facing + turn) % 4, stage) for turn in (1, -1)}
             if opens or (tile, stage) == (Tiles.KEY, 0):
@@ -66,9 +65,8 @@ def key_and_door(name: str) -> float:
 
 
 def main() -> None:
-    for map_name, steps in (("4x4", 100), ("8x8", 200)):
-        print(f"FrozenLake {map_name}: {frozen_lake(map_name, steps):.3f}")
-    for name in ("MiniGrid-DoorKey-8x8", "MiniGrid-Unlock"):
+    print(f"FrozenLake 8x8: {frozen_lake('8x8', 200):.3f}")
+    for name in ("MiniGrid-DoorKey-8x8", "MiniGrid-DoorKey-6x6"):
         print(f"{name}: {key_and_door(name):.3f}")
 
 
