@@ -106,7 +106,8 @@ def test_transfer_optima(run):
 
 @benchmark
 def test_transfer_games(run):
-    cuts = "CANDIDATES = [Candidate('catch', 512, 512, 8)]\nRIVALS = ['ppo', 'actor_critic']"
+    cuts = "CANDIDATES = [Candidate('catch', 512, 512, 8)]\n"
+    cuts += "PANEL = Panel(('ppo', 'actor_critic'), 2, 1)"
     assert re.fullmatch(r"catch \S+ \{'steps': 512, .*'long_scores': \{'.*\n", run(cuts=cuts))
 
 
@@ -129,6 +130,15 @@ def test_transfer_scores(run, tmp_path):
 
     run("actor_critic", cuts="force(disco, 'evaluate', steps=256, seeds=1)")
     records = read_results(tmp_path / "benchmarks/transfer/results/test/actor_critic")
+    assert [x["steps"] for x in records] == [256] * 21
+
+
+@benchmark
+def test_transfer_first(run, tmp_path):
+    from disco._src.storage.results import read_results
+
+    run("actor_critic", cuts="force(disco, 'evaluate', steps=256, seeds=1)")
+    records = read_results(tmp_path / "benchmarks/transfer/results/first/actor_critic")
     assert [x["steps"] for x in records] == [256] * 12
 
 

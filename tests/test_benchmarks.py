@@ -14,7 +14,7 @@ import pytest
 import disco
 from benchmarks import command, second_run
 from benchmarks.sides import process
-from benchmarks.transfer import fresh, games, ladder, page, rivals, scores
+from benchmarks.transfer import first, fresh, games, ladder, page, rivals, scores
 from benchmarks.transfer.ladder import LADDER
 from benchmarks.transfer.rivals import HARDER
 from disco._src.envs.names import same_environment
@@ -114,11 +114,41 @@ def test_the_transfer_games_are_those_that_the_rivals_runs_keep(suite, candidate
         candidate, attempt = kept[game.env]
         reference = candidate.optimum or max(attempt["long_scores"].values())
         assert game.steps == attempt["steps"]
-        assert game.references == pytest.approx((attempt["random"], reference), rel=5e-3, abs=0.02)
+        random = 0 if candidate.is_fair else attempt["random"]
+        assert abs(attempt["random"] - random) <= attempt.get("random_deviation", 0) * 1.5
+        assert game.references == pytest.approx((random, reference), rel=5e-3, abs=0.02)
+
+
+@pytest.mark.parametrize(
+    ("shares", "steps"),
+    [
+        ({}, 10_000),
+        ({10_000: 0.5}, None),
+        ({10_000: 0.1}, 20_000),
+        ({10_000: 0.1, 20_000: 0.1}, None),  # The next is more than it can afford.
+        ({10_000: 0.9}, 5000),
+        ({10_000: 0.9, 5000: 0.1}, 7500),
+        ({10_000: 0.9, 5000: 0.1, 7500: 0.1, 8750: 0.9}, None),
+        ({10_000: 0.9, 5000: 0.9, 2500: 0.9}, None),
+    ],
+)
+def test_a_games_budget_moves_toward_one_where_its_best_rival_is_midway(shares, steps):
+    attempts = [
+        {"steps": k, "random": 0, "optimum": 1, "scores": {"weak": [0], "best": [x]}}
+        for k, x in shares.items()
+    ]
+    assert games.next_budget(games.Candidate("game", 10_000, 20_000), attempts) == steps
+
+
+@pytest.mark.parametrize(("deviation", "share"), [(0.1, 0.25), (1, 0)])
+def test_a_gain_within_the_noise_of_random_play_keeps_no_game(deviation, share):
+    attempt = {"random": 1, "scores": {"best": [1, 3]}, "long_scores": {"best": 5}}
+    assert games.share(attempt | {"random_deviation": deviation}) == share
 
 
 def test_no_fresh_game_is_in_another_split_or_has_shaped_a_rule():
-    others = [*read_suite("transfer").splits.values(), *read_suite(str(HARDER)).splits.values()]
+    suites = "transfer", str(HARDER), str(first.SUITE)
+    others = [split for suite in suites for split in read_suite(suite).splits.values()]
     rules = [disco.load_rule(x) for x in ("minidisco2", *LADDER.glob("*.npz"))]
     for game in read_suite(str(fresh.SUITE)).splits["test"]:
         assert not any(same_environment(game.env, x.env) for split in others for x in split)
@@ -126,18 +156,19 @@ def test_no_fresh_game_is_in_another_split_or_has_shaped_a_rule():
 
 
 @pytest.mark.parametrize(
-    ("suite", "folder", "rules"),
+    ("suite", "folder", "rules", "with_more_seeds"),
     [
-        ("transfer", "test", {*rivals.ALL, *page.COMPLETE}),
-        (str(fresh.SUITE), "fresh", fresh.RULES),
+        ("transfer", "test", scores.COMPLETE, ()),
+        (str(first.SUITE), "first", first.RULES, scores.COMPLETE),
+        (str(fresh.SUITE), "fresh", fresh.RULES, fresh.CLOSE),
     ],
-    ids=["transfer", "fresh"],
+    ids=["transfer", "first", "fresh"],
 )
-def test_the_stored_runs_follow_the_protocol(suite, folder, rules):
+def test_the_stored_runs_follow_the_protocol(suite, folder, rules, with_more_seeds):
     listed = read_suite(suite).splits["test"]
     for rule in rules:
         records = page.stored_records(rule, folder=folder)
-        seeds = 30 if rule in (fresh.CLOSE if folder == "fresh" else scores.REFERENCES) else 10
+        seeds = 30 if rule in with_more_seeds else 10
         assert [(x["env"], x["seed"]) for x in records] == [
             (game.env, seed) for game in listed for seed in range(seeds)
         ]
@@ -154,9 +185,8 @@ def test_the_stored_runs_are_those_of_the_stored_rivals():
 
 def test_each_round_gave_its_rivals_equal_searches_on_no_test_game():
     searches = {x.rule: x for x in read_searches(rivals.STORED / "rivals")}
-    held_out = [
-        x.env for suite in ("transfer", str(fresh.SUITE)) for x in read_suite(suite).splits["test"]
-    ]
+    suites = "transfer", str(first.SUITE), str(fresh.SUITE)
+    held_out = [x.env for suite in suites for x in read_suite(suite).splits["test"]]
     for names, trials in (rivals.RIVALS, 32), (rivals.RETUNED, 128):
         first = searches[next(iter(names))]
         assert not any(same_environment(x, y) for x in first.envs for y in held_out)

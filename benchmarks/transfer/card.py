@@ -12,7 +12,7 @@ import numpy as np
 
 import disco
 from benchmarks import pages
-from benchmarks.transfer import ladder, page
+from benchmarks.transfer import first, ladder, page
 from benchmarks.transfer.ladder import HARDER, LADDER, RECIPES, RUNGS, SECOND_STAGE
 from benchmarks.transfer.rivals import WORKDIR
 from disco._src.report import analysis, plots, summary
@@ -104,7 +104,7 @@ def _largest_weights(count: int = 10) -> Iterator[dict[str, str]]:
 
 
 def main() -> None:
-    on_test = summary.normalized_scores(page.stored_records(*page.COMPLETE))
+    on_test = summary.normalized_scores(page.stored_records(*first.RULES, folder="first"))
     chances = [(x, page.beats(on_test, "broad", x)) for x in on_test if x != "broad"]
     tables = {
         "improvement": summary.as_text(

@@ -53,6 +53,11 @@ class Candidate(NamedTuple):
     optimum: float | None = None
 
     @property
+    def is_fair(self) -> bool:
+        """Whether random play scores exactly 0, by symmetry."""
+        return self.env.startswith(("pgx/", "gymnax/UmbrellaChain"))
+
+    @property
     def path(self) -> Path:
         return STORED / "games" / (re.sub(r"\W+", "_", self.env) + ".json")
 

@@ -12,7 +12,7 @@ import numpy as np
 
 import disco
 from benchmarks.transfer import ladder
-from benchmarks.transfer.games import RANDOM_SEEDS, SEEDS, UNIFORM
+from benchmarks.transfer.games import SEEDS, UNIFORM
 from disco._src.runs.directory import prepare_process
 from disco._src.storage.suite_file import Game, read_suite
 
@@ -23,8 +23,8 @@ def measure(game: Game) -> dict[str, float]:
     evaluator = disco.Evaluator(disco.make_env(game.env), stored.rule, stored.agent, scoring)
     steps = game.steps or 0
     runs = {
-        "random": evaluator.run(stored.params, RANDOM_SEEDS, 0, hyperparameters=UNIFORM),
-        "at its steps": evaluator.run(stored.params, SEEDS, steps),
+        "random": evaluator.run(stored.params, SEEDS, 0, hyperparameters=UNIFORM),
+        "at its steps": evaluator.run(stored.params, SEEDS[:2], steps),
         "reference": evaluator.run(stored.params, SEEDS[:1], 10 * steps),
     }
     return {name: float(np.mean([x.score for x in its])) for name, its in runs.items()}

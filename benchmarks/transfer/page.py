@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks import pages
-from benchmarks.transfer import fresh, games
+from benchmarks.transfer import first, fresh, games
 from benchmarks.transfer.rivals import RETUNED, RIVALS, STORED
-from benchmarks.transfer.scores import RULES
+from benchmarks.transfer.scores import COMPLETE
 from disco._src.evaluation.statistics import interquartile_mean, probability_of_improvement
 from disco._src.report import plots, searches, summary
 from disco._src.report.summary import Records, Scores, group_by
@@ -20,9 +20,7 @@ from disco._src.storage.suite_file import read_suite
 from disco._src.storage.tuning_file import read_searches
 
 README = Path(__file__).with_name("README.md")
-# Those whose runs are stored for every game.
-COMPLETE = [x for x in RULES if x != "disco103" and (STORED / "test" / x).exists()]
-_SIMPLER = ("start", "controller", "full")  # The figure and the table by game leave them out.
+_SIMPLER = ("start", "controller", "full")  # The table by game leaves them out.
 
 
 def stored_records(*rules: str, folder: str = "test") -> Records:
@@ -64,8 +62,8 @@ def _by_game(records: Records) -> Iterator[dict[str, str]]:
         yield {"game": short_name(env), **cells}
 
 
-def _hardware() -> Iterator[dict[str, str]]:
-    files = sorted((STORED / "test").glob("*/hardware.txt"))
+def _hardware(folder: str) -> Iterator[dict[str, str]]:
+    files = sorted((STORED / folder).glob("*/hardware.txt"))
     rules = [{"rule": x.parent.name, "on": x.read_text(encoding="utf-8").strip()} for x in files]
     for machine, its in group_by(rules, "on").items():
         yield {"rules": ", ".join(f"`{x['rule']}`" for x in its), "ran on": machine}
@@ -119,16 +117,19 @@ def short_name(env: str) -> str:
 
 def main() -> None:
     records = stored_records(*COMPLETE)
-    shown = [x for x in records if x["method"] not in _SIMPLER]
+    on_first = stored_records(*first.RULES, folder="first")
+    shown = [x for x in on_first if x["method"] not in _SIMPLER]
     on_fresh = stored_records(*fresh.RULES, folder="fresh")
+    against_control = "beats `control`", lambda scores, name: beats(scores, name, "control")
     tables = {
-        "overview": _overview(
-            records, "transfer", "beats `control`", lambda s, x: beats(s, x, "control")
-        ),
-        "by game": _by_game([*shown, *stored_records("disco103")]),
-        "hardware": _hardware(),
+        "overview": _overview(records, "transfer", *against_control),
+        "by game": _by_game([*records, *stored_records("disco103")]),
+        "hardware": _hardware("test"),
         "protocol": _protocol(),
         "candidates": _candidates(games.CANDIDATES),
+        "first": _overview(on_first, str(first.SUITE), *against_control),
+        "first by game": _by_game([*shown, *stored_records("disco103", folder="first")]),
+        "first hardware": _hardware("first"),
         "fresh": _overview(
             on_fresh,
             str(fresh.SUITE),
@@ -144,7 +145,7 @@ def main() -> None:
         pages.rewrite(page, {name: pages.markdown(list(rows))})
     with plots.styled():
         figure = plots.performance_profiles(
-            _without_weaker_tunings(summary.normalized_scores(shown))
+            _without_weaker_tunings(summary.normalized_scores(records))
         )
         figure.savefig(pages.DOCS / "transfer.png", dpi=110)
 

@@ -15,11 +15,10 @@ from benchmarks.transfer.rivals import ALL, STORED, WORKDIR, tuned, untuned
 from benchmarks.transfer.storing import store_records
 from disco._src.core.errors import check_known
 
-RULES = (*ALL, *ladder.TESTED_RUNGS, "minidisco", "control2", "disco103")
-# New rules are compared with these, and ten seeds leave an IQM's interval at up to ±0.05.
-REFERENCES, REFERENCE_SEEDS = (*ALL, "minidisco", "control2"), 30
+COMPLETE = (*ALL, "minidisco", "control2")  # These play every game.
+RULES = (*COMPLETE, "disco103")
 # It costs a hundred times as much for a step, so it plays the games with this tag, on fewer seeds.
-DISCO103_GAMES, DISCO103_SEEDS = "transfer/test/short", 3
+DISCO103_TAG, DISCO103_SEEDS = "short", 3
 DISCO103_AGENT = {"num_envs": 1, "batch_size": 32, "fresh_share": 1 / 32, "replay_warmup": 8}
 
 
@@ -30,7 +29,7 @@ def score(
     is_rung = name.partition("-")[0] in ladder.RUNGS
     rule = (tuned if name in ALL else ladder.rule if is_rung else untuned)(name)
     if name == "disco103":
-        envs, seeds = DISCO103_GAMES, DISCO103_SEEDS
+        envs, seeds = f"{envs}/{DISCO103_TAG}", DISCO103_SEEDS
         rule = rule.updated({"num_bins": 121, "value_limit": 60.0}, DISCO103_AGENT)
     is_fresh, started = not directory.exists(), time.monotonic()
     result = disco.evaluate({name: rule}, envs, seeds=seeds, workdir=directory, writers=())
@@ -44,7 +43,7 @@ def score(
 def main(*names: str) -> None:
     check_known("rule", names, RULES)
     for name in names or RULES:
-        score(name, seeds=REFERENCE_SEEDS if name in REFERENCES else None)
+        score(name)
 
 
 if __name__ == "__main__":
