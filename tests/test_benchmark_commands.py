@@ -128,8 +128,8 @@ def test_transfer_rivals(run, tmp_path):
 def test_transfer_scores(run, tmp_path):
     from disco._src.storage.results import read_results
 
-    run("actor_critic", cuts="force(disco, 'evaluate', steps=256, seeds=1)")
-    records = read_results(tmp_path / "benchmarks/transfer/results/test/actor_critic")
+    run("ppo", cuts="force(disco, 'evaluate', steps=256, seeds=1)")
+    records = read_results(tmp_path / "benchmarks/transfer/results/test/ppo")
     assert [x["steps"] for x in records] == [256] * 21
 
 

@@ -18,6 +18,8 @@ from benchmarks.transfer import first, fresh, games, ladder, page, rivals, score
 from benchmarks.transfer.ladder import LADDER
 from benchmarks.transfer.rivals import HARDER
 from disco._src.envs.names import same_environment
+from disco._src.evaluation.statistics import interquartile_mean
+from disco._src.report import summary
 from disco._src.rules.controller import network
 from disco._src.runs.contenders import with_values
 from disco._src.runs.discovery_run import DiscoveryRun
@@ -159,7 +161,7 @@ def test_no_fresh_game_is_in_another_split_or_has_shaped_a_rule():
     ("suite", "folder", "rules", "with_more_seeds"),
     [
         ("transfer", "test", scores.COMPLETE, ()),
-        (str(first.SUITE), "first", first.RULES, scores.COMPLETE),
+        (str(first.SUITE), "first", first.RULES, first.REFERENCES),
         (str(fresh.SUITE), "fresh", fresh.RULES, fresh.CLOSE),
     ],
     ids=["transfer", "first", "fresh"],
@@ -178,9 +180,33 @@ def test_the_stored_runs_follow_the_protocol(suite, folder, rules, with_more_see
 
 
 def test_the_stored_runs_are_those_of_the_stored_rivals():
-    for name in rivals.ALL:
-        run = EvaluationRun({name: rivals.tuned(name)}, "transfer/test/short")
-        assert run.is_finished(rivals.STORED / "test" / name)
+    for suite, folder, names in (
+        ("transfer", "test", rivals.BETTER),
+        (first.SUITE, "first", rivals.ALL),
+    ):
+        for name in names:
+            run = EvaluationRun({name: rivals.tuned(name)}, f"{suite}/test/short")
+            assert run.is_finished(rivals.STORED / folder / name)
+
+
+def stored_iqms(*rules, folder):
+    found = summary.normalized_scores(page.stored_records(*rules, folder=folder))
+    return found, {name: interquartile_mean(x) for name, x in found.items()}
+
+
+def test_each_rival_plays_the_test_split_in_its_better_tuning():
+    _, iqms = stored_iqms(*rivals.ALL, folder="first")
+    pairs = zip(rivals.RIVALS, rivals.RETUNED, strict=True)
+    assert {max(pair, key=lambda x: iqms[x].value) for pair in pairs} == set(rivals.BETTER)
+
+
+def test_the_test_split_has_room_above_its_best_rival_and_narrow_intervals():
+    by_game, iqms = stored_iqms(*scores.COMPLETE, folder="test")
+    best = max(iqms, key=lambda name: iqms[name].value)
+    assert 0.3 < iqms[best].value < 0.7
+    assert sum(game.mean() > 0.9 for game in by_game[best]) <= 2
+    for value, low, high in iqms.values():
+        assert max(value - low, high - value) <= 0.04
 
 
 def test_each_round_gave_its_rivals_equal_searches_on_no_test_game():
@@ -188,13 +214,13 @@ def test_each_round_gave_its_rivals_equal_searches_on_no_test_game():
     suites = "transfer", str(first.SUITE), str(fresh.SUITE)
     held_out = [x.env for suite in suites for x in read_suite(suite).splits["test"]]
     for names, trials in (rivals.RIVALS, 32), (rivals.RETUNED, 128):
-        first = searches[next(iter(names))]
-        assert not any(same_environment(x, y) for x in first.envs for y in held_out)
+        one = searches[next(iter(names))]
+        assert not any(same_environment(x, y) for x in one.envs for y in held_out)
         for search in map(searches.get, names):
             assert (len(search.counted), search.envs, search.seeds) == (
                 trials,
-                first.envs,
-                first.seeds,
+                one.envs,
+                one.seeds,
             )
             best = search.trials[search.best].values
             rule = rivals.tuned(search.rule)

@@ -9,19 +9,21 @@ import sys
 from pathlib import Path
 
 from benchmarks.transfer import ladder
-from benchmarks.transfer.scores import COMPLETE, score
+from benchmarks.transfer.rivals import ALL
+from benchmarks.transfer.scores import score
 from disco._src.core.errors import check_known
 
 SUITE = Path(__file__).with_suffix(".toml")
-RULES = (*COMPLETE, *ladder.TESTED_RUNGS)
-RIVAL_SEEDS = 30  # Its own ten leave an IQM's interval at up to ±0.05.
+# Its own ten seeds leave an IQM's interval at up to ±0.05.
+REFERENCES, REFERENCE_SEEDS = (*ALL, "minidisco", "control2"), 30
+RULES = (*ALL, *ladder.TESTED_RUNGS, "minidisco", "control2")
 
 
 def main(*names: str) -> None:
     known = (*RULES, "disco103")
     check_known("rule", names, known)
     for name in names or known:
-        score(name, f"{SUITE}/test", "first", RIVAL_SEEDS if name in COMPLETE else None)
+        score(name, f"{SUITE}/test", "first", REFERENCE_SEEDS if name in REFERENCES else None)
 
 
 if __name__ == "__main__":

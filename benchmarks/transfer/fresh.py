@@ -1,4 +1,4 @@
-"""Scores rules on fresh.toml, the second test split, and stores every run.
+"""Scores rules on fresh.toml, a further test split, and stores every run.
 
     python -m benchmarks.transfer.fresh [RULE...]
 

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import disco
-from benchmarks.transfer.rivals import ALL, STORED, tuned, untuned
+from benchmarks.transfer.rivals import ALL, BETTER, STORED, tuned, untuned
 from disco._src.runs.directory import prepare_process
 from disco._src.storage.files import write_json
 from disco._src.storage.suite_file import read_suite
@@ -37,10 +37,7 @@ class Panel(NamedTuple):
     long_seeds: int
 
 
-# Each rival's better tuning on first.toml.
-PANEL = Panel(
-    ("control2", "control", "ppo", "ppo_rnd_retuned", "q_lambda", "actor_critic_retuned"), 4, 2
-)
+PANEL = Panel(("control2", *BETTER), 4, 2)
 FRESH_PANEL = Panel(("control2", "ppo"), 2, 1)
 
 
@@ -84,7 +81,6 @@ CANDIDATES = (
     Candidate("jumanji/Game2048-v1", 25_000, 100_000, 64),
     Candidate("jumanji/Tetris-v0", 25_000, 50_000, 1024),
     Candidate("xminigrid/MiniGrid-DoorKey-8x8:view_size=5", 50_000, 100_000, 64, optimum=0.976),
-    # The rest are not in first.toml.
     Candidate("jumanji/Maze-v0", 40_000, 40_000, 512),
     Candidate("jumanji/SlidingTilePuzzle-v0", 40_000, 40_000, 128),
     Candidate("pgx/tic_tac_toe", 5000, 40_000, 1024),

@@ -10,7 +10,7 @@ import numpy as np
 
 from benchmarks import pages
 from benchmarks.transfer import first, fresh, games
-from benchmarks.transfer.rivals import RETUNED, RIVALS, STORED
+from benchmarks.transfer.rivals import STORED
 from benchmarks.transfer.scores import COMPLETE
 from disco._src.evaluation.statistics import interquartile_mean, probability_of_improvement
 from disco._src.report import plots, searches, summary
@@ -103,13 +103,6 @@ def _tuning() -> Iterator[dict[str, str]]:
         yield {**row, "rule": f"`{search.rule}`", "best values": best}
 
 
-def _without_weaker_tunings(scores: Scores) -> Scores:
-    """Of each rival's two tunings, only the one with the higher IQM."""
-    pairs = zip(RIVALS, RETUNED, strict=True)
-    weaker = {min(pair, key=lambda x: interquartile_mean(scores[x]).value) for pair in pairs}
-    return {name: x for name, x in scores.items() if name not in weaker}
-
-
 def short_name(env: str) -> str:
     library, _, name = env.partition("/")
     return name.partition(":")[0] + f" ({library})" * (library == "jumanji")
@@ -144,9 +137,7 @@ def main() -> None:
         page = pages.RESULTS if name in ("overview", "fresh") else README
         pages.rewrite(page, {name: pages.markdown(list(rows))})
     with plots.styled():
-        figure = plots.performance_profiles(
-            _without_weaker_tunings(summary.normalized_scores(records))
-        )
+        figure = plots.performance_profiles(summary.normalized_scores(records))
         figure.savefig(pages.DOCS / "transfer.png", dpi=110)
 
 

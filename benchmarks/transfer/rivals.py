@@ -34,6 +34,8 @@ RIVALS: dict[str, tuple[dict[str, Any], list[int] | None]] = {
 _RETUNED = "_retuned"
 RETUNED = tuple(name + _RETUNED for name in RIVALS)
 ALL = (*RIVALS, *RETUNED)
+# Of each rival's two tunings, the one with the higher IQM on first.toml.
+BETTER = ("control", "ppo", "ppo_rnd_retuned", "q_lambda", "actor_critic_retuned")
 _WIDER: dict[str, Any] = {
     "agent.learning_rate": "log 3e-4..5e-2",
     "agent.weight_decay": "log 1e-3..1",

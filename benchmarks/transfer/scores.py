@@ -11,11 +11,11 @@ import time
 import disco
 from benchmarks import pages
 from benchmarks.transfer import ladder
-from benchmarks.transfer.rivals import ALL, STORED, WORKDIR, tuned, untuned
+from benchmarks.transfer.rivals import ALL, BETTER, STORED, WORKDIR, tuned, untuned
 from benchmarks.transfer.storing import store_records
 from disco._src.core.errors import check_known
 
-COMPLETE = (*ALL, "minidisco", "control2")  # These play every game.
+COMPLETE = ("control2", *BETTER, "minidisco")  # These play every game.
 RULES = (*COMPLETE, "disco103")
 # It costs a hundred times as much for a step, so it plays the games with this tag, on fewer seeds.
 DISCO103_TAG, DISCO103_SEEDS = "short", 3
