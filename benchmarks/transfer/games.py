@@ -81,7 +81,7 @@ CANDIDATES = (
     Candidate("jumanji/Game2048-v1", 25_000, 100_000, 64),
     Candidate("jumanji/Tetris-v0", 25_000, 50_000, 1024),
     Candidate("xminigrid/MiniGrid-DoorKey-8x8:view_size=5", 50_000, 100_000, 64, optimum=0.976),
-    Candidate("jumanji/Maze-v0", 40_000, 40_000, 512),
+    Candidate("jumanji/Maze-v0", 40_000, 40_000, 512, optimum=1),
     Candidate("jumanji/SlidingTilePuzzle-v0", 40_000, 40_000, 128),
     Candidate("pgx/tic_tac_toe", 5000, 40_000, 1024),
     Candidate("pgx/connect_four", 10_000, 40_000, 1024),
