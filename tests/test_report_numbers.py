@@ -107,7 +107,7 @@ def test_runs_on_two_scales_share_one_and_say_so(make, reference, iqm):
 
     page, _ = make([scored("a", 2, 10), scored("b", 4, reference)])
     assert rows(page, "IQM")[0] == ["a", iqm]
-    assert ("different reference scores on e," in page) == (reference != 10)
+    assert ("do not share reference scores on e," in page) == (reference != 10)
 
 
 def test_a_rule_on_another_environment_leaves_the_rest_compared(make):

@@ -51,7 +51,7 @@ class Candidate(NamedTuple):
 
     @property
     def is_fair(self) -> bool:
-        """Whether random play scores exactly 0, by symmetry."""
+        """Whether symmetry puts random play at 0. Mahjong's second deals move it very little."""
         return self.env.startswith(("pgx/", "gymnax/UmbrellaChain"))
 
     @property

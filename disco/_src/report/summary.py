@@ -164,7 +164,7 @@ def _unequal_terms(records: Records) -> Iterator[str]:
         yield f"The runs trained for unequal numbers of steps on {', '.join(budgets)}."
     if scales:
         yield (
-            f"The runs have different reference scores on {', '.join(scales)}, "
+            f"The runs do not share reference scores on {', '.join(scales)}, "
             "so there 0 is the worst of them and 1 the best."
         )
 
