@@ -59,8 +59,11 @@ def seen_key(records: Records) -> list[str]:
 def has_references(on_env: Records) -> bool:
     """Whether all are normalised, and by the same scores: two suites may disagree."""
     normalized = [record["normalized_score"] for record in on_env if np.isfinite(record["score"])]
-    scales = {str(record.get("reference_scores")) for record in on_env}
-    return len(scales) == 1 and bool(np.isfinite(np.array(normalized, float)).all())
+    return _has_one_scale(on_env) and bool(np.isfinite(np.array(normalized, float)).all())
+
+
+def _has_one_scale(on_env: Records) -> bool:
+    return len({str(record.get("reference_scores")) for record in on_env}) == 1
 
 
 def by_area(records: Records) -> Records:
@@ -158,7 +161,7 @@ def _unequal_terms(records: Records) -> Iterator[str]:
         least, most = min(x["steps"] for x in runs), max(x["steps"] for x in runs)
         if most > _UNEQUAL_STEPS * least:
             budgets.append(f"{env} ({least:,} to {most:,})")
-        if len({str(x.get("reference_scores")) for x in runs}) > 1:
+        if not _has_one_scale(runs):
             scales.append(env)
     if budgets:
         yield f"The runs trained for unequal numbers of steps on {', '.join(budgets)}."
