@@ -134,10 +134,12 @@ def examine(candidate: Candidate, panel: Panel) -> None:
         episodes=candidate.episodes, max_episode_steps=candidate.max_episode_steps
     )
 
+    env = functools.cache(lambda: disco.make_env(candidate.env))  # A settled game needs none.
+
     @functools.cache
     def evaluator(name: str) -> disco.Evaluator:
         rival = rivals[name].updated({}, protocol.agent)
-        return disco.Evaluator(disco.make_env(candidate.env), rival.rule, rival.agent, scoring)
+        return disco.Evaluator(env(), rival.rule, rival.agent, scoring)
 
     def scores(name: str, seeds: int, steps: int, **options: Any) -> list[float]:
         results = evaluator(name).run(rivals[name].params, SEEDS[:seeds], steps, **options)
