@@ -23,7 +23,7 @@ from disco._src.storage import archives, files
 from disco._src.traces.trace import OBSERVATION_FIELDS, STEP_FIELDS, Origin, Trace, layout, part
 
 FORMAT = "disco.traces"
-FORMAT_VERSION = 3  # A shard has the oldest version that holds it whole.
+FORMAT_VERSION = 4  # A shard has the oldest version that holds it whole.
 SUFFIX = ".traces.npz"
 # A reader holds one shard, and a writer too.
 _SHARD_TRACES, _SHARD_BYTES = 2048, 2**24
@@ -39,6 +39,8 @@ class _Entry(pydantic.BaseModel):
     messages: tuple[Message, ...] | None
     tools: pydantic.NonNegativeInt  # Its place in `tool_sets`.
     options: dict[str, Any] = {}
+    start: str = ""
+    family: str = ""
 
 
 class _Index(pydantic.BaseModel):
@@ -106,18 +108,22 @@ def _write_shard(path: Path, traces: Sequence[Trace]) -> None:
                 messages=trace.conversation.messages if trace.conversation else None,
                 tools=tool_sets.index(tools),
                 options=trace.conversation.options if trace.conversation else {},
+                start=trace.start,
+                family=trace.family,
             )
         )
     arrays = jax.tree.map(lambda *x: np.concatenate(x)[:, 0], *(trace.rollout for trace in traces))
     space = arrays and arrays.action_space
     index = _Index(origin=traces[0].origin, tool_sets=tool_sets, traces=entries, action_space=space)
     metadata = index.model_dump(exclude_defaults=True)
-    version = 3 if space else max(map(_version_needed, entries))
+    version = max(3 if space else 1, *map(_version_needed, entries))
     archives.write(path, FORMAT, version, metadata, named_leaves(arrays), compress=True)
 
 
 def _version_needed(entry: _Entry) -> int:
-    """A reader of version 1 would drop these fields, and export a masked answer for training."""
+    if entry.start or entry.family:
+        return 4
+    # A reader of version 1 would drop these fields, and export a masked answer for training.
     marked = (m.name or m.weight is not None or m.thought_place for m in entry.messages or ())
     return 2 if entry.options or any(marked) else 1
 
@@ -187,7 +193,7 @@ def _read_shard(path: Path) -> list[Trace]:
             None if entry.messages is None else Conversation(entry.messages, tools, entry.options)
         )
         about = entry.group, entry.training_step, entry.task, entry.reward
-        traces.append(Trace(index.origin, *about, rollout, text))
+        traces.append(Trace(index.origin, *about, rollout, text, entry.start, entry.family))
     return traces
 
 

@@ -46,6 +46,10 @@ class Trace:
     reward: float | None = None  # The return, raw.
     rollout: Rollout | None = None  # [L, 1] NumPy arrays, without padding steps.
     conversation: Conversation | None = None
+    # A digest of what the episode opened in, beyond its prompt: an environment's state, or a
+    # directory's files. Empty if it is not known.
+    start: str = ""
+    family: str = ""  # The kind of task, where a run has several.
 
 
 def episodes_of(rollout: Rollout) -> Iterator[tuple[int, Rollout]]:
