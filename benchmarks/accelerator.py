@@ -25,7 +25,7 @@ from disco._src.core.errors import InputError
 from disco._src.core.packing import Packed, pack
 from disco._src.core.types import Tree
 from disco._src.meta.gradient import Validation, meta_gradient
-from disco._src.runs.directory import prepare_process
+from disco._src.runs.process import prepare_process
 from disco._src.runtime.precision import full_precision
 
 TOLERANCE = 1e-3  # Of a gradient's length. TF32 gives several times this.

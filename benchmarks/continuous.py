@@ -21,7 +21,7 @@ import disco
 from benchmarks import pages
 from disco._src.core.errors import check_known
 from disco._src.report.summary import group_by
-from disco._src.runs.directory import prepare_process
+from disco._src.runs.process import prepare_process
 
 WORKDIR = Path("runs/continuous")
 PENDULUM, PENDULUM_STEPS = "gymnax/Pendulum-v1", 100_000

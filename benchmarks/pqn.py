@@ -23,7 +23,7 @@ from gymnax.wrappers import LegacyStepAPIWrapper, LogWrapper
 
 import disco
 from benchmarks import pages
-from disco._src.runs.directory import prepare_process
+from disco._src.runs.process import prepare_process
 from disco._src.storage.files import write_json
 
 _PEER = flags.DEFINE_string("peer", None, "A checkout of mttga/purejaxql.", required=True)

@@ -3,9 +3,9 @@
 The names below are the public API, which docs/api.md describes. `disco._src` is private.
 """
 
-from disco._src.runtime import collector as _collector
+from disco._src.runtime.importing import importing as _importing
 
-with _collector.collector_paused():
+with _importing():
     from disco._src.agents.agent import Agent
     from disco._src.agents.lifetime import train_lifetime
     from disco._src.agents.rollout import collect_groups
@@ -31,6 +31,7 @@ with _collector.collector_paused():
     from disco._src.rules.loading import make_rule
     from disco._src.runs.discover import discover
     from disco._src.runs.evaluate import evaluate
+    from disco._src.runs.process import prepare_process
     from disco._src.runs.train_lm import train_lm
     from disco._src.runs.tune import tune
     from disco._src.storage.agent_file import load_agent
@@ -76,6 +77,7 @@ __all__ = [
     "make_rule",
     "mask_logits",
     "policy_distribution",
+    "prepare_process",
     "read_traces",
     "save_rule",
     "to_convention",

@@ -219,7 +219,7 @@ def test_a_profile_and_a_rounds_last_trial_run_the_program_that_the_others_do(th
 )
 def test_a_run_has_a_device_for_each_core_unless_the_user_chose(variables, expected):
     code = (
-        "from disco._src.runs.directory import prepare_process; prepare_process();"
+        "from disco._src.runs.process import prepare_process; prepare_process();"
         "import jax; print(jax.device_count())"
     )
     inherited = {k: x for k, x in os.environ.items() if k != "JAX_NUM_CPU_DEVICES"}

@@ -14,7 +14,7 @@ from disco._src.cli import parsing
 from disco._src.cli.flags import Flags, ProcessFlags
 from disco._src.core.errors import InputError, describe, is_out_of_memory
 from disco._src.core.settings import Settings
-from disco._src.runs.directory import prepare_process
+from disco._src.runs.process import prepare_process
 from disco._src.runtime import collector, processes
 from disco._src.runtime.progress import warnings_as_lines
 from disco._src.runtime.signals import Stopped, stopping_at_once

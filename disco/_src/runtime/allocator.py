@@ -11,10 +11,13 @@ import platform
 
 # From <malloc.h>.
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
+_is_ours = False  # Whether a command or the user has asked for any of this.
 _has_chosen = False
 
 
 def keep_freed_memory() -> None:
+    global _is_ours
+    _is_ours = True
     _set(_M_MMAP_MAX, 0)
     _set(_M_TRIM_THRESHOLD, 2**31 - 1)
 
@@ -24,8 +27,11 @@ def choose_arenas(shared: bool) -> None:
 
     Only the main arena can keep a block of over 64 MB, as a large meta-gradient needs. But whole
     lifetimes allocate for every small product, and their threads would queue for that arena.
+    It cannot be undone, so it does nothing before `keep_freed_memory`.
     """
     global _has_chosen
+    if not _is_ours:
+        return
     if shared and not _has_chosen:
         _set(_M_ARENA_MAX, 1)
     _has_chosen = True

@@ -14,12 +14,13 @@ from typing import Any, NamedTuple
 import jax
 
 from disco._src.core import trees
-from disco._src.runtime import allocator, flops
+from disco._src.core.errors import warn
+from disco._src.runtime import allocator, flops, host
 from disco._src.runtime.collector import collector_paused
 from disco._src.runtime.fusion import keep_unfused
 from disco._src.runtime.limits import check_fits, share_of_mappings
 from disco._src.runtime.precision import full_precision
-from disco._src.runtime.threads import keep_blas_to_one_thread, num_cores
+from disco._src.runtime.threads import num_cores
 
 # Measured with `python -m benchmarks.options`: see docs/performance.md.
 CPU_OPTIONS: dict[str, Any] = {
@@ -161,13 +162,12 @@ def _memory(program: jax.stages.Compiled) -> tuple[int, int]:
 def prepare_process(cache: Path | None) -> None:
     """Settings for the whole process, to be made before JAX first computes. The user's own win."""
     allocator.keep_freed_memory()
-    keep_blas_to_one_thread()
+    host.hold(cache)
     flags = os.environ.get("XLA_FLAGS", "")
     if "xla_backend_extra_options" not in flags:
         os.environ["XLA_FLAGS"] = f"{flags} {_LOOPS_FLAG}".strip()
     if jax.config.values["jax_num_cpu_devices"] < 0 and "host_platform_device_count" not in flags:
-        with contextlib.suppress(RuntimeError):  # JAX has computed already.
+        try:
             jax.config.update("jax_num_cpu_devices", num_cores())
-    if cache is not None and jax.config.values["jax_compilation_cache_dir"] is None:
-        jax.config.update("jax_compilation_cache_dir", str(cache))
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+        except RuntimeError:
+            warn("JAX has computed already, so it keeps one CPU device and XLA's loop options")

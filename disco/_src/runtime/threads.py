@@ -30,7 +30,7 @@ def alone_on_cpu() -> bool:
     return jax.default_backend() == "cpu" and jax.process_count() == 1
 
 
-def keep_blas_to_one_thread() -> None:
+def keep_blas_to_one_thread(undo: contextlib.ExitStack) -> None:
     """JAX solves linear systems with SciPy's BLAS, whose idle workers spin on the cores that other
     agents need. A number that the user chose is left alone, as is the copy in NumPy's wheels.
     """
@@ -38,6 +38,7 @@ def keep_blas_to_one_thread() -> None:
         return
     for library in threadpoolctl.ThreadpoolController().select(user_api="blas").lib_controllers:
         if not Path(library.filepath).parent.name.startswith("numpy"):
+            undo.callback(library.set_num_threads, library.num_threads)
             library.set_num_threads(1)
 
 
