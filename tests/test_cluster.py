@@ -1,5 +1,6 @@
 """Slurm, several processes and accelerators, each with a stand-in for what this machine lacks."""
 
+import contextlib
 import os
 import pickle
 import re
@@ -34,6 +35,25 @@ def program(tmp_path, monkeypatch):
     return add
 
 
+@pytest.fixture
+def join(monkeypatch):
+    """Gives what JAX is asked to join with. Nothing is looked up, and no socket is opened."""
+    hosts = {"debian": "127.0.1.1", "localhost": "127.0.0.1"}
+    hosts |= dict.fromkeys(("node", "node1"), "192.0.2.1")
+    given = {}
+    monkeypatch.setattr(socket, "getaddrinfo", lambda x, _: [(0, 0, 0, "", (hosts.get(x, x), 0))])
+    monkeypatch.setattr(jax.distributed, "initialize", lambda *_, **named: given.update(named))
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+
+    def join(flags, variables):
+        for name, value in variables.items():
+            monkeypatch.setenv(name, value)
+        evaluate.main(flags.split())
+        return given
+
+    return join
+
+
 def wait_until(condition):
     for _ in range(1200):
         if condition():
@@ -63,6 +83,48 @@ def test_slurms_time_formats(tmp_path, program, capsys, options, expected):
     flags = [*POINT, "--sweep=seed=0", f"--slurm={options}", f"--workdir={tmp_path / 's'}"]
     assert sweep.main(flags) == 2
     assert re.search(expected, (tmp_path / "submitted").read_text() + capsys.readouterr().err, re.S)
+
+
+@pytest.mark.parametrize(
+    ("workdir", "options", "fault"),
+    [
+        ("top10%trials", "", "work directory .* holds '%'"),
+        ("a\\b", "", r"work directory .* holds '\\\\'"),
+        ("a\nb", "", r"work directory .* holds '\\n'"),
+        ("s", "comment=a\nb", r"comment holds '\\n'"),
+        ("s", r"job_name='a\rb'", r"job_name holds '\\r'"),
+        ("s", r"setup=['a\nb']", r"setup holds '\\n'"),
+        ("s", r"additional_parameters={'x': 'a\nb'}", r"x holds '\\n'"),
+        ("s", r"additional_parameters={'a\nb': 1}", "should be sbatch's flags"),
+        ("s", "additional_parameters=x", "should be sbatch's flags"),
+        ("s", "array_parallelism=x", "should be a positive integer"),
+    ],
+)
+def test_what_slurm_would_not_read_as_text_is_refused(
+    tmp_path, program, capsys, workdir, options, fault
+):
+    program("sbatch", f"touch {tmp_path}/submitted; exit 1")
+    program("srun", "")
+    flags = [*POINT, "--sweep=seed=0", f"--slurm={options}", f"--workdir={tmp_path / workdir}"]
+    assert sweep.main(flags) == 2
+    assert re.search(fault, capsys.readouterr().err)
+    assert not (tmp_path / "submitted").exists()
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ("comment=a b; $(c) #d", "#SBATCH --comment='a b; $(c) #d'\n"),
+        ("dependency=11,12", "#SBATCH --dependency=11,12\n"),
+        ("setup=module load cuda", "\nmodule load cuda\n"),
+        ("srun_args=--cpu-bind=none", " --cpu-bind=none "),
+    ],
+)
+def test_slurms_options_reach_the_script_as_typed(tmp_path, program, options, expected):
+    program("sbatch", f'cp "$1" {tmp_path}/submitted; exit 1')
+    program("srun", "")
+    sweep.main([*POINT, "--sweep=seed=0", f"--slurm={options}", f"--workdir={tmp_path / 's'}"])
+    assert expected in (tmp_path / "submitted").read_text()
 
 
 @pytest.mark.slow
@@ -126,7 +188,6 @@ def test_the_documented_batch_script_goes_on_only_after_a_stop(program, status, 
 @pytest.mark.parametrize(
     ("flags", "variables", "bind", "gpus"),
     [
-        ("--coordinator=debian:9 --process_id=0", {}, "[::]:9", None),
         ("--coordinator=node:9 --process_id=0 --local_device_ids=2,3", {}, "node:9", [2, 3]),
         ("--coordinator=localhost:9 --process_id=0", {}, "localhost:9", [0]),
         ("--coordinator=127.0.0.1:9 --process_id=1", {}, "127.0.0.1:9", [1]),
@@ -134,16 +195,67 @@ def test_the_documented_batch_script_goes_on_only_after_a_stop(program, status, 
         ("--coordinator=debian:9 --process_id=0", {"JAX_COORDINATOR_BIND_ADDRESS": "x"}, "x", None),
     ],
 )
-def test_joining_by_hand(monkeypatch, flags, variables, bind, gpus):
-    """Nothing is looked up, and no socket is opened."""
-    hosts, given = {"debian": "127.0.1.1", "node": "192.0.2.1"}, {}
-    monkeypatch.setattr(socket, "getaddrinfo", lambda host, _: [(0, 0, 0, "", (hosts[host], 0))])
-    monkeypatch.setattr(jax.distributed, "initialize", lambda *_, **named: given.update(named))
-    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
-    for name, value in variables.items():
-        monkeypatch.setenv(name, value)
-    evaluate.main([*flags.split(), "--num_processes=2"])
+def test_joining_by_hand(join, flags, variables, bind, gpus):
+    given = join(f"{flags} --num_processes=2", variables)
     assert (given["coordinator_bind_address"], given["local_device_ids"]) == (bind, gpus)
+
+
+def slurm_step(nodes, num_nodes, index=0):
+    """Job 1 gets the port 61441."""
+    step = {"JOB_ID": 1, "STEP_NODELIST": nodes, "STEP_NUM_NODES": num_nodes, "NTASKS": 2}
+    step |= {"PROCID": index, "LOCALID": 1}
+    return {f"SLURM_{name}": str(value) for name, value in step.items()}
+
+
+@pytest.mark.parametrize(
+    ("flags", "variables", "bind", "gpus"),
+    [
+        ("", slurm_step("node[1-2]", 2), "node1:61441", [1]),
+        ("--local_device_ids=2,3", slurm_step("debian", 1), "debian:61441", [2, 3]),
+        ("", slurm_step("debian,b", 2) | {"JAX_COORDINATOR_ADDRESS": "node:9"}, "node:9", [1]),
+        ("", slurm_step("node", 1) | {"JAX_LOCAL_DEVICE_IDS": "5"}, "node:61441", None),
+    ],
+)
+def test_a_detected_coordinator_listens_on_its_own_address(join, flags, variables, bind, gpus):
+    given = join(f"--distributed {flags}", variables)
+    assert (given.get("coordinator_bind_address"), given["local_device_ids"]) == (bind, gpus)
+
+
+@pytest.mark.parametrize(
+    ("flags", "variables", "advice"),
+    [
+        ("--coordinator=debian:9", {}, "JAX_COORDINATOR_BIND_ADDRESS=ADDRESS:9"),
+        ("--coordinator=0.0.0.0:9", {}, "every interface"),
+        ("--coordinator=[::]:9", {}, "every interface"),
+        ("--coordinator=node:65536", {}, "HOST:PORT"),
+        ("--distributed", slurm_step("debian,b", 2), "JAX_COORDINATOR_BIND_ADDRESS=ADDRESS:61441"),
+    ],
+)
+def test_no_coordinator_listens_on_every_interface(join, capsys, flags, variables, advice):
+    by_hand = " --num_processes=2 --process_id=0" * ("coordinator" in flags)
+    assert join(flags + by_hand, variables) == {}
+    assert advice in capsys.readouterr().err
+
+
+@pytest.mark.slow
+def test_under_slurm_the_coordinators_socket_is_on_loopback_alone():
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    script = "from disco._src.runtime.processes import join; join(True, *[None] * 4); "
+    script += "import sys; print(flush=True); sys.stdin.read()"
+    with contextlib.ExitStack() as stack:
+        processes = []
+        for index in (0, 1):
+            variables = slurm_step("127.0.0.1", 1, index) | {"JAX_COORDINATOR_PORT": str(port)}
+            options = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "cwd": ROOT}
+            command = [sys.executable, "-c", script]
+            process = subprocess.Popen(command, env=os.environ | variables, **options)
+            processes.append(stack.enter_context(process))
+            stack.callback(process.kill)
+        assert [process.stdout.readline() for process in processes] == [b"\n"] * 2
+        sockets = psutil.Process(processes[0].pid).net_connections()
+    listening = [x.laddr for x in sockets if x.status == psutil.CONN_LISTEN]
+    assert {(ip.removeprefix("::ffff:"), at) for ip, at in listening} == {("127.0.0.1", port)}
 
 
 @pytest.mark.parametrize(

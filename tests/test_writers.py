@@ -2,13 +2,18 @@
 
 import json
 import os
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 import tiny
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import disco
+from disco._src.runs.writers import open_writers
 from disco._src.storage.metrics_log import read_metrics
+from disco._src.storage.run_record import record_start
 from experiments import evaluate, meta_train
 
 # The clients' own deprecations are no concern of ours.
@@ -106,3 +111,53 @@ def test_a_tracker_that_fails_does_not_cost_the_run(tmp_path, monkeypatch, capsy
     monkeypatch.setattr(mlflow.MlflowClient, "log_batch", refuse_metrics)
     assert evaluate.main(flags) == 0
     assert capsys.readouterr().err.count("the server is down") == 1
+    client = mlflow.MlflowClient()
+    [run] = client.search_runs([client.get_experiment_by_name("disco").experiment_id])
+    assert run.info.status == "FAILED"
+
+
+def test_names_that_mlflow_cannot_spell_stay_apart(tmp_path):
+    mlflow = pytest.importorskip("mlflow")
+    scalars = {"score/a:b": 1, "score/a=b": 2, "x" + "y" * 300: 3, "z" + "y" * 300: 4, "a/b": 5}
+    record_start(tmp_path, {})
+    with open_writers("mlflow", tmp_path / "board", {}, []) as write:
+        write({"step": 1, **scalars})
+    client = mlflow.MlflowClient()
+    [run] = client.search_runs([client.get_experiment_by_name("disco").experiment_id])
+    assert sorted(run.data.metrics.values()) == [1, 2, 3, 4, 5]
+    assert run.data.metrics["a.b"] == 5
+
+
+# It waits, with its imports done, until its input ends.
+POINT = """
+import pathlib, sys
+import mlflow.store.tracking.sqlalchemy_store
+from disco._src.runs.writers import open_writers
+print(flush=True)
+sys.stdin.read()
+with open_writers("mlflow", pathlib.Path(sys.argv[1], "board"), {}, []) as write:
+    write({"step": 1, "score": int(sys.argv[1])})
+"""
+
+
+@pytest.mark.slow
+def test_points_that_start_together_on_a_fresh_store_all_log(tmp_path, monkeypatch):
+    mlflow = pytest.importorskip("mlflow")
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path / 'mlflow.db'}")
+    monkeypatch.setenv("PYTHONPATH", str(Path(disco.__file__).parents[1]))
+    monkeypatch.chdir(tmp_path)
+    points = []
+    for name in ("1", "2"):
+        (tmp_path / name).mkdir()
+        record_start(tmp_path / name, {})
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        points.append(subprocess.Popen([sys.executable, "-c", POINT, name], **pipes))
+    for point in points:
+        point.stdout.readline()
+        point.stdout.close()
+    for point in points:
+        point.stdin.close()
+    assert [point.wait() for point in points] == [0, 0]
+    client = mlflow.MlflowClient()
+    runs = client.search_runs([client.get_experiment_by_name("disco").experiment_id])
+    assert sorted(run.data.metrics["score"] for run in runs) == [1, 2]

@@ -20,6 +20,7 @@ from disco._src.runs.launchers import Job
 
 _POLL_SECONDS = 2
 _SECONDS_BETWEEN_SIGNALS = 60
+_LISTS = ("setup", "teardown", "srun_args")
 
 
 def _submitit() -> Any:
@@ -83,9 +84,45 @@ def _minutes(limit: Any) -> int:
     return int(match[1] or 0) * 1440 + math.ceil(seconds / 60)
 
 
+def _check_stays_text(what: str, text: str, special: str) -> None:
+    """No quoting keeps a line break inside an #SBATCH line, and sbatch drops a backslash."""
+    if found := next((x for x in text if x in special or not x.isprintable()), None):
+        raise InputError(f"{what} holds {found!r}, which Slurm would not read as text; remove it")
+
+
+def check_workdir(directory: Path) -> None:
+    """submitit and Slurm both fill in % patterns in a log's path, and submitit has no escape."""
+    path = str(directory.absolute())
+    _check_stays_text(f"with --slurm, the work directory {path!r}", path, "%\\")
+
+
+def _checked_value(name: str, value: Any) -> Any:
+    what = f"the Slurm option {name}"
+    if name in _LISTS:
+        items = list(value) if isinstance(value, list | tuple) else [value]
+        for item in items:
+            _check_stays_text(what, str(item), "")
+        return [str(item) for item in items if item is not None]
+    if name == "additional_parameters":
+        if not (isinstance(value, dict) and all(re.fullmatch(r"[\w-]+", str(x)) for x in value)):
+            raise InputError(f"{what} should be sbatch's flags, as in {{'reservation': 'mine'}}")
+        return {str(flag): _checked_flag(f"{what} {flag}", x) for flag, x in value.items()}
+    if name == "array_parallelism" and not (type(value) is int and value > 0):
+        raise InputError(f"{what} should be a positive integer")
+    return _checked_flag(what, value)
+
+
+def _checked_flag(what: str, value: Any) -> Any:
+    if isinstance(value, list | tuple):  # As Python reads `dependency=11,12`.
+        value = ",".join(map(str, value))
+    _check_stays_text(what, str(value), "\\")
+    return value
+
+
 def checked_options(options: Mapping[str, Any]) -> dict[str, Any]:
     """With the defaults, and as submitit needs them."""
     check_known("Slurm option", options, sorted(_submitit().SlurmExecutor._valid_parameters()))
+    options = {name: _checked_value(name, value) for name, value in options.items()}
     if options.get("nodes", 1) != 1 or options.get("ntasks_per_node", 1) != 1:
         raise InputError("each point of a sweep is one process, so it has one node and one task")
     minutes = _minutes(options.get("time", 60))
@@ -102,6 +139,7 @@ def run_on_slurm(jobs: Sequence[Job], options: Mapping[str, Any], folder: Path) 
     """Submits one array, and yields each job as it ends. Closed early, it cancels the rest."""
     if not jobs:
         return
+    check_workdir(folder.parent)
     submitit = _submitit()
     # Slurm's time limit is no reason to give up: each start goes on from the last checkpoint.
     executor = submitit.SlurmExecutor(folder, max_num_timeout=1000)

@@ -7,14 +7,18 @@ import math
 import os
 import re
 import time
+import urllib.parse
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Protocol, TypeAlias, runtime_checkable
+
+import filelock
 
 from disco._src.core.errors import InputError, check_known, describe, warn
 from disco._src.core.settings import flatten, split_values
 from disco._src.meta.metrics import Metrics
 from disco._src.runtime.devices import is_leader
+from disco._src.storage.download import cache_dir
 from disco._src.storage.files import naming_errors
 from disco._src.storage.run_record import read_starts
 
@@ -46,6 +50,7 @@ def open_writers(
     """Gives a function that writes one row. `board` is TensorBoard's folder in the work directory.
 
     A tracker that fails is dropped with a warning, since the work directory holds every number.
+    Its run is marked as failed, so that a part of a curve does not pass for the whole.
     """
     with contextlib.ExitStack() as stack:
         opened: list[Writer] = []
@@ -97,8 +102,9 @@ class _Tracker:
         identity = f"{board.resolve()} {read_starts(board.parent)[0].time}".encode()
         run_id, self._name = hashlib.sha256(identity).hexdigest()[:16], name
         self._write: Any = None
+        self._run = stack.enter_context(contextlib.ExitStack())
         try:
-            self._write = stack.enter_context(_TRACKERS[name](board.parent, run_id, config))
+            self._write = self._run.enter_context(_TRACKERS[name](board.parent, run_id, config))
         except Exception as error:
             raise InputError(f"cannot start the writer {name}: {describe(error)}") from error
 
@@ -108,6 +114,8 @@ class _Tracker:
                 self._write(step, {name: x for name, x in scalars.items() if math.isfinite(x)})
         except Exception as error:
             self._write = None
+            with contextlib.suppress(Exception), self._run:
+                raise  # Into the tracker's run, which ends as a failed one.
             warn(f"{self._name} failed at step {step}, and gets no more: {describe(error)}")
 
 
@@ -135,9 +143,12 @@ def _mlflow(directory: Path, run_id: str, config: Any) -> Iterator[Any]:
     import mlflow
     from mlflow.entities import Metric, Param
 
-    client, name = mlflow.MlflowClient(), os.environ.get("MLFLOW_EXPERIMENT_NAME", "disco")
-    known = client.get_experiment_by_name(name)
-    experiment = known.experiment_id if known else client.create_experiment(name)
+    name = os.environ.get("MLFLOW_EXPERIMENT_NAME", "disco")
+    # Two processes that made a new store's tables or its experiment at once would collide.
+    with filelock.FileLock(_lock_file(mlflow.get_tracking_uri())):
+        client = mlflow.MlflowClient()
+        known = client.get_experiment_by_name(name)
+        experiment = known.experiment_id if known else client.create_experiment(name)
     if earlier := client.search_runs([experiment], f"tags.disco_run = '{run_id}'"):
         run = earlier[0].info.run_id
         client.update_run(run, "RUNNING")
@@ -147,10 +158,8 @@ def _mlflow(directory: Path, run_id: str, config: Any) -> Iterator[Any]:
         client.log_batch(run, params=[Param(k, str(x)) for k, x in flatten(config).items()])
 
     def write(step: int, scalars: Mapping[str, float]) -> None:
-        # MLflow takes few characters, and its file store cannot hold both `a` and `a/b`.
-        names = (re.sub(r"[^\w. -]", "_", key.replace("/", "."))[-250:] for key in scalars)
-        pairs, now = zip(names, scalars.values(), strict=True), int(time.time() * 1000)
-        client.log_batch(run, [Metric(key, value, now, step) for key, value in pairs])
+        now = int(time.time() * 1000)
+        client.log_batch(run, [Metric(_metric_name(k), x, now, step) for k, x in scalars.items()])
 
     status = "FAILED"
     try:
@@ -159,6 +168,29 @@ def _mlflow(directory: Path, run_id: str, config: Any) -> Iterator[Any]:
     finally:
         with contextlib.suppress(mlflow.MlflowException):  # `write` has said so, or soon would.
             client.set_terminated(run, status)
+
+
+def _lock_file(store: str) -> Path:
+    """Beside a store that is a file or a folder, since every machine that uses it can see that."""
+    address = urllib.parse.urlsplit(store)
+    path = urllib.parse.unquote(address.path)
+    if address.scheme == "sqlite":
+        return Path(f"{path.removeprefix('/')}.lock")
+    if address.scheme in ("file", ""):
+        return Path(path, ".lock")
+    return cache_dir() / "mlflow.lock"
+
+
+def _metric_name(key: str) -> str:
+    """MLflow takes few characters, and its file store cannot hold both `a` and `a/b`.
+
+    A name that loses characters gains a digest, so that two curves never become one.
+    """
+    dotted = key.replace("/", ".")
+    if re.fullmatch(r"[\w. -]{1,250}", dotted):
+        return dotted
+    digest = hashlib.sha256(key.encode(errors="backslashreplace")).hexdigest()[:8]
+    return re.sub(r"[^\w. -]", "_", dotted)[-240:] + f".{digest}"
 
 
 _TRACKERS = {"wandb": _wandb, "mlflow": _mlflow}

@@ -16,6 +16,15 @@ from jax.experimental.compilation_cache import compilation_cache
 
 from disco._src.runtime.threads import keep_blas_to_one_thread
 
+# The user's own values win.
+_VARIABLES = {
+    # Each of these libraries would report on its use to its makers.
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "WANDB_ERROR_REPORTING": "false",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "PYGAME_HIDE_SUPPORT_PROMPT": "hide",  # Importing Gymnasium would set it for good.
+}
+
 _lock = threading.Lock()
 _holders = 0  # Calls may be nested, or overlap in threads. The last to end puts everything back.
 _undo = contextlib.ExitStack()
@@ -29,8 +38,7 @@ def hold(cache: Path | None) -> None:
             keep_blas_to_one_thread(_undo)
             _cache_programs(cache, _undo)
             _quieten_orbax(_undo)
-            # Importing Gymnasium would set it for good.
-            _undo.enter_context(environment_defaults(PYGAME_HIDE_SUPPORT_PROMPT="hide"))
+            _set_variables(_undo)
         _holders += 1
 
 
@@ -58,16 +66,10 @@ def log_level(name: str, level: int) -> Iterator[None]:
         logger.setLevel(before)
 
 
-@contextlib.contextmanager
-def environment_defaults(**variables: str) -> Iterator[None]:
-    """Sets those of `variables` that the user has not set, and removes them afterwards."""
-    added = {name: value for name, value in variables.items() if name not in os.environ}
-    os.environ.update(added)
-    try:
-        yield
-    finally:
-        for name in added:
-            os.environ.pop(name, None)
+def _set_variables(undo: contextlib.ExitStack) -> None:
+    for name in _VARIABLES.keys() - os.environ.keys():
+        undo.callback(os.environ.pop, name, None)
+        os.environ[name] = _VARIABLES[name]
 
 
 def _cache_programs(cache: Path | None, undo: contextlib.ExitStack) -> None:
