@@ -24,6 +24,7 @@ class Episode:
     tree: PrefixTree
     conversation: Conversation = dataclasses.field(default_factory=lambda: Conversation(()))
     reward: float = 0.0
+    is_cut: bool = False  # It ran out of tokens or of turns before it gave an answer.
     # By step: the node that it was spoken after, its choice, and its message's number.
     nodes: list[int] = dataclasses.field(default_factory=list)
     choices: list[Choice] = dataclasses.field(default_factory=list)
@@ -51,6 +52,15 @@ class Episode:
             behaviour_logits=np.array([x.log_probs for x in self.choices], np.float32)[:, None],
         )
         return Rollout(**fields)
+
+    def stored_rollout(self) -> Rollout:
+        """[L, 1]. A cut episode ends by truncation here. For a rule, every episode terminates."""
+        rollout = self.rollout()
+        if not self.is_cut:
+            return rollout
+        return dataclasses.replace(
+            rollout, terminated=rollout.truncated, truncated=rollout.terminated
+        )
 
 
 def has_own_tokens(trace: Trace, chat: ChatFormat) -> bool:

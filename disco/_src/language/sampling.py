@@ -77,6 +77,7 @@ class Sampler:
             rewards = (map if self.reward else pool.map)(score, [x.session for x in speakers])
             for speaker, reward in zip(speakers, rewards, strict=True):
                 speaker.episode.reward = reward
+                speaker.episode.is_cut = speaker.session.answer is None
                 speaker.episode.conversation = speaker.session.conversation
         return [speaker.episode for speaker in speakers]
 

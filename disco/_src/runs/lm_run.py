@@ -210,7 +210,7 @@ class LanguageRun:
                 step,
                 tasks[n // size].prompt,
                 x.reward,
-                x.rollout(),
+                x.stored_rollout(),
                 x.conversation,
             )
             for n, x in enumerate(episodes)
