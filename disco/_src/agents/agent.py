@@ -17,7 +17,7 @@ from disco._src.agents.replay import Replay
 from disco._src.agents.rollout import ActorState, Episodes, Policy
 from disco._src.agents.settings import AgentSettings
 from disco._src.core import trees
-from disco._src.core.errors import InputError, check_known
+from disco._src.core.errors import InputError, check_known, warn
 from disco._src.core.packing import unpacked
 from disco._src.core.settings import Settings
 from disco._src.core.spaces import ActionSpace
@@ -314,6 +314,16 @@ def _check_fit(env: AnyEnvironment, rule: Rule, settings: AgentSettings) -> None
     per_state_only = not any(head.per_action for head in heads)
     if not (per_state_only or sampled or space.kind == "discrete"):
         raise InputError(f"{name} has per-action heads, so for {space} it must sample actions")
+    for sentence in idle_settings(env, rule, settings).values():
+        warn(sentence)
+
+
+def idle_settings(env: AnyEnvironment, rule: Rule, settings: AgentSettings) -> dict[str, str]:
+    """The agent's and the rule's settings that cannot act here, as `Settings.idle` gives them."""
+    name = type(rule).__name__
+    space = action_space_of(env)
+    sampled = needs_candidates(rule, space)
+    per_state_only = not any(head.per_action for head in rule.heads(space.policy_size).values())
     scale_free = rule.ignores_reward_scale and settings.reward_limit is None
     is_listed = settings.network.action_heads == "linear" and not sampled
     idle = [
@@ -322,6 +332,6 @@ def _check_fit(env: AnyEnvironment, rule: Rule, settings: AgentSettings) -> None
         ("reward_scale", scale_free, f"{name} normalises rewards itself"),
         ("candidates", not rule.samples_actions, f"{name} samples no actions"),
     ]
-    settings.warn_of_idle("agent.", idle)
     ungrouped = ("group_advantage", settings.group_size is None, "agent.group_size is not set")
-    rule.settings.warn_of_idle("rule.", [ungrouped] * isinstance(rule, DiscoRule))
+    of_rule = rule.settings.idle("rule.", [ungrouped] * isinstance(rule, DiscoRule))
+    return settings.idle("agent.", idle) | of_rule

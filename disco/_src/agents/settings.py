@@ -16,7 +16,6 @@ from disco._src.core.settings import (
     PositiveCount,
     Settings,
     Size,
-    added,
     is_off,
 )
 from disco._src.core.types import Array
@@ -85,7 +84,7 @@ class AgentSettings(Settings):
     """Acts with the parameters from before the last rollout's updates, so that in evaluation
     host environments can be played while the agent learns."""
 
-    candidates: Annotated[Size, pydantic.Field(ge=2, le=1024)] = added(8)
+    candidates: Annotated[Size, pydantic.Field(ge=2, le=1024)] = 8
     """Where a rule reads every action and they cannot be listed, it is shown so many at each step:
     the one that was taken, and draws from the policy."""
 

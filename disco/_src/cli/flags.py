@@ -6,6 +6,7 @@ from typing import Annotated, Any, TypeVar
 import pydantic
 
 from disco._src.core.errors import InputError
+from disco._src.core.paths import user_path
 from disco._src.core.settings import Count, Settings, Size, merge, parse_value
 from disco._src.runs.config import load_config
 from disco._src.runs.selection import Selection
@@ -28,7 +29,7 @@ class Flags(Settings):
         return getattr(self, name)
 
     def path(self, name: str) -> Path:
-        return Path(self.required(name)).expanduser()
+        return user_path(self.required(name))
 
     def optional_path(self, name: str) -> Path | None:
         return None if getattr(self, name) is None else self.path(name)

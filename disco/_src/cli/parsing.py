@@ -3,13 +3,13 @@
 import re
 import typing
 from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
 from typing import Any, TypeVar
 
 from absl import flags
 
 from disco._src.cli.flags import Flags
 from disco._src.core.errors import InputError, unknown_name
+from disco._src.core.paths import user_path
 from disco._src.core.settings import parse_value
 from disco._src.storage.files import read_text
 
@@ -73,7 +73,7 @@ def expand_flagfiles(arguments: Sequence[str], depth: int = 0) -> Iterator[str]:
 
 
 def _read_flagfile(path: str) -> Iterator[str]:
-    lines = map(str.strip, read_text(Path(path).expanduser()).splitlines())
+    lines = map(str.strip, read_text(user_path(path)).splitlines())
     for number, line in enumerate(lines, start=1):
         if not line or line.startswith(("#", "//")):
             continue

@@ -16,6 +16,7 @@ from typing import Annotated, Any, TypeAlias
 import pydantic
 
 from disco._src.core.errors import InputError, describe, unknown_name
+from disco._src.core.paths import user_path
 
 Trust: TypeAlias = bool | str | Iterable[str]  # All code, none, or these import paths.
 
@@ -61,7 +62,7 @@ def import_object(import_path: str) -> Any:
         )
     try:
         if source.endswith(".py"):
-            path = Path(source).expanduser().resolve()
+            path = user_path(source).resolve()
             module = _run_file(path, path.read_bytes())
         else:
             module = importlib.import_module(source)
@@ -140,7 +141,7 @@ def file_digests(names: Collection[str]) -> dict[str, str]:
     What a notebook defines has no file, so its own bytecode stands in.
     """
     sources = (match[1] for name in names if (match := re.match(r"\s*(.+?\.py):\w", name)))
-    paths = {source: Path(source).expanduser() for source in sources}
+    paths = {source: user_path(source) for source in sources}
     texts = {source: path.read_bytes() for source, path in paths.items() if path.is_file()}
     for name in (name for name in names if re.fullmatch(r"__main__:\w+", name)):
         texts[name] = repr(_bytecode(import_object(name))).encode()

@@ -4,7 +4,7 @@ import ast
 import fnmatch
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Annotated, Any, Self, TypeAlias
 
 import pydantic
@@ -40,11 +40,6 @@ Measured = Annotated[float, pydantic.BeforeValidator(lambda x: float("nan") if x
 
 # Rows of: patterns of keys, parted by spaces; whether those keys cannot act; and why not.
 Idle: TypeAlias = Sequence[tuple[str, bool, str]]
-
-
-def added(default: Any) -> Any:
-    """A later setting's default. Dumps leave that out, as their digests name stored traces."""
-    return pydantic.Field(default=default, exclude_if=lambda value: value == default)
 
 
 class Settings(pydantic.BaseModel):
@@ -92,17 +87,32 @@ class Settings(pydantic.BaseModel):
         """Subclasses list the settings that others can switch off."""
         return []
 
-    def warn_of_idle(self, prefix: str, more: Idle = ()) -> None:
-        """Warns of each setting that differs from its default, and yet cannot act."""
+    def idle(self, prefix: str, more: Idle = ()) -> dict[str, str]:
+        """By key, a sentence on each setting that differs from its default, and yet cannot act."""
+        found: dict[str, str] = {}
         for patterns, reason in ((keys, why) for keys, idle, why in [*self._idle(), *more] if idle):
-            values, defaults = flatten(self.model_dump()), flatten(self.defaults())
+            values = flatten(self.model_dump())
+            defaults = flatten(self.defaults())
             for key in (k for part in patterns.split() for k in fnmatch.filter(values, part)):
                 if values[key] != defaults.get(key):
-                    warn(f"{prefix}{key} = {values[key]} has no effect, because {reason}")
+                    sentence = f"{prefix}{key} = {values[key]} has no effect, because {reason}"
+                    found.setdefault(prefix + key, sentence)
+        return found
+
+    def warn_of_idle(self, prefix: str) -> None:
+        for sentence in self.idle(prefix).values():
+            warn(sentence)
 
     def updated(self, changes: Mapping[str, Any], prefix: str = "") -> Self:
         """A checked copy with `changes`, which may be nested and partial."""
         return self.from_dict(merge(self.model_dump(), changes), prefix)
+
+
+def refuse_idle(uses: Sequence[Mapping[str, str]], given: Collection[str]) -> None:
+    """Refuses a `given` key that is idle in all of its `uses`, each from `Settings.idle`."""
+    for key in given:
+        if uses and all(key in idle for idle in uses):
+            raise InputError(f"{uses[0][key]}; leave it out, or change that")
 
 
 def is_off(value: Any) -> bool:

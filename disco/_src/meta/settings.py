@@ -16,7 +16,6 @@ from disco._src.core.settings import (
     Settings,
     Size,
     Sizes,
-    added,
 )
 from disco._src.networks.images import Encoder
 
@@ -31,7 +30,7 @@ class PopulationSettings(Settings):
     """Lifetimes in environment steps, drawn in inverse proportion to length."""
     env_lifetimes: Annotated[tuple[PositiveCount | _Lifetimes, ...], ONE_OR_MORE] | None = None
     """For each environment, its own lifetime or tuple of lifetimes, in place of those."""
-    lockstep: bool = added(False)
+    lockstep: bool = False
     """Whether all agents go through their lifetimes in one fixed order, short ones together and
     long ones together. In evolution on whole lifetimes, a batch then has no agent that waits."""
     shares: Sizes | None = None

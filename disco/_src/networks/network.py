@@ -12,7 +12,7 @@ from haiku.initializers import TruncatedNormal
 
 from disco._src.core.imports import ImportPath
 from disco._src.core.packing import Packed, pack, unpacked
-from disco._src.core.settings import NonNegative, Positive, Settings, Size, Sizes, added
+from disco._src.core.settings import NonNegative, Positive, Settings, Size, Sizes
 from disco._src.core.spaces import ActionSpace, Box, Discrete, as_space
 from disco._src.core.types import Array, Candidates, Head, Heads, Key, Tree
 from disco._src.maths.categorical import at_action
@@ -28,7 +28,7 @@ _NARROW_HEAD = 64
 
 
 class NetworkSettings(Settings):
-    module: ImportPath | None = added(None)
+    module: ImportPath | None = None
     """Your own torso, as in my_file.py:MyTorso: a Haiku module class that takes no arguments and
     maps observations [N, ...] to features [N, D]. It replaces the image encoder and the MLP."""
     image_encoder: images.Encoder = "auto"
@@ -60,18 +60,18 @@ class NetworkSettings(Settings):
     """Initial deviation of the linear heads' weights."""
     precision: Precision = "float32"
     """Of the layers' products, the GRU's apart. Parameters and all else stay float32."""
-    separate_policy: bool = added(False)
+    separate_policy: bool = False
     """Whether the policy has an image encoder and an MLP that no other head reads. A torso of your
     own, or one with memory, is always shared."""
-    normalize_observations: bool = added(False)
+    normalize_observations: bool = False
     """Standardises each input by its mean and variance so far, which are saved with the agent."""
-    normalize_rewards: bool = added(False)
+    normalize_rewards: bool = False
     """The rule sees rewards over their root mean square so far, which is saved likewise."""
-    initial_std: Positive = added(0.6)
+    initial_std: Positive = 0.6
     """A new Gaussian policy's standard deviation, where 1 is half the width of the actions' box."""
-    min_std: Positive | None = added(None)
+    min_std: Positive | None = None
     """Its floor. None means 0.001, or 0.2 where action values must be learned from its spread."""
-    state_dependent_std: bool = added(False)
+    state_dependent_std: bool = False
     """Whether it depends on the observation."""
 
     @property

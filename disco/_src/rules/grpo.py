@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from disco._src.core.errors import InputError
-from disco._src.core.settings import Fraction, Idle, NonNegative, Positive, Settings, added, is_off
+from disco._src.core.settings import Fraction, Idle, NonNegative, Positive, Settings, is_off
 from disco._src.core.spaces import ALL_KINDS
 from disco._src.core.types import Array, Head, Heads, Outputs, Rollout, Tree
 from disco._src.maths.distributions import (
@@ -24,7 +24,7 @@ from disco._src.rules.ppo import clipping_drift, log_ratio_of
 class GroupSettings(Settings):
     kl_cost: NonNegative = 0.0
     """Weight of KL(policy ‖ reference policy). At 0 no reference is kept."""
-    forward_kl: bool = added(False)
+    forward_kl: bool = False
     """Use KL(reference ‖ policy) instead. Its gradient does not fade with an action's probability,
     so it brings back an action that the policy has dropped."""
     reference_decay: Fraction = 1.0

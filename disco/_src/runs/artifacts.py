@@ -19,6 +19,7 @@ from disco._src.evaluation.evaluator import AgentSnapshot, tasks_of
 from disco._src.runtime.devices import in_any_process, is_leader
 from disco._src.runtime.progress import say
 from disco._src.storage.agent_file import AgentDesign, StoredAgent, leaf_shapes, save_agent
+from disco._src.storage.migrations import naming_settings
 from disco._src.storage.trace_store import run_folder, write_traces
 from disco._src.traces.recording import Recorder, RecordingSettings
 from disco._src.traces.trace import Origin
@@ -48,7 +49,7 @@ class TraceWriter:
                 raise InputError(f"{folder} is a file, and traces and agents need a directory")
         self._job, self._traces, self._agents, env = job, traces, agents, job.env
         self.ages: Sequence[float] = settings.ages if traces else ()
-        self._about, self._settings = about, settings.model_dump()
+        self._about, self._settings = naming_settings(about), settings.model_dump()
         self._num_tasks = len(jax.eval_shape(lambda: tasks_of(env, 0)))
         network = self._network = network_for(job.rule, job.agent, action_space_of(env))
         self._recorder = Recorder(env, network, job.rule.greedy, settings) if traces else None

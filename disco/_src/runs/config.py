@@ -10,6 +10,7 @@ import ml_collections
 
 from disco._src.core.errors import InputError, describe, unknown_name
 from disco._src.core.imports import import_object, name_of
+from disco._src.core.paths import user_path
 from disco._src.core.settings import Settings, merge, parse_value
 from disco._src.storage.workdir import read_config
 
@@ -42,7 +43,7 @@ def find_config(source: PathLike) -> tuple[Path, list[str]]:
     """The file, and the arguments of its `get_config`."""
     match = re.fullmatch(r"(.*\.py|\w\w+):(.*)", os.fspath(source))
     name, *arguments = match.groups() if match else [os.fspath(source)]
-    path, bundled = Path(name).expanduser(), bundled_configs()
+    path, bundled = user_path(name), bundled_configs()
     if not path.is_file() and name not in bundled:
         known = [f"configs/{stem}.py" for stem in bundled] if path.suffix else bundled
         raise unknown_name("config file", name, known)

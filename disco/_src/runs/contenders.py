@@ -26,9 +26,8 @@ class Contender(NamedTuple):
 
     def waiting(self, search: Search) -> dict[int, Trial]:
         """Its own values come first, but never one outside a range that the user gave."""
-        # A dump leaves out the later settings that are at their defaults.
-        later = flatten({k: x.default for k, x in known_keys(self.stored).items() if x.exclude_if})
-        space, (first, *rest) = search.space, (later | _settings(job) for job in self.jobs)
+        space = search.space
+        first, *rest = map(_settings, self.jobs)
         own = {k: first[k] for k in space if k in first and all(x[k] == first[k] for x in rest)}
         outside = (k for k in space if k not in own or space[k].position(own[k]) is None)
         return search.waiting(own, [key for key in outside if key in self.changes])

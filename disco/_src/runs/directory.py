@@ -8,6 +8,7 @@ from pathlib import Path
 import jax
 
 from disco._src.core.errors import InputError, warn
+from disco._src.core.paths import user_path
 from disco._src.runs.config import PathLike
 from disco._src.runtime import compilation
 from disco._src.runtime.devices import is_leader
@@ -27,7 +28,7 @@ def prepare_process() -> None:
 @contextlib.contextmanager
 def given_or_temporary(directory: PathLike | None) -> Iterator[Path]:
     if directory is not None:
-        yield Path(directory).expanduser()
+        yield user_path(directory)
     elif jax.process_count() > 1:
         raise InputError("several processes need a workdir that they all can reach")
     else:

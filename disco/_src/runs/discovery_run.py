@@ -9,6 +9,7 @@ import numpy as np
 
 from disco._src.core.errors import InputError
 from disco._src.core.imports import Trust, file_digests
+from disco._src.core.paths import user_path
 from disco._src.core.settings import differences, merge
 from disco._src.core.types import Tree
 from disco._src.evaluation.comparison import as_record, mean_score
@@ -132,7 +133,7 @@ class DiscoveryRun:
 
     def check_spares_init_rule(self, directory: Path) -> None:
         written = [(directory / name).resolve() for name in workdir.RUN_FILES]
-        source = self.config.init_rule and Path(self.config.init_rule).expanduser().resolve()
+        source = self.config.init_rule and user_path(self.config.init_rule).resolve()
         if source and any(map(source.is_relative_to, written)):
             raise InputError(
                 f"a run in {directory} would replace its own init_rule; choose another --workdir"

@@ -11,6 +11,7 @@ import numpy as np
 
 from disco._src.core.errors import InputError, unknown_name, warn
 from disco._src.core.imports import Trust, file_digests
+from disco._src.core.paths import user_path
 from disco._src.evaluation.comparison import Comparison, Record, mean_score
 from disco._src.evaluation.statistics import Interval, interquartile_mean
 from disco._src.meta.metrics import Metrics
@@ -146,7 +147,7 @@ class EvaluationRun:
         paths = [path for job in jobs for path in job.agent.import_paths]
         self.code = file_digests([*(stored.kind for stored in rules.values()), *envs, *paths])
 
-        traces, agents = (Path(x).expanduser() if x else None for x in (save_traces, save_agents))
+        traces, agents = (user_path(x) if x else None for x in (save_traces, save_agents))
         keep = functools.partial(
             TraceWriter, settings=settings.traces, traces=traces, agents=agents
         )
@@ -241,7 +242,7 @@ class EvaluationRun:
                     say(f"Resuming those lifetimes in {folder} that have these settings.")
                 signals = stack.enter_context(stopping_later())
                 checkpoints = LifetimeCheckpoints(folder, checkpoint_seconds, self._kept)
-                stores = stack.enter_context(checkpoints).of
+                stores = stack.enter_context(checkpoints).of_job
             bar = stack.enter_context(progress_bar(updates, "Evaluating"))
             runs = self.comparison.run(on_progress, earlier, stores)
             for records in stack.enter_context(contextlib.closing(runs)):

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from disco._src.core.errors import InputError, unknown_name, warn
 from disco._src.core.imports import Trust
+from disco._src.core.paths import user_path
 from disco._src.core.settings import differences
 from disco._src.evaluation.comparison import Comparison, EvaluationJob, Record
 from disco._src.evaluation.search import Search, Trial, TrialRun
@@ -134,7 +135,7 @@ class TuningRun:
         writers, searches = check_writers(writers), [search for search, _ in self._plan.searches]
         paths = {name: directory / f"{name}.npz" for name in self._plan.rules}
         written = [*paths.values(), *(directory / files.EVOLUTION / name for name in paths)]
-        for path in (source.expanduser().resolve() for source in self._plan.sources):
+        for path in (user_path(source).resolve() for source in self._plan.sources):
             if any(path.is_relative_to(x.resolve()) for x in written):
                 raise InputError(f"tuning would replace {path}; choose another --workdir")
         with files.claim(directory):
@@ -243,7 +244,7 @@ class TuningRun:
                     if run.env == env
                 ]
                 comparison = Comparison([job for job, _ in jobs], seeds, evaluators=evaluators)
-                runs = comparison.run(lambda _: pause_if_asked(signals), done, checkpoints.of)
+                runs = comparison.run(lambda _: pause_if_asked(signals), done, checkpoints.of_job)
                 with contextlib.closing(runs):
                     for records in runs:
                         for record in records[len(done) :]:

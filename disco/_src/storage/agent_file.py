@@ -12,7 +12,7 @@ import pydantic
 from disco._src.core.errors import InputError
 from disco._src.core.imports import Trust, check_trusted
 from disco._src.core.packing import unpacked
-from disco._src.core.settings import Count, Size, added
+from disco._src.core.settings import Count, Size
 from disco._src.core.spaces import ActionSpace, Discrete, StoredSpace
 from disco._src.core.trees import named_leaves
 from disco._src.core.types import Array, Head, Tree
@@ -38,7 +38,7 @@ class AgentDesign(pydantic.BaseModel, frozen=True):
     origin: Origin
     training_step: Count
     optimizer: str | None = None  # What trained it. It is only a record, and never imported.
-    action_space: StoredSpace = added(None)
+    action_space: StoredSpace = None
 
     @property
     def space(self) -> ActionSpace:

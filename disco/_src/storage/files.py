@@ -83,8 +83,15 @@ def parse_json(text: str, source: object) -> Any:
 
     try:
         return json.loads(text, object_pairs_hook=refuse_repeats)
-    except (json.JSONDecodeError, RecursionError) as error:
-        raise InputError(f"{source} is not valid JSON: {error}") from error
+    except InputError:
+        raise
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{source} is not valid JSON: {parsing_fault(error)}") from error
+
+
+def parsing_fault(error: Exception) -> str:
+    """Without Python's advice to raise its limit on an integer's digits."""
+    return str(error).partition("; use sys.")[0]
 
 
 def without_version(value: Any, newest: int, source: object) -> dict[str, Any]:

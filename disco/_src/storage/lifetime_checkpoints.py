@@ -6,7 +6,7 @@ import json
 import math
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -14,6 +14,7 @@ from disco._src.core.errors import InputError, describe
 from disco._src.evaluation.resuming import Arrays
 from disco._src.runtime.devices import in_any_process, is_leader
 from disco._src.storage import archives
+from disco._src.storage.migrations import naming_settings
 
 FORMAT, FORMAT_VERSION = "disco.lifetimes", 1
 
@@ -44,6 +45,9 @@ class LifetimeCheckpoints:
     def of(self, *settings: Any) -> "RunCheckpoints":
         text = json.dumps([self._settings, settings], sort_keys=True, default=str)
         return RunCheckpoints(self, self._folder, hashlib.sha256(text.encode()).hexdigest()[:16])
+
+    def of_job(self, about: Mapping[str, Any], seeds: list[int]) -> "RunCheckpoints":
+        return self.of(naming_settings(about), seeds)
 
     def timer(self) -> Callable[[], bool]:
         """All timers fall due together, however late each was made."""

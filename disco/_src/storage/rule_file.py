@@ -13,6 +13,7 @@ import pydantic
 from disco._src.agents.settings import AgentSettings
 from disco._src.core.errors import InputError, unknown_name, warn
 from disco._src.core.imports import Trust, check_trusted, is_import_path
+from disco._src.core.paths import user_path
 from disco._src.core.settings import Settings, merge
 from disco._src.core.trees import named_leaves
 from disco._src.core.types import Tree
@@ -129,7 +130,7 @@ def load_rule(source: str | os.PathLike[str], allow_import: Trust = False) -> St
     Returns:
         The rule, its `params`, and the `agent` that it trains by default.
     """
-    name, path = os.fspath(source), Path(source).expanduser()
+    name, path = os.fspath(source), user_path(source)
     if name == published.NAME:
         return _read(published.fetch(), allow_import)
     if name in _SHIPPED:

@@ -13,6 +13,7 @@ import pydantic
 
 from disco._src.agents.settings import AgentSettings
 from disco._src.core.errors import InputError, check_known, unknown_name
+from disco._src.core.paths import user_path
 from disco._src.core.settings import ONE_OR_MORE, PositiveCount, Real, Settings, Size, merge
 from disco._src.envs import suites
 from disco._src.envs.names import is_generated, same_environment, same_name
@@ -119,12 +120,13 @@ def find_games(name: str, splits: Iterable[Split]) -> list[SuiteGame] | None:
 
 def read_suite(source: str) -> SuiteFile:
     """`source` is a path, or a bundled suite's name."""
-    if not (path := BUNDLED.get(source) or Path(source).expanduser()).is_file():
+    if not (path := BUNDLED.get(source) or user_path(source)).is_file():
         raise InputError(f"the suite file {source} does not exist")
+    text = files.read_text(path)
     try:
-        values = tomllib.loads(files.read_text(path))
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise InputError(f"{source} is not valid TOML: {error}") from error
+        values = tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{source} is not valid TOML: {files.parsing_fault(error)}") from error
     values = files.without_version(values, FORMAT_VERSION, source)
     try:
         content = _File.from_dict(values)
@@ -174,4 +176,4 @@ def _with_code_beside(folder: Path, settings: Any) -> Any:
 def _beside(folder: Path, name: str) -> str:
     """A file of code is found from the suite's folder, wherever the command is given."""
     match = re.fullmatch(r"([^=]+?\.py)(:.*)", name)
-    return f"{folder / Path(match[1]).expanduser()}{match[2]}" if match else name
+    return f"{folder / user_path(match[1])}{match[2]}" if match else name

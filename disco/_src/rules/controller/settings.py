@@ -13,7 +13,6 @@ from disco._src.core.settings import (
     Positive,
     Size,
     Sizes,
-    added,
 )
 from disco._src.rules.disco.control import ControlSettings
 
@@ -66,28 +65,28 @@ class ControllerSettings(ControlSettings):
     """Multiplies the optimiser's step."""
 
     # With None, the term is left out, and the lifetime network has no weights for it.
-    policy_step: NonNegative | None = added(None)
+    policy_step: NonNegative | None = None
     """Multiplies the step of the policy's head again."""
-    value_step: NonNegative | None = added(None)
+    value_step: NonNegative | None = None
     """Likewise for the other heads."""
-    shrinkage: NonNegative | None = added(None)
+    shrinkage: NonNegative | None = None
     """Weight decay: the torso's matrices shrink by this times their step's root mean square."""
-    whitening: NonNegative | None = added(None)
+    whitening: NonNegative | None = None
     """Damps the step of an MLP's first layer along the inputs that dominate it, if it has at most
     64 inputs."""
-    freshness: Fraction | None = added(None)
+    freshness: Fraction | None = None
     """The online network's fraction in action values, beside the target network's."""
 
-    patience: NonNegative | None = added(None)
+    patience: NonNegative | None = None
     """The horizon 1 / (1 - γ) is at least this times the square root of the updates so far, until
     that reaches 333. Discovery's lifetimes are too short to show what a short horizon costs."""
-    wide: Annotated[tuple[str, ...], ONE_OR_MORE] = added(())
+    wide: Annotated[tuple[str, ...], ONE_OR_MORE] = ()
     """Coefficients that the lifetime network moves twice as far, so that evolution tries them
     over a wider range."""
-    constant: Annotated[tuple[str, ...], ONE_OR_MORE] = added(())
+    constant: Annotated[tuple[str, ...], ONE_OR_MORE] = ()
     """Coefficients that keep their starting values, whatever the weights. Evolution leaves those
     weights alone. `patience` still applies."""
-    reads_length: bool = added(False)
+    reads_length: bool = False
     """Whether the lifetime network also reads how many updates the whole lifetime will have."""
     hidden_size: Size | None = None
     """Units of a hidden layer beside the lifetime network's linear map, or None for none."""

@@ -1,0 +1,45 @@
+"""What it takes to go on from the files of an earlier release."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from disco._src.core.settings import flatten
+
+# Settings that 0.1.0 lacked, with the values that mean what it did.
+_LATER_SETTINGS = flatten(
+    {
+        "agent": {
+            "candidates": 8,
+            "network": {
+                "module": None,
+                "separate_policy": False,
+                "normalize_observations": False,
+                "normalize_rewards": False,
+                "initial_std": 0.6,
+                "min_std": None,
+                "state_dependent_std": False,
+            },
+        },
+        "rule_settings": {
+            **dict.fromkeys(("policy_step", "value_step", "shrinkage", "whitening")),
+            **dict.fromkeys(("freshness", "patience")),
+            **dict.fromkeys(("wide", "constant"), ()),
+            **dict.fromkeys(("reads_length", "forward_kl"), False),
+        },
+    }
+)
+
+
+def naming_settings(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Those of a run's settings whose digest names its lifetimes, traces and agents.
+
+    A later setting counts only once it is changed, so that a new one renames no stored file.
+    """
+    kept = {}
+    for name, value in settings.items():
+        key = prefix + name
+        if isinstance(value, Mapping):
+            kept[name] = naming_settings(value, f"{key}.")
+        elif not flatten({key: value}).items() <= _LATER_SETTINGS.items():
+            kept[name] = value
+    return kept
