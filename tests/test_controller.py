@@ -13,6 +13,7 @@ from scipy.special import expit, logit, softmax
 
 import disco
 from disco._src.maths.transforms import squash, unsquash
+from disco._src.networks.network import Network, NetworkSettings
 from disco._src.rules.base import StepInputs
 from disco._src.rules.controller import network, steps
 from disco._src.rules.controller.counts import Counts
@@ -161,7 +162,7 @@ def test_an_output_multiplies_a_weight_and_the_odds_of_a_fraction():
 
 def test_the_step_size_scales_the_agents_step():
     _, state, _ = update(*case(), step_size=0.3)
-    inputs = StepInputs({"w": jnp.ones(2)}, None, None, None, state, 1.0)
+    inputs = StepInputs({"w": jnp.ones(2)}, None, None, None, state, 1.0, None)
     assert_close(RULE.shape_step(PARAMS, inputs)[0]["w"], np.full(2, 0.3))
 
 
@@ -215,9 +216,14 @@ def layers(seed, inputs=5):
     return {k: {"w": rng.normal(size=x), "b": rng.normal(size=x[1])} for k, x in shapes.items()}
 
 
+def finder(params):
+    return functools.partial(Network(NetworkSettings(), {}, 3).layers, params)
+
+
 def shaped(step, params=None, **settings):
     rule = disco.make_rule("controller", settings)
-    return rule.shape_step(None, StepInputs(step, None, params, None, rule.init_state(), 1.0))[0]
+    inputs = StepInputs(step, None, params or step, None, rule.init_state(), 1.0, finder(step))
+    return rule.shape_step(None, inputs)[0]
 
 
 def test_each_kind_of_head_has_its_own_step():
@@ -256,7 +262,7 @@ def test_whitening_divides_each_singular_value_by_its_energy_and_keeps_the_lengt
 def test_meta_gradients_are_finite_where_the_step_is_zero():
     def total(step, strength):
         shaping = steps.Shaping(None, None, strength, strength)
-        return optax.tree.sum(steps.shaped(step, layers(1), 1.0, shaping))
+        return optax.tree.sum(steps.shaped(step, layers(1), 1.0, shaping, finder(step)))
 
     still = jax.tree.map(np.zeros_like, layers(0))
     gradients = jax.jit(jax.grad(total, (0, 1)))(still, 2.0)

@@ -12,6 +12,7 @@ from disco._src.agents import minibatches
 from disco._src.core import trees
 from disco._src.core.errors import InputError
 from disco._src.core.imports import blaming
+from disco._src.core.layers import Layers
 from disco._src.core.packing import packed_like, unpacked, unpacking_large
 from disco._src.core.types import Array, Heads, Key, Outputs, Rollout, Tree
 from disco._src.maths.statistics import masked_mean
@@ -113,7 +114,7 @@ class Learner:
             with jax.named_scope("gradient"):
                 part = minibatches.take(batch, targets, chosen, rule.reads_whole_episodes)
                 gradient = (grad or jax.grad)(whole_loss)(state.params, rule_params, *part)
-            return self.descend(rule_params, state, gradient, rate_share), None
+            return self.descend(rule_params, state, gradient, rate_share, batch), None
 
         after, loss = state._replace(rule_state=rule_state), jnp.full((), jnp.nan)
         taken: Heads = {}
@@ -126,7 +127,7 @@ class Learner:
                     (gradient,) = pack_alike(optax.tree.add(direct, *pull_back(indirect)))
                 else:
                     gradient = grad(whole_loss)(state.params, rule_params, batch, targets)
-            after = self.descend(rule_params, after, gradient, rate_share)
+            after = self.descend(rule_params, after, gradient, rate_share, batch)
         else:
             after = unpacking_large(lambda x: jax.lax.scan(learn_from, x, order)[0], after)
             gradient = None
@@ -148,17 +149,34 @@ class Learner:
 
     @jax.named_scope("optimizer")
     def descend(
-        self, rule_params: Tree, state: LearnerState, gradient: Tree, rate_share: ArrayLike
+        self,
+        rule_params: Tree,
+        state: LearnerState,
+        gradient: Tree,
+        rate_share: ArrayLike,
+        batch: Rollout | None = None,
     ) -> LearnerState:
-        """One step of the optimiser, as the rule shapes it."""
+        """One step of the optimiser. A rule that shapes it needs the `batch`."""
         kept, step_state = (
             state.optimizer_state if self.shapes_step else (state.optimizer_state, ())
         )
+
+        def find_layers() -> Layers:
+            assert batch is not None
+            return self.network.layers(unpacked(state.params), *batch.network_inputs)
+
         step, kept = self.optimizer.update(gradient, kept, state.params)
         step = optax.tree.scale(rate_share, step)
         if self.shapes_step:
-            by_layer = map(unpacked, (step, gradient, state.params))
-            inputs = StepInputs(*by_layer, step_state, state.rule_state, rate_share)  # type: ignore[call-arg]
+            inputs = StepInputs(
+                unpacked(step),
+                unpacked(gradient),
+                unpacked(state.params),
+                step_state,
+                state.rule_state,
+                rate_share,
+                jax.tree_util.Partial(find_layers),  # A pytree, as the other fields are.
+            )
             with blaming(f"{type(self.rule).__name__}.shape_step"):
                 shaped, step_state = self.rule.shape_step(rule_params, inputs)
                 if trees.layout(shaped) != trees.layout(inputs.step):

@@ -10,10 +10,12 @@ from jax.typing import ArrayLike
 from disco._src.agents.candidates import among_candidates
 from disco._src.agents.learner import Learner, LearnerState
 from disco._src.core.errors import InputError
+from disco._src.core.layers import Layers
 from disco._src.core.spaces import ActionSpace, Discrete
 from disco._src.core.types import Array, Candidates, Heads, Key, Rollout, Tree
 from disco._src.maths.distributions import weigh_candidates
 from disco._src.networks.network import Features, Network, NetworkSettings
+from disco._src.networks.wiring import find_layers
 from disco._src.rules.base import Rule, needs_candidates
 
 # (params, observation [T+1, B, ...], first [T+1, B], memory [B, ...]) -> outputs [T+1, B, ...]
@@ -100,6 +102,15 @@ class _OwnNetwork(Network):
         """With a `space` of 0 actions, the network's own logits say how many there are."""
         super().__init__(NetworkSettings(), {}, space)
         self._unroll, self._rule = apply, rule
+
+    def layers(self, params: Tree, *inputs: Tree) -> Layers:
+        def unroll(
+            params: Tree, observation: Tree, first: Array, memory: Tree, sampled: Tree
+        ) -> Heads:
+            actions = [] if sampled is None else [sampled.action]
+            return dict(self._unroll(params, observation, first, memory, *actions))
+
+        return find_layers(unroll, params, *inputs)
 
     def features(
         self,

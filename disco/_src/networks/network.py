@@ -11,9 +11,11 @@ import pydantic
 from haiku.initializers import TruncatedNormal
 
 from disco._src.core.imports import ImportPath
+from disco._src.core.layers import FirstLayer, Layers
 from disco._src.core.packing import Packed, pack, unpacked
 from disco._src.core.settings import NonNegative, Positive, Settings, Size, Sizes
 from disco._src.core.spaces import ActionSpace, Box, Discrete, as_space
+from disco._src.core.trees import named_leaves
 from disco._src.core.types import Array, Candidates, Head, Heads, Key, Tree
 from disco._src.maths.categorical import at_action
 from disco._src.maths.distributions import weigh_candidates
@@ -21,6 +23,7 @@ from disco._src.maths.linear import Linear, Precision, in_precision, product
 from disco._src.maths.lstm import lstm_step
 from disco._src.networks import actions, images, normalization, torso
 from disco._src.networks.embedding import Embedding
+from disco._src.networks.wiring import find_layers
 from disco._src.runtime.precision import full_precision
 
 Shapes: TypeAlias = dict[str, tuple[int, ...]]
@@ -169,6 +172,21 @@ class Network:
         """Every head, [T, B, ...], from what `features` takes."""
         params = unpacked(params)
         return self.read(params, self.features(params, *inputs))
+
+    def layers(self, params: Tree, *inputs: Tree) -> Layers:
+        """The parts that `params`, which are by layer, play in `unroll(params, *inputs)`."""
+        places = {name: place for place, name in enumerate(named_leaves(params))}
+        heads = frozenset(place for name, place in places.items() if name.startswith("head_"))
+        policy = frozenset({places["head_logits/w"], places["head_logits/b"]})
+        first = [
+            FirstLayer(places[f"{layer}/w"], places[f"{layer}/b"])
+            for layer in ("torso_0", "policy_torso_0")
+            if layer in params
+        ]
+        if self._settings.module is not None:
+            own = {place for name, place in places.items() if torso.is_own(name)}
+            first = [x for x in find_layers(self.unroll, params, *inputs).first if x.weights in own]
+        return Layers(policy, heads - policy, tuple(first))
 
     @full_precision
     def _apply(self, function: Callable[..., Any], params: Tree, *arguments: Any) -> Any:

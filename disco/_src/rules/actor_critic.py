@@ -33,7 +33,7 @@ class ActorCritic(Rule):
     traced_settings = True
     action_kinds = ALL_KINDS
 
-    def search_space(self) -> Mapping[str, str]:
+    def search_space(self) -> Mapping[str, str | None]:
         return {**super().search_space(), **ADVANTAGE_SPACE}
 
     def heads(self, num_actions: int) -> Mapping[str, Head]:

@@ -1,13 +1,14 @@
 """The Rule interface."""
 
 import abc
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import ClassVar, NamedTuple
 
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from disco._src.core.errors import InputError
+from disco._src.core.layers import Layers
 from disco._src.core.settings import Settings
 from disco._src.core.spaces import ActionKind, ActionSpace, as_space
 from disco._src.core.types import Array, Head, Heads, Key, Outputs, Rollout, Tree
@@ -33,6 +34,7 @@ class StepInputs(NamedTuple):
     step_state: Tree  # The rule's own, from `init_step_state` or its last `shape_step`.
     rule_state: Tree  # As `targets` has just left it.
     rate_share: ArrayLike  # []: the fraction of the initial learning rate that this step has.
+    layers: Callable[[], Layers]  # Finds which parameters are the heads, and the first layers.
 
 
 class Rule(abc.ABC):
@@ -73,8 +75,11 @@ class Rule(abc.ABC):
         """The keys, such as `rule.kl_cost`, that `traced_settings` does not extend to."""
         return ()
 
-    def search_space(self) -> Mapping[str, str]:
-        """What `tune` searches, by key: "0.5..1", "log 1e-4..0.01", "logit 0.9..0.99" or "4, 8"."""
+    def search_space(self) -> Mapping[str, str | None]:
+        """What `tune` searches, by key: "0.5..1", "log 1e-4..0.01", "logit 0.9..0.99" or "4, 8".
+
+        `agent.learning_rate` is searched even if an override leaves it out. None switches it off.
+        """
         return {"agent.learning_rate": "log 2e-4..2e-2"}
 
     def evolution_space(self) -> tuple[Sequence[str], float] | None:

@@ -61,7 +61,7 @@ class DPO(PPO):
     settings: DPOSettings  # type: ignore[assignment]
     traced_settings = True
 
-    def search_space(self) -> Mapping[str, str]:
+    def search_space(self) -> Mapping[str, str | None]:
         return {**super().search_space(), "rule.alpha": "log 0.5..8", "rule.beta": "log 0.15..2.4"}
 
     def drift(self, params: Tree, log_ratio: Array, advantage: Array) -> Array:

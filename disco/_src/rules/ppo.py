@@ -71,7 +71,7 @@ class PPO(Rule):
     traced_settings = True
     action_kinds = ALL_KINDS
 
-    def search_space(self) -> Mapping[str, str]:
+    def search_space(self) -> Mapping[str, str | None]:
         clip = {"rule.clip": "log 0.05..0.6"} if isinstance(self.settings, PPOSettings) else {}
         return {**super().search_space(), **ADVANTAGE_SPACE, **clip}
 

@@ -48,7 +48,7 @@ class PPOWithRND(PPO):
     settings: RNDSettings
     traced_settings = True
 
-    def search_space(self) -> Mapping[str, str]:
+    def search_space(self) -> Mapping[str, str | None]:
         return {
             **super().search_space(),
             "rule.bonus": "log 0.1..20",

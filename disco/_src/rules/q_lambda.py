@@ -33,7 +33,7 @@ class QLambda(Rule):
     greedy = True
     traced_settings = True
 
-    def search_space(self) -> Mapping[str, str]:
+    def search_space(self) -> Mapping[str, str | None]:
         own = {
             "rule.final_epsilon": "log 0.005..0.2",
             "rule.exploration_share": "log 0.03..0.8",

@@ -71,12 +71,13 @@ class Controller(Rule):
         changes = {"predictions": self.settings.has_predictions, "action_values": False}
         return DiscoRule(self.settings.model_copy(update=changes))
 
-    def search_space(self) -> Mapping[str, str]:
-        """Each multiplies what the network sets."""
+    def search_space(self) -> Mapping[str, str | None]:
+        """Each multiplies what the network sets. `step_size` stands for the learning rate."""
         keys = "step_size", "bonus", "entropy_weight", "q_weight", "value_cost"
         starts = {key: getattr(self.settings, key) or 0.1 for key in keys}
         space = {f"rule.{key}": f"log {x / 4:g}..{x * 4:g}" for key, x in starts.items()}
-        return space | {"rule.discount": "logit 0.9..0.998", "rule.trace_decay": "logit 0.4..0.97"}
+        returns = {"rule.discount": "logit 0.9..0.998", "rule.trace_decay": "logit 0.4..0.97"}
+        return {"agent.learning_rate": None, **space, **returns}
 
     def evolution_space(self) -> tuple[Sequence[str], float]:
         """A few tasks vary most statistics too little to learn from."""
@@ -172,7 +173,8 @@ class Controller(Rule):
 
     def shape_step(self, params: Tree, inputs: StepInputs) -> tuple[Tree, Tree]:
         state = inputs.rule_state
-        return shaped(inputs.step, inputs.params, state.step_size, state.shaping), inputs.step_state
+        step = shaped(inputs.step, inputs.params, state.step_size, state.shaping, inputs.layers)
+        return step, inputs.step_state
 
     def effective_noise(self, noise: Tree, state: ControllerState) -> Tree:
         products = state.input_products / jnp.maximum(state.life.updates, 1)

@@ -33,7 +33,7 @@ class Control(DiscoRule):
     settings: ControlSettings
     traced_settings = True
 
-    def search_space(self) -> Mapping[str, str]:
+    def search_space(self) -> Mapping[str, str | None]:
         weights = ("advantage", "q", "entropy", "final_entropy", "target_pull")
         ranges = ("log 0.1..2", "log 0.1..2", "log 0.1..4", "log 0.02..1", "0..0.9")
         own = {f"rule.{name}_weight": x for name, x in zip(weights, ranges, strict=True)}

@@ -60,7 +60,7 @@ class DiscoRule(Rule):
         """[4, 2]: those of `hand_written_policy`."""
         return HAND_WRITTEN
 
-    def search_space(self) -> Mapping[str, str]:
+    def search_space(self) -> Mapping[str, str | None]:
         space = {**super().search_space(), "rule.target_decay": "logit 0.7..0.99"}
         if self.settings.action_values:
             cost = self.settings.value_cost or 1
