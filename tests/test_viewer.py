@@ -93,7 +93,9 @@ def open_page(chrome, path, width=1400):
 
 @pytest.fixture
 def page(chrome, made):
-    yield open_page(chrome, made[0])
+    page = open_page(chrome, made[0])
+    page.press("r")
+    yield page
     assert chrome.get_log("browser") == []
 
 
@@ -136,6 +138,7 @@ def group_of(traces, step, group):
 def test_the_counts_equal_the_traces_at_every_turn(page, made, step, group):
     page.choose("step", step)
     page.choose("group", group)
+    page["reset"].click()
     traces = group_of(made[1], step, group)
     lengths = np.array([len(trace.rollout.action) for trace in traces])
     rewards = np.array([trace.reward for trace in traces])
@@ -307,7 +310,7 @@ def test_another_training_step_shows_the_same_question_or_says_that_it_does_not(
 
 def test_each_step_keeps_the_same_questions_and_counts_the_groups_left_out(show):
     page = show(questions("ABCDE", "EDCBA") * 2, "--groups=2")
-    assert "left out by the limit of --groups: 3 of 5" in page["about"].text
+    assert "Groups left out: 3 of 5" in page["about"].text
     for group, question in enumerate("BA"):
         page.choose("step", 1)
         page.choose("group", group)
@@ -430,7 +433,7 @@ def test_the_address_keeps_the_place(page, made):
         page.choose(name, index)
     page["speed"].send_keys(Keys.END)
     page["raw"].click()
-    page.press(Keys.RIGHT * 2)
+    page.press("r", Keys.RIGHT * 2)
     before, address = place(), page.chrome.current_url
     page.chrome.refresh()
     assert place() == before
@@ -450,6 +453,7 @@ def test_the_raw_arrays_follow_the_step_and_lose_no_digit(chrome, tmp_path):
     assert convert.main([str(tmp_path / "log.npz"), f"--output={tmp_path / 'log'}", *flags]) == 0
     assert view.main([str(tmp_path / "log"), f"--output={tmp_path / 'page.html'}"]) == 0
     page = open_page(chrome, tmp_path / "page.html")
+    page["reset"].click()
     page.run("for (let i = 0; i < 150; i++) document.getElementById('forward').click()")
     visible = (
         "const box = document.querySelector('.current td').getBoundingClientRect();"

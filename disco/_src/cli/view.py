@@ -8,14 +8,15 @@ It takes directories of traces, which evaluate --save_traces records, and JSON L
 from disco._src.cli.command import Command
 from disco._src.cli.flags import Flags
 from disco._src.core.settings import PositiveCount
-from disco._src.runs.pages import view
+from disco._src.runs.viewing import view
 
 
 class ViewFlags(Flags):
     output: str = "rollouts.html"
     """The page. It replaces an earlier one."""
-    groups: PositiveCount = 8
-    """The most groups to show for each run and training step."""
+    groups: PositiveCount | None = None
+    """The groups to show of each family of tasks, for each run and training step. By default up
+    to 16, and fewer once a step's groups pass 1 MiB."""
 
 
 def _run(flags: ViewFlags) -> None:

@@ -3,19 +3,20 @@
 
 const RUNS = JSON.parse(document.getElementById("data").textContent);
 const CHAT_TURN_MS = 800, STEP_MS = 150, STEPS_SHOWN = 4, ADDRESS_DELAY_MS = 400;
-const WORDY_LETTERS = 200, FOLD_LINES = 12, FOLD_LETTERS = 1000;
+const WORDY_LETTERS = 200, FOLD_LINES = 12, FOLD_LETTERS = 1000, LABEL_LETTERS = 110;
 const COLUMN_PX = 152, WORDY_COLUMN_PX = 288, GAP_PX = 8;
-const PROMPT_PARTS = { system: "System prompt", opening: "Opening messages", task: "Task", tools: "Tools" };
+const PROMPT_PARTS = { system: "System prompt", opening: "Opening messages", task: "Task", tools: "Tools", options: "Options" };
+const HASH = /^[0-9a-f-]{8,}$/i;
 const $ = (id) => document.getElementById(id);
 
-// `followed` is the group that the user chose. Other runs and training steps are searched for its task.
-let group, followed, cards, turn = 0, timer = null, addressTimer = null, usingPointer = false;
+// `followed` is the group that the user chose, or came to with a run. Other steps are searched for its task.
+let group, followed, followedRun, cards, turn = 0, timer = null, addressTimer = null, usingPointer = false;
 
 function element(tag, className = "", text = "") {
   return Object.assign(document.createElement(tag), { className, textContent: text });
 }
 
-const number = (x) => String(+(Math.abs(x) < 10 ** group.digits ? x.toPrecision(group.digits) : x.toFixed())).replace("-", "−");
+const number = (x, digits = group.digits) => String(+(Math.abs(x) < 10 ** digits ? x.toPrecision(digits) : x.toFixed())).replace("-", "−");
 const count = (n) => n.toLocaleString("en");
 const lastTurn = () => Math.max(...group.rollouts.map((rollout) => rollout.turns.length));
 const isChat = () => group.rollouts[0].is_chat;
@@ -30,7 +31,7 @@ function foldable(className, text) {
     const folded = paragraph.classList.toggle("folded");
     const size = lines > FOLD_LINES ? `${count(lines)} lines` : `${count(text.length)} characters`;
     Object.assign(button, { textContent: folded ? `Show all ${size}` : "Show less", ariaExpanded: String(!folded) });
-    if (folded) button.scrollIntoView({ block: "nearest" });
+    if (folded && button.isConnected) button.scrollIntoView({ block: "nearest" });
   }
   button.addEventListener("click", toggle);
   toggle();
@@ -40,8 +41,8 @@ function foldable(className, text) {
 function turnItem({ speaker, thought, text, calls, notes = [] }) {
   const item = element("li");
   if (speaker) item.append(element("p", "speaker", speaker));
-  if (thought) item.append(element("p", "thought", thought));
-  if (text) item.append(element("p", "text", text));
+  if (thought) item.append(...foldable("thought", thought));
+  if (text) item.append(...foldable("text", text));
   for (const { call, speaker, reply } of calls) {
     item.append(element("p", "call", call));
     if (speaker) item.append(element("p", "speaker", speaker));
@@ -82,22 +83,33 @@ function arraysTable(arrays) {
   return frame;
 }
 
-// Marks a row, and scrolls to it within its frame, so that the page stays where it is.
-function followRow(frame, t) {
-  const row = frame.querySelector("tbody")?.rows[t];
-  if (!row) return;
-  frame.querySelector(".current")?.classList.remove("current");
-  row.classList.add("current");
-  frame.scrollTop = row.offsetTop - frame.clientHeight / 2;
+// Marks a turn's rows, and scrolls to them within their frame, so that the page stays where it is.
+// A language model has a row for each token of its last turn. Elsewhere a row is the turn's observation.
+function followRows(frame, arrays, shown) {
+  if (!arrays) return;
+  const rows = [...frame.querySelector("tbody").rows];
+  const current = arrays.turn ? rows.filter((_, t) => arrays.turn[t] === shown) : rows.slice(shown, shown + 1);
+  for (const row of frame.querySelectorAll(".current")) row.classList.remove("current");
+  for (const row of current) row.classList.add("current");
+  frame.scrollTop = (current[0]?.offsetTop ?? 0) - frame.clientHeight / 3;
 }
 
-// One rollout's column. `show` brings it to a turn.
+// What is said of a rollout once it has ended.
+function outcome(rollout) {
+  const parts = [chip(rollout)], { cut, preferred } = rollout;
+  if (typeof preferred === "boolean") parts.push(element("p", preferred ? "label good" : "label bad", preferred ? "Preferred" : "Rejected"));
+  if (cut) parts.push(element("p", "cut", `Cut short. ${cut}`));
+  return parts;
+}
+
+// One rollout's column, with its outcome on top. `show` brings it to a turn.
 function makeCard(rollout, index) {
   const { turns, frames, arrays, is_chat } = rollout, raw = $("raw").checked;
-  const card = element("article", is_chat ? "" : "steps"), list = element("ol"), ending = chip(rollout);
+  const card = element("article", is_chat ? "" : "steps"), list = element("ol");
+  const ending = outcome(rollout), running = element("p", "running", "running\n\u00a0");
   const canvas = element("canvas"), sheet = new Image(), seen = element("p", "reply observation");
   const table = raw ? arraysTable(arrays) : null;
-  card.append(element("h2", "", `Rollout ${index + 1}`));
+  card.append(element("h2", "", `Rollout ${index + 1}`), running, ...ending);
   for (const [part, title] of Object.entries(PROMPT_PARTS)) {
     if (differs(part)) card.append(element("h3", "", title), ...foldable("note", group.prompts[rollout.prompt][part] || "(none)"));
   }
@@ -105,16 +117,19 @@ function makeCard(rollout, index) {
     Object.assign(canvas, { width: frames.width, height: frames.height, role: "img" });
     Object.assign(sheet, { onload: show, src: frames.sheet });
   }
-  card.append(...(raw ? [table] : is_chat ? [list] : [frames ? canvas : seen, list]), ending);
+  card.append(...(raw ? [table] : is_chat ? [list] : [frames ? canvas : seen, list]));
 
   function show() {
     const shown = Math.min(turn, turns.length);
-    ending.hidden = turn < turns.length;
+    running.hidden = turn >= turns.length;
+    for (const part of ending) part.hidden = !running.hidden;
     if (raw) {
-      followRow(table, shown);
+      followRows(table, arrays, shown);
     } else if (is_chat) {
+      const isNext = list.children.length === shown - 1;
       while (list.children.length > shown) list.lastChild.remove();
       list.append(...turns.slice(list.children.length, shown).map(turnItem));
+      if (isNext) list.scrollTop = list.lastChild.offsetTop;
     } else {
       list.replaceChildren(...turns.slice(Math.max(shown - STEPS_SHOWN, 0), shown).map(turnItem));
       // Where an episode's last observation was dropped, its row holds the next episode's first.
@@ -136,7 +151,9 @@ function showCounts() {
   const { rollouts } = group, done = rollouts.filter(({ turns }) => turns.length <= turn);
   const rewards = done.map(({ reward }) => reward).filter(Number.isFinite);
   // At the end, the mean includes the rollouts that are not shown.
-  const mean = turn === lastTurn() ? group.mean : rewards.reduce((a, b) => a + b, 0) / rewards.length;
+  const scale = 2 ** Math.ceil(Math.log2(rewards.length));  // So that the sum cannot overflow.
+  const mean = turn === lastTurn() ? group.mean : rewards.reduce((a, b) => a + b / scale, 0) / rewards.length * scale;
+  const numCut = done.filter(({ cut }) => cut).length;
   let numCalls = 0, latest = { at: -1, call: "–" };
   for (const { turns } of rollouts) {
     turns.slice(0, turn).forEach(({ calls }, at) => {
@@ -145,7 +162,7 @@ function showCounts() {
     });
   }
   $("turn").textContent = `${turn} / ${lastTurn()}`;
-  $("finished").textContent = `${done.length} / ${rollouts.length}`;
+  $("finished").textContent = `${done.length - numCut} / ${rollouts.length}` + (numCut ? `, ${numCut} cut short` : "");
   $("calls").textContent = numCalls;
   $("last").textContent = $("last").title = latest.call;
   $("average").textContent = rewards.length ? number(mean) : "–";
@@ -187,31 +204,45 @@ function offer(id, items, name, label, wanted, fallback) {
   return items[$(id).selectedIndex];
 }
 
-// The group with the followed task, since a name may stand for another task at each step.
-function counterpart(groups) {
-  const tasks = (x) => JSON.stringify([...new Set(x.prompts.map(({ task }) => task))].sort());
-  const named = (x) => x.name === followed.name;
-  const sameTask = groups.filter((x) => tasks(x) === tasks(followed));
-  const samePrompt = sameTask.filter((x) => JSON.stringify(x.prompts) === JSON.stringify(followed.prompts));
-  const best = samePrompt.length ? samePrompt : sameTask;
-  return best.find(named) ?? (followed.prompts[0].task ? best[0] : undefined);
+// A group as the list shows it: by its task, and by its name only if a person chose that.
+function groupLabel({ name, family, title, mean, rollouts }) {
+  const letters = [...title.replace(/\s+/g, " ").trim()];
+  const task = letters.slice(0, LABEL_LETTERS).join("") + (letters.length > LABEL_LETTERS ? "…" : "");
+  const reward = rollouts.some((x) => x.advantage !== null) ? `mean reward ${number(mean, 3)}` : "";
+  return [task && HASH.test(name) ? "" : name, family, task, reward].filter(Boolean).join(" · ");
 }
 
-// Shows a place. Without a group, it looks for the followed one's counterpart.
+// The group that comes nearest to the followed task, and a notice unless it is sure to be that task.
+// A name may stand for another task at each step, so it only breaks ties.
+function counterpart(groups) {
+  const wanted = followed.key, ordered = groups.toSorted((a, b) => (b.name === followed.name) - (a.name === followed.name));
+  const samePrompt = ordered.filter(({ key }) => key.prompt === wanted.prompt);
+  const sameWords = samePrompt.filter(({ key }) => key.later === wanted.later);
+  const isKnown = ({ key }) => key.start !== null && wanted.start !== null;
+  const candidates = [
+    [sameWords.find((x) => isKnown(x) && x.key.start === wanted.start), ""],
+    [sameWords.find((x) => !isKnown(x)), "This may be another task. Its prompt is the same, but the traces do not record what it started from."],
+    [sameWords[0], "This is another task. Its prompt is the same, but it has another start."],
+    [samePrompt[0], "This is another task. It opens alike, but the user's later messages differ."],
+    [ordered[0], "This is another task. The one that you chose is not on this page for this run and training step."],
+  ];
+  return candidates.find(([found]) => found);
+}
+
+// Shows a place, by default at its last turn. Without a group, it looks for the followed one's counterpart.
 function choose(place) {
   const nameOf = ({ name }) => name, run = offer("run", RUNS, nameOf, nameOf, place.run, 0);
   const step = offer("step", run.steps, (x) => x.step, (x) => count(x.step), place.step, run.steps.length - 1);
-  const following = followed && !place.group, match = following && counterpart(step.groups);
-  group = offer("group", step.groups, nameOf, nameOf, following ? (match ?? followed).name : place.group, 0);
-  if (!following) followed = group;
+  const following = followed && !place.group, [match, doubt] = following ? counterpart(step.groups) : [];
+  group = offer("group", step.groups, nameOf, groupLabel, following ? match.name : place.group, 0);
   const notices = ["run", "step", "group"].filter((id) => place[id] && place[id] !== $(id).value)
     .map((id) => `There is no ${id} ${place[id]} here, so this is another.`);
-  if (following && !match) notices.push("This is another task. The one that you chose is not on this page for this run and training step.");
-  else if (following && match.name !== followed.name) notices.push(`The task that you chose was group ${followed.name}. Here its text is that of group ${match.name}.`);
+  if (doubt && group !== followed) notices.push(doubt);
   $("notice").textContent = notices.join(" ");
+  if (!following || run !== followedRun) [followed, followedRun] = [group, run];
   showHeading(run, step);
   layOut();
-  goTo(Math.trunc(place.turn) || 0);
+  goTo(place.turn === undefined ? Infinity : Math.trunc(place.turn) || 0);
   setPlaying(timer !== null);
 }
 
@@ -219,14 +250,15 @@ function choose(place) {
 function showHeading(run, step) {
   const [prompt] = group.prompts;
   $("task").textContent = differs("task") ? "These rollouts have different tasks." : prompt.task;
-  for (const part of ["system", "opening", "tools"]) {
+  for (const part of ["system", "opening", "tools", "options"]) {
     $(part).hidden = !prompt[part] || differs(part);
     $(part).lastChild.textContent = prompt[part];
   }
   const mean = step.mean === null ? "" : `, with a mean reward of ${number(step.mean)}`;
   const leftOut = step.num_groups - step.groups.length;
   $("about").textContent = `Episodes stored for this training step: ${count(step.episodes)}${mean}.`
-    + (leftOut ? ` Groups left out by the limit of ${step.limit}: ${count(leftOut)} of ${count(step.num_groups)}.` : "")
+    + (leftOut ? ` Groups left out: ${count(leftOut)} of ${count(step.num_groups)}. A larger --groups shows more.` : "")
+    + (group.asked_alike ? "" : " The user's later messages differ between these rollouts.")
     + (run.shared_starts || isChat() ? "" : " These rollouts do not share a start.");
   $("calls-name").textContent = isChat() ? "Tool calls" : "Actions";
 }
@@ -281,8 +313,9 @@ for (const [id, action] of Object.entries(BUTTONS)) $(id).addEventListener("clic
 for (const id of ["run", "step", "group"]) {
   $(id).addEventListener("change", () => {
     const place = { run: $("run").value, step: $("step").value, turn };
-    if (id === "group") Object.assign(place, { group: $("group").value, turn: 0 });
-    if (turn > 0 && turn === lastTurn()) place.turn = Infinity;  // To compare outcomes at once.
+    if (id === "group") place.group = $("group").value;
+    // To compare outcomes at once, unless the player is running.
+    if (id === "group" || turn === lastTurn()) place.turn = timer === null ? Infinity : 0;
     choose(place);
   });
 }

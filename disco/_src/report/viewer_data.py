@@ -4,6 +4,7 @@ import base64
 import io
 import json
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -16,8 +17,10 @@ from disco._src.core.conversation import Call, Conversation, Message
 from disco._src.core.spaces import Box
 from disco._src.core.types import Rollout
 from disco._src.maths.distributions import policy_distribution
+from disco._src.report.viewer_tasks import opening_of
 from disco._src.traces.trace import Trace
 
+_LABEL = "label"  # Among a chat's options: whether its answer was the preferred one.
 _MAX_NUMBERS = 32  # Of one observation, in the table of arrays.
 _MAX_SIDE = 256  # Of a frame. A larger one is thinned out.
 _MAX_TILE = 32  # Bytes that are all this small name tiles, and are no shades.
@@ -26,7 +29,8 @@ _COLOURS = np.array(matplotlib.colormaps["tab10"](range(10)))[:, :3]
 
 
 def rollout_data(trace: Trace) -> dict[str, Any]:
-    data: dict[str, Any] = {"is_chat": trace.conversation is not None, "turns": []}
+    chat = trace.conversation
+    data: dict[str, Any] = {"is_chat": chat is not None, "turns": [], "cut": _cut(trace)}
     if trace.rollout is not None:
         data["arrays"] = _arrays(trace.rollout, trace.origin.knows_policy)
         data["frames"] = _frames(trace.rollout)
@@ -34,25 +38,67 @@ def rollout_data(trace: Trace) -> dict[str, Any]:
             {"calls": [{"call": f"action {action}", "reply": f"reward {reward}"}]}
             for action, reward in zip(*map(data["arrays"].get, ("action", "reward")), strict=True)
         ]
-    if trace.conversation is not None:
+    if chat is not None:
         # Only an environment's own tools are sure to keep one order of arguments.
-        orders = {} if trace.rollout is None else _argument_orders(trace.conversation)
-        data["turns"] = _turns(trace.conversation, orders)
+        orders = {} if trace.rollout is None else _argument_orders(chat)
+        data["turns"] = _turns(chat.messages[len(opening_of(trace)) :], orders)
+        data["preferred"] = chat.options.get(_LABEL)
+    if _has_tokens(trace):
+        data["arrays"] = _token_columns(trace) | data["arrays"]
     return data
 
 
 def prompt_data(trace: Trace) -> dict[str, str]:
     """All that the agent was given before its first turn, in the parts that the page shows."""
     conversation = trace.conversation or Conversation(())
-    system = [m for m in conversation.prompt if m.role in ("system", "developer")]
-    others = [m for m in conversation.prompt if m not in system]
-    tools = filter(None, [*conversation.tools, conversation.options])
+    opening = opening_of(trace)
+    system = [m for m in opening if m.role in ("system", "developer")]
+    others = [m for m in opening if m not in system]
+    if others[-1:] == [Message("user", trace.task)]:
+        others.pop()
+    options = {key: x for key, x in conversation.options.items() if key != _LABEL}
     return {
         "task": trace.task,
         "system": _transcript(system, "system"),
         "opening": "" if (text := _transcript(others, "user")) == trace.task else text,
-        "tools": "\n".join(json.dumps(tool, ensure_ascii=False) for tool in tools),
+        "tools": "\n".join(json.dumps(tool, ensure_ascii=False) for tool in conversation.tools),
+        "options": json.dumps(options, ensure_ascii=False) if options else "",
     }
+
+
+def _has_tokens(trace: Trace) -> bool:
+    """Whether a language model spoke it, so that a step is a token and not a turn."""
+    seen = None if trace.rollout is None else trace.rollout.observation
+    has_leaves = isinstance(seen, dict) and seen.keys() == {"message", "tokens"}
+    return has_leaves and trace.conversation is not None and trace.origin.env is None
+
+
+def _token_columns(trace: Trace) -> dict[str, list[int]]:
+    """For each step, the turn that it belongs to, counted from 1, and the token that it spoke."""
+    assert trace.rollout is not None
+    assert trace.conversation is not None
+    seen, first = trace.rollout.observation, len(opening_of(trace))
+    roles = [message.role for message in trace.conversation.messages]
+    answers = [i for i, role in enumerate(roles) if role == "assistant" and i >= first]
+    turns = np.searchsorted(answers, seen["message"][:-1, 0], side="right")
+    return {"turn": turns.tolist(), "token": seen["tokens"][:-1, 0, 0].tolist()}
+
+
+def _cut(trace: Trace) -> str:
+    """Why the episode stops before its task has ended. Empty if it does not."""
+    if trace.rollout is None:
+        return ""
+    is_terminated = trace.rollout.terminated[-1, 0]
+    if trace.conversation is not None and _has_tokens(trace):
+        # Older traces mark every episode as terminated.
+        if trace.conversation.messages[-1].role != "assistant":
+            return "It ran out of turns before it answered."
+        return "" if is_terminated else "Its last turn ran out of tokens."
+    if is_terminated:
+        return ""
+    if trace.rollout.truncated[-1, 0]:
+        return "It reached a limit on its steps."
+    return "The recording ends before the episode does."
 
 
 def _transcript(messages: list[Message], usual_role: str) -> str:
@@ -74,11 +120,11 @@ def _speaker(message: Message) -> str:
     return message.role + (f" ({', '.join(filter(None, remarks))})" if any(remarks) else "")
 
 
-def _turns(conversation: Conversation, orders: dict[str, list[str]]) -> list[dict[str, Any]]:
+def _turns(messages: Sequence[Message], orders: dict[str, list[str]]) -> list[dict[str, Any]]:
     """Each is one of the agent's messages, with what came back before its next."""
     turns: list[dict[str, Any]] = []
     waiting: list[tuple[Call, dict[str, str]]] = []
-    for message in conversation.messages[len(conversation.prompt) :]:
+    for message in messages:
         speaker = _speaker(message)
         if message.role == "assistant":
             waiting = [(call, {"call": _call_text(call, orders)}) for call in message.calls]

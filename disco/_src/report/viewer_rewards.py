@@ -4,6 +4,7 @@ import itertools
 import math
 import statistics
 from collections.abc import Sequence
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -33,8 +34,10 @@ class GroupRewards:
         def fields(reward: float | None) -> dict[str, Any]:
             if reward is None or not math.isfinite(reward):
                 return {"reward": reward and str(reward), "advantage": None}
-            level = tied or abs(reward - mean) <= tolerance / len(known)
-            return {"reward": reward, "advantage": 0 if level else (reward - mean) / deviation}
+            if tied or abs(reward - mean) <= tolerance / len(known):
+                return {"reward": reward, "advantage": 0}
+            excess = Fraction(reward) - Fraction(mean)  # As floats, it could overflow.
+            return {"reward": reward, "advantage": float(excess / Fraction(deviation))}
 
         about = {"mean": mean, "digits": _digits(known, tolerance), "size": len(self.rewards)}
         return about, list(map(fields, self.rewards))

@@ -7,6 +7,7 @@ import urllib.request
 from pathlib import Path
 
 from disco._src.core.errors import InputError
+from disco._src.core.paths import user_path
 from disco._src.storage.files import replacing
 
 _MAX_BYTES = 2**26
@@ -16,7 +17,7 @@ _TIMEOUT_SECONDS = 30
 def cache_dir() -> Path:
     """$DISCO_CACHE_DIR, or else `disco` in the user's cache folder."""
     user_cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache")
-    return Path(os.environ.get("DISCO_CACHE_DIR") or user_cache / "disco").expanduser()
+    return user_path(os.environ.get("DISCO_CACHE_DIR") or user_cache / "disco")
 
 
 def download(url: str, sha256: str, path: Path) -> Path:

@@ -1,6 +1,7 @@
 """A directory of traces, in shards that each stand alone. docs/formats.md gives the format."""
 
 import collections
+import filecmp
 import os
 import re
 import time
@@ -16,6 +17,7 @@ import pydantic
 
 from disco._src.core.conversation import Conversation, Message
 from disco._src.core.errors import InputError
+from disco._src.core.paths import user_path
 from disco._src.core.spaces import Box, Discrete, MultiDiscrete, StoredSpace
 from disco._src.core.trees import named_leaves
 from disco._src.core.types import Rollout
@@ -63,7 +65,7 @@ def write_traces(
 
     Given a `name`, it replaces the shards that the same call wrote earlier.
     """
-    folder, count = Path(directory).expanduser(), 0
+    folder, count = user_path(directory), 0
     folder.mkdir(parents=True, exist_ok=True)
     stem = name or f"{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:8]}"
     for number, shard in enumerate(_shards(traces)):
@@ -130,7 +132,7 @@ def _version_needed(entry: _Entry) -> int:
 
 def find_shards(directory: str | os.PathLike[str]) -> list[Path]:
     """At any depth, or the one that is named. What a killed writer left is hidden, and ignored."""
-    root = Path(directory).expanduser()
+    root = user_path(directory)
     if root.is_file() and root.name.endswith(SUFFIX):
         return [root]
     if not root.is_dir():
@@ -146,7 +148,26 @@ def find_shards(directory: str | os.PathLike[str]) -> list[Path]:
         found += [Path(folder, x) for x in sorted(names) if x.endswith(SUFFIX) and x[0] != "."]
     if not found:
         raise InputError(f"{root} holds no traces; evaluate --save_traces=DIR records some")
-    return found
+    return distinct_files(found)
+
+
+def distinct_files(paths: Iterable[Path], by_name: bool = True) -> list[Path]:
+    """Without links and copies. If `by_name`, a copy has the name of its original.
+
+    Two shards of one run may hold the same bytes, where a policy plays the same episodes again.
+    """
+    kept: list[Path] = []
+    alike = collections.defaultdict[tuple[str, int], list[Path]](list)
+    for path in paths:
+        try:
+            others = alike[path.resolve().name if by_name else "", path.stat().st_size]
+            if any(filecmp.cmp(path, other, shallow=False) for other in others):
+                continue
+            others.append(path)
+        except OSError:
+            pass  # Its reader says what is wrong with it.
+        kept.append(path)
+    return kept
 
 
 def read_traces(
