@@ -121,7 +121,7 @@ def test_the_target_network_moves_a_tenth_of_the_way_to_the_online_one():
         target_params=jax.tree.map(np.zeros_like, update.learner.params),
     )
     after = jax.jit(agent.learner.update)(rule_params, learner, update.batch).state
-    assert_close(after.target_params, jax.tree.map(lambda x: 0.1 * x, learner.params))
+    assert_close(after.target_params.vector, 0.1 * learner.params.vector)
 
 
 def test_the_rules_state_is_carried_from_update_to_update():
@@ -150,7 +150,7 @@ def test_the_learning_rate_falls_in_a_line_with_age():
     def step_size(age):
         before = agent.init(None, KEY)
         after, _ = agent.step({}, None, before, KEY, age)
-        return optax.tree.norm(optax.tree.sub(after.learner.params, before.learner.params))
+        return optax.tree.norm(after.learner.params.vector - before.learner.params.vector)
 
     assert step_size(0.5) / step_size(0.0) == pytest.approx(0.6, abs=1e-3)
     assert step_size(1.0) / step_size(0.0) == pytest.approx(0.2, abs=1e-3)

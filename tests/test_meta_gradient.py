@@ -72,7 +72,9 @@ def project_stops(replacement):
     def stop(x):
         module = inspect.currentframe().f_back.f_globals["__name__"]
         # A softmax's shift cancels whether or not it is stopped.
-        ours = module.startswith("disco.") and module != "disco._src.maths.categorical"
+        # The agent's units do not depend on the rule's parameters.
+        kept = "disco._src.maths.categorical", "disco._src.networks.units"
+        ours = module.startswith("disco.") and module not in kept
         return replacement(x) if ours else real(x)
 
     return mock.patch.object(jax.lax, "stop_gradient", stop)

@@ -78,9 +78,8 @@ def test_an_update_is_plain_descent_on_each_minibatch_with_the_first_targets(nam
         def descend(params, chosen):
             return jax.tree.map(lambda p, g: p - 0.3 * g, params, jax.grad(loss)(params, chosen)), 0
 
-        return after.learner.params, jax.lax.scan(descend, before.learner.params, updates.order[0])[
-            0
-        ]
+        expected, _ = jax.lax.scan(descend, before.learner.params, updates.order[0])
+        return after.learner.params.vector, expected.vector
 
     assert_close(*both_ways())
 

@@ -26,7 +26,7 @@ from disco._src.envs.base import AnyEnvironment, action_space_of
 from disco._src.envs.host import HostEnvironment
 from disco._src.maths.groups import with_groups
 from disco._src.maths.optimizers import agent_optimizer
-from disco._src.networks import normalization
+from disco._src.networks import normalization, units
 from disco._src.networks.network import Network
 from disco._src.rules.base import Rule, needs_candidates
 from disco._src.rules.disco.rule import DiscoRule
@@ -208,10 +208,12 @@ class Agent:
     ) -> tuple[LearnerState, Replay | None, Updates]:
         """The second half of `step`."""
         settings = self.settings
-        # Observations are read as they were while acting, until this rollout's updates are over.
+        learner = learner.calibrated(fresh, age)
+        # Running statistics stay as they were while acting, until this rollout's updates are over.
         statistics = normalization.after(learner.params, fresh)
         # Now, since replay may part a group. Rewards are stored raw, and rescaled in each batch.
-        fresh = dataclasses.replace(fresh, extras=self.as_seen_by_rule(fresh, statistics).extras)
+        seen = self.as_seen_by_rule(fresh, learner.params, statistics)
+        fresh = dataclasses.replace(fresh, extras=seen.extras)
         with jax.named_scope("replay"):
             replay = None if replay is None else replay.add(fresh)
 
@@ -228,7 +230,8 @@ class Agent:
                 order = minibatches.shuffle(
                     shuffle_key, batch, settings.epochs, settings.minibatches, whole
                 )
-            batch, rate = self._rescaled(batch, statistics), settings.rate_share(age)
+            batch = self._rescaled(batch, learner.params, statistics)
+            rate = settings.rate_share(age)
             batch = self.as_choices(learner.params, batch, key)
             with jax.named_scope("update"):
                 done = self.learner.update(rule_params, learner, batch, rate, order)
@@ -267,17 +270,19 @@ class Agent:
     def start_actor(self, task: Tree, num_envs: int, key: Key) -> ActorState:
         return rollout.start(self.env, task, num_envs, key, self.network.initial_memory(num_envs))
 
-    def as_seen_by_rule(self, fresh: Rollout, statistics: Tree = None) -> Rollout:
+    def as_seen_by_rule(self, fresh: Rollout, params: Tree, statistics: Tree) -> Rollout:
         """A rollout with its rewards scaled and clipped, and its groups' statistics with them."""
-        seen = self._rescaled(fresh, statistics)
+        seen = self._rescaled(fresh, params, statistics)
         return seen if self.settings.group_size is None else with_groups(seen, fresh.extras.group)
 
-    def _rescaled(self, batch: Rollout, statistics: Tree) -> Rollout:
-        reward = normalization.reward(batch.reward, statistics) * self.settings.reward_scale
-        limit = self.settings.reward_limit
-        return dataclasses.replace(
-            batch, reward=reward if limit is None else jnp.clip(reward, -limit, limit)
-        )
+    def _rescaled(self, batch: Rollout, params: Tree, statistics: Tree) -> Rollout:
+        settings = self.settings
+        reward = normalization.reward(batch.reward, statistics) * settings.reward_scale
+        if (limit := settings.reward_limit) is not None:  # It is given in the rewards' own unit.
+            reward = jnp.clip(reward, -limit, limit)
+        elif not (settings.network.normalize_rewards or self.learner.rule.ignores_reward_scale):
+            reward /= units.reward_unit(units.of(params), settings.reward_scale)
+        return dataclasses.replace(batch, reward=reward)
 
 
 def network_for(rule: Rule, settings: AgentSettings, space: ActionSpace) -> Network:

@@ -13,10 +13,10 @@ from disco._src.core import trees
 from disco._src.core.errors import InputError
 from disco._src.core.imports import blaming
 from disco._src.core.layers import Layers
-from disco._src.core.packing import packed_like, unpacked, unpacking_large
+from disco._src.core.packing import bare, beside_of, joined, packed_like, unpacked, unpacking_large
 from disco._src.core.types import Array, Heads, Key, Outputs, Rollout, Tree
 from disco._src.maths.statistics import masked_mean
-from disco._src.networks import normalization
+from disco._src.networks import normalization, units
 from disco._src.networks.network import Features, Network
 from disco._src.rules.base import Rule, StepInputs
 from disco._src.runtime.precision import full_precision
@@ -32,6 +32,20 @@ class LearnerState(NamedTuple):
         """With these running statistics in both networks."""
         params, target = (normalization.holding(x, statistics) for x in self[:2])
         return self._replace(params=params, target_params=target)
+
+    def calibrated(self, rollout: Rollout, age: ArrayLike = 0.0) -> "LearnerState":
+        """With the units of both networks judged by a `rollout`, at an `age` [] from 0 to 1."""
+        return self.joined(units.after(self.params, rollout, age))
+
+    def joined(self, beside: Tree) -> "LearnerState":
+        """With these layers beside both networks' vectors."""
+        return self._replace(
+            params=joined(self.params, beside), target_params=joined(self.target_params, beside)
+        )
+
+    def bare(self) -> "LearnerState":
+        """With only what is learned."""
+        return self._replace(params=bare(self.params), target_params=bare(self.target_params))
 
 
 class Passes(NamedTuple):
@@ -61,13 +75,14 @@ class Learner:
 
     def init(self, key: Key, observation: Tree) -> LearnerState:
         """A fresh learner for observations like `observation` [B, ...]."""
-        return self.start(self.network.init(key, observation))
+        params = self.network.init(key, observation)
+        return self.start(joined(params, self.network.fresh_units(observation)))
 
     def start(self, params: Tree) -> LearnerState:
         target_params = None if self.rule.target_decay is None else params
-        optimizer_state = self.optimizer.init(params)
+        optimizer_state = self.optimizer.init(bare(params))
         if self.shapes_step:
-            optimizer_state = optimizer_state, self.rule.init_step_state(unpacked(params))
+            optimizer_state = optimizer_state, self.rule.init_step_state(unpacked(bare(params)))
         return LearnerState(params, target_params, optimizer_state, self.rule.init_state())
 
     @full_precision
@@ -87,6 +102,7 @@ class Learner:
         """
         network, rule = self.network, self.rule
         inputs = batch.network_inputs
+        beside = beside_of(state.params)
 
         # One forward pass serves both the rule's inputs and the gradient.
         with jax.named_scope("online_network"):
@@ -107,13 +123,16 @@ class Learner:
             heads = network.read(params, trees.index(features, slice(-1)), batch.action)
             return self.loss(rule_params, targets, batch, heads), heads
 
-        def whole_loss(params: Tree, rule_params: Tree, part: Rollout, targets: Tree) -> Array:
-            return self.loss(rule_params, targets, part, self.taken_heads(params, part))
+        def whole_loss(
+            params: Tree, beside: Tree, rule_params: Tree, part: Rollout, targets: Tree
+        ) -> Array:
+            heads = self.taken_heads(joined(params, beside), part)
+            return self.loss(rule_params, targets, part, heads)
 
         def learn_from(state: LearnerState, chosen: Array) -> tuple[LearnerState, None]:
             with jax.named_scope("gradient"):
                 part = minibatches.take(batch, targets, chosen, rule.reads_whole_episodes)
-                gradient = (grad or jax.grad)(whole_loss)(state.params, rule_params, *part)
+                gradient = (grad or jax.grad)(whole_loss)(state.params, beside, rule_params, *part)
             return self.descend(rule_params, state, gradient, rate_share, batch), None
 
         after, loss = state._replace(rule_state=rule_state), jnp.full((), jnp.nan)
@@ -126,10 +145,11 @@ class Learner:
                     (loss, taken), (direct, indirect) = both(params, features)
                     (gradient,) = pack_alike(optax.tree.add(direct, *pull_back(indirect)))
                 else:
-                    gradient = grad(whole_loss)(state.params, rule_params, batch, targets)
+                    gradient = grad(whole_loss)(state.params, None, rule_params, batch, targets)
             after = self.descend(rule_params, after, gradient, rate_share, batch)
         else:
-            after = unpacking_large(lambda x: jax.lax.scan(learn_from, x, order)[0], after)
+            after = unpacking_large(lambda x: jax.lax.scan(learn_from, x, order)[0], after.bare())
+            after = after.joined(beside)
             gradient = None
         penalty = rule.update_penalty(targets, batch, outputs)
         logged = rule.logged_scalars(rule_params, targets, batch, outputs)
@@ -157,6 +177,9 @@ class Learner:
         batch: Rollout | None = None,
     ) -> LearnerState:
         """One step of the optimiser. A rule that shapes it needs the `batch`."""
+        beside = beside_of(state.params)
+        state = state.bare()
+        gradient = bare(gradient)
         kept, step_state = (
             state.optimizer_state if self.shapes_step else (state.optimizer_state, ())
         )
@@ -182,14 +205,15 @@ class Learner:
                 if trees.layout(shaped) != trees.layout(inputs.step):
                     raise InputError("it must give a tree like inputs.step, and its next state")
             step, kept = packed_like(step, shaped), (kept, step_state)
-        return state._replace(params=optax.apply_updates(state.params, step), optimizer_state=kept)
+        params = optax.apply_updates(state.params, step)
+        return state._replace(params=params, optimizer_state=kept).joined(beside)
 
     def follow(self, before: LearnerState, after: LearnerState) -> LearnerState:
         """`after`, with its target network moved toward the parameters of `before`."""
         if (decay := self.rule.target_decay) is None:
             return after
-        moved = optax.incremental_update(before.params, before.target_params, 1 - decay)
-        return after._replace(target_params=moved)
+        moved = optax.incremental_update(bare(before.params), bare(before.target_params), 1 - decay)
+        return after._replace(target_params=joined(moved, beside_of(before.target_params)))
 
     def taken_heads(self, params: Tree, rollout: Rollout) -> Heads:
         """[T, B, ...]: the heads that a loss reads, at the observations that were acted on."""

@@ -130,7 +130,7 @@ class Analysis:
         )
         actor, batch, _ = agent.act(state.params, task, actor, batch_key, age)
         rollout.stop(agent.env, actor)
-        batch = agent.as_seen_by_rule(batch, normalization.after(state.params, batch))
+        batch = agent.as_seen_by_rule(batch, state.params, normalization.after(state.params, batch))
         batch = agent.as_choices(state.params, batch, batch_key)
 
         def unroll(params: Tree) -> Heads:

@@ -20,11 +20,13 @@ LARGE = 2**16
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Packed:
-    """A pytree with one leaf, which knows the tree that it stands for."""
+    """A vector that knows the tree that it stands for."""
 
     vector: Array  # [..., P]: that tree's leaves, flattened, in JAX's order.
     structure: Any = dataclasses.field(metadata={"static": True})
     leaves: tuple[jax.ShapeDtypeStruct, ...] = dataclasses.field(metadata={"static": True})
+    # Further layers of that tree, which is then a dictionary. Nothing learns them.
+    beside: dict[str, Tree] | None = None
 
     def unpack(self) -> Tree:
         """The tree. Leading axes of the vector lead in every leaf."""
@@ -34,10 +36,10 @@ class Packed:
             part.reshape(leading + like.shape).astype(like.dtype)
             for part, like in zip(parts, self.leaves, strict=True)
         ]
-        return jax.tree.unflatten(self.structure, leaves)
+        return joined(jax.tree.unflatten(self.structure, leaves), self.beside)
 
     def shapes(self) -> Tree:
-        """The tree of shapes, without leading axes."""
+        """The shapes of what the vector holds, without leading axes."""
         return jax.tree.unflatten(self.structure, self.leaves)
 
 
@@ -68,4 +70,27 @@ def unpacking_large(function: Callable[[Tree], Tree], tree: Tree) -> Tree:
 
 def packed_like(like: Tree, tree: Tree) -> Tree:
     """`tree`, packed if `like` is."""
-    return dataclasses.replace(like, vector=pack(tree).vector) if isinstance(like, Packed) else tree
+    if not isinstance(like, Packed):
+        return tree
+    if like.beside is None:
+        return dataclasses.replace(like, vector=pack(tree).vector)
+    learned = {name: x for name, x in tree.items() if name not in like.beside}
+    beside = {name: tree[name] for name in like.beside}
+    return dataclasses.replace(like, vector=pack(learned).vector, beside=beside)
+
+
+def beside_of(tree: Tree) -> dict[str, Tree] | None:
+    """The layers beside the vector, if `tree` is packed and has any."""
+    return tree.beside if isinstance(tree, Packed) else None
+
+
+def bare(tree: Tree) -> Tree:
+    """`tree`, without the layers beside its vector."""
+    return dataclasses.replace(tree, beside=None) if isinstance(tree, Packed) else tree
+
+
+def joined(tree: Tree, beside: dict[str, Tree] | None) -> Tree:
+    """`tree`, packed or by layer, with these layers that nothing learns."""
+    if beside is None or tree is None:
+        return tree
+    return dataclasses.replace(tree, beside=beside) if isinstance(tree, Packed) else tree | beside

@@ -21,7 +21,7 @@ from disco._src.maths.categorical import at_action
 from disco._src.maths.distributions import weigh_candidates
 from disco._src.maths.linear import Linear, Precision, in_precision, product
 from disco._src.maths.lstm import lstm_step
-from disco._src.networks import actions, images, normalization, torso
+from disco._src.networks import actions, images, normalization, torso, units
 from disco._src.networks.embedding import Embedding
 from disco._src.networks.wiring import find_layers
 from disco._src.runtime.precision import full_precision
@@ -70,6 +70,9 @@ class NetworkSettings(Settings):
     """Standardises each input by its mean and variance so far, which are saved with the agent."""
     normalize_rewards: bool = False
     """The rule sees rewards over their root mean square so far, which is saved likewise."""
+    correct_units: bool = False
+    """Brings observations and rewards to a size of 1 if they are huge, tiny or far from 0.
+    Ordinary ones pass as they are, and so does what a torso of your own reads."""
     initial_std: Positive = 0.6
     """A new Gaussian policy's standard deviation, where 1 is half the width of the actions' box."""
     min_std: Positive | None = None
@@ -117,7 +120,7 @@ class Network:
         def everything(observation: Tree) -> Heads:
             with hk.custom_creator(deviation):
                 first, action = jnp.ones((1, 1), bool), jnp.asarray(self.space.blank)[None, None]
-                return self._read(self._features(observation, first, memory, None)[0], action)
+                return self._read(self._features(observation, {}, first, memory, None)[0], action)
 
         # Every weight is a truncated normal, and one draw compiles far faster than one a layer.
         one_step = jax.tree.map(lambda x: x[None, :1], observation)
@@ -130,6 +133,13 @@ class Network:
         own = {layer: params for layer, params in deviations.items() if torso.is_own(layer)}
         return pack(drawn.unpack() | own) if own else drawn
 
+    def fresh_units(self, observation: Tree) -> dict[str, units.Units] | None:
+        """The layer that lies beside fresh parameters, for observations like these [B, ...]."""
+        if not self._settings.correct_units:
+            return None
+        # A user's torso may scale its inputs itself, or look them up as numbers of tokens.
+        return units.fresh(None if self._settings.module else observation)
+
     def initial_memory(self, batch_size: int) -> Tree:
         """[B, ...], or None for a feed-forward network."""
         size, module = self._settings.memory_size, self._settings.module
@@ -141,7 +151,8 @@ class Network:
         """One step, for acting: logits [B, A] and the next memory. No other head is computed."""
 
         def logits(observation: Tree, first: Array) -> tuple[Array, Tree]:
-            inputs, shapes = self._inputs(observation), self._policy_head
+            inputs = self._inputs(observation, units.of(params))
+            shapes = self._policy_head
             embedding, next_memory = self._embed(inputs, first, memory, shapes["logits"][0], True)
             return self._policy(self._linear_heads(embedding, shapes, {})["logits"]), next_memory
 
@@ -160,7 +171,8 @@ class Network:
 
         With `candidates`, the logits and the per-action heads are theirs.
         """
-        return self._apply(self._features, params, observation, first, memory, candidates)[0]
+        inputs = observation, units.of(params), first, memory, candidates
+        return self._apply(self._features, params, *inputs)[0]
 
     def read(self, params: Tree, features: Features, action: Array | None = None) -> Heads:
         """Finishes the heads: for all actions that can be listed, or for `action` [T, B, ...]."""
@@ -207,11 +219,11 @@ class Network:
         least = (0.2 if has_q else 1e-3) if least is None else least
         return actions.gaussian_logits(head, self.space, self._settings.initial_std, least)
 
-    def _inputs(self, observation: Tree) -> Tree:
+    def _inputs(self, observation: Tree, in_units: units.Units) -> Tree:
         """Floats [T * B, ...]."""
-        x = jax.tree.map(normalization.as_floats, observation)
+        x = jax.tree.map(units.as_floats, observation)
         kept = self._settings.normalize_observations, self._settings.normalize_rewards
-        return normalization.standardized(x, *kept)
+        return normalization.standardized(x, in_units, *kept)
 
     def _encode(self, observation: Tree, prefix: str) -> Array:
         """[N, D], from any tree of floats [N, ...]."""
@@ -258,9 +270,15 @@ class Network:
         return Embedding(x), memory
 
     def _features(
-        self, observation: Tree, first: Array, memory: Tree, candidates: Candidates | None
+        self,
+        observation: Tree,
+        in_units: units.Units,
+        first: Array,
+        memory: Tree,
+        candidates: Candidates | None,
     ) -> tuple[Features, Tree]:
-        settings, inputs = self._settings, self._inputs(observation)
+        settings = self._settings
+        inputs = self._inputs(observation, in_units)
         per_state: Shapes = {} if settings.has_two_torsos else self._policy_head
         per_action = {}
         for name, head in self.heads.items():

@@ -11,26 +11,24 @@ import jax.numpy as jnp
 from disco._src.core.packing import Packed, packed_like, unpacked
 from disco._src.core.types import Array, Rollout, Tree
 from disco._src.maths.statistics import masked_mean
+from disco._src.networks.units import Units, as_floats, corrected
 
 _LAYER, _REWARD = "statistics", "reward"
 _LIMIT = 10.0  # Standard deviations.
 
 
-def as_floats(x: Array) -> Array:
-    """[T * B, ...], from `x` [T, B, ...]. uint8 is taken for pixels, and scaled."""
-    return jax.lax.collapse(x / 255 if x.dtype == jnp.uint8 else x.astype(float), 0, 2)
-
-
-def standardized(observation: Tree, wanted: bool, keep_rewards: bool) -> Tree:
-    """Floats [N, ...], standardised if `wanted`. Call it once inside `hk.transform`."""
-    leaves, structure = jax.tree.flatten(observation)
+def standardized(observation: Tree, units: Units, wanted: bool, keep_rewards: bool) -> Tree:
+    """Floats [N, ...] in `units`, or standardised if `wanted`. Call it once in `hk.transform`."""
+    raw, structure = jax.tree.flatten(observation)
+    leaves, sizes = corrected(raw, units)
     with hk.name_scope(_LAYER):
         if keep_rewards:
             _statistics(_REWARD, ())
-        for number, x in enumerate(leaves if wanted else ()):
+        for number, x in enumerate(raw if wanted else ()):
             count, mean, variance = _statistics(f"observation_{number}", x.shape[1:])
-            z = jnp.clip((x - mean) * jax.lax.rsqrt(variance + 1e-8), -_LIMIT, _LIMIT)
-            leaves[number] = jnp.where(count > 0, z, x)
+            unit = jnp.minimum(sizes[number], 1)  # Or the floor would drown a tiny variance.
+            z = (x - mean) / unit * jax.lax.rsqrt(variance / unit / unit + 1e-8)
+            leaves[number] = jnp.where(count > 0, jnp.clip(z, -_LIMIT, _LIMIT), leaves[number])
     return jax.tree.unflatten(structure, leaves)
 
 

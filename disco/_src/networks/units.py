@@ -1,0 +1,181 @@
+"""Corrects observations and rewards whose units are far from those that rules are tuned for.
+
+A feature is judged in the first rollout in which it varies, and rewards in the first that has one.
+What is ordinary then passes exactly as it is. Anything else is brought to a size of 1, by a map
+that later only widens, so that what has been learned stays valid.
+
+The state lies beside the packed parameters, so whatever copies or saves an agent takes it along.
+A state of zeros, or none, corrects nothing, and never will.
+"""
+
+import math
+from typing import Any, NamedTuple, TypeAlias
+
+import jax
+import jax.numpy as jnp
+from jax.typing import ArrayLike
+
+from disco._src.core.packing import beside_of
+from disco._src.core.types import Array, Rollout, Tree
+from disco._src.maths.statistics import masked_mean
+from disco._src.networks.images import is_image
+
+LAYER = "units"
+# "observation" is [3, F]: each feature's verdict, unit and shift. "reward" is [2]: no shift.
+Units: TypeAlias = dict[str, Array]
+
+_OPEN, _ORDINARY, _CORRECTED = 1.0, 2.0, 3.0  # The verdicts.
+_HEADROOM = 4.0  # A unit widens to keep what it corrects within this.
+
+# The ordinary range of observations. A feature's spread is its farthest distance from its mean.
+_LARGEST, _LEAST_SPREAD = 20.0, 0.003
+_LEAST_WIDEST_SPREAD = 1 / 32  # Of the feature that varies most.
+_WIDEST_GAP, _GAP_IN_SPREADS = 1.0, 1.5  # Between 0 and a feature's values. One bound is enough.
+_WIDEST_JOINT_GAP = 3.0  # The length of the vector of an array's gaps.
+_LARGEST_LATER = 100.0  # Of the mean of an ordinary feature, in the first half of a lifetime.
+_ROUNDING = 4 * 2.0**-23  # A spread of this fraction of a feature's size is none.
+
+# The ordinary range of a rollout's largest reward, and of its root mean square.
+_LEAST_REWARD, _LARGEST_REWARD, _LARGEST_TYPICAL_REWARD = 0.02, 100.0, 12.0
+_LEAST_COST = 2e-4  # Small costs often come with an ordinary prize that is yet to be found.
+_LARGEST_LATER_REWARD = 2000.0
+_WIDEST_FACTOR = 100.0  # A larger `reward_scale`, or its inverse, is a change of unit.
+
+
+class _Seen(NamedTuple):
+    """[F]: of each feature, in one rollout."""
+
+    low: Array
+    mean: Array
+    high: Array
+
+
+def fresh(observation: Tree | None) -> dict[str, Units]:
+    """The layer of an agent that has seen nothing. `observation` is [B, ...], or None to leave."""
+    units = {"reward": jnp.array([_OPEN, 1.0])}
+    if count := sum(math.prod(_features(x)) for x in jax.tree.leaves(observation)):
+        units["observation"] = jnp.tile(jnp.array([[_OPEN], [1.0], [0.0]]), count)
+    return {LAYER: units}
+
+
+def of(params: Tree) -> Units:
+    """Those that `params`, packed or by layer, hold. Empty if they hold none."""
+    layers = params if isinstance(params, dict) else beside_of(params)
+    return jax.lax.stop_gradient((layers or {}).get(LAYER, {}))
+
+
+def corrected(leaves: list[Array], units: Units) -> tuple[list[Array], list[Any]]:
+    """An observation's `leaves` of floats [N, ...] as the network reads them, and their units."""
+    if "observation" not in units:
+        return list(leaves), [1.0] * len(leaves)
+    verdict, unit, shift = units["observation"]
+    verdict = jnp.round(verdict)  # A moving average of parameters rounds it.
+    unit = jnp.where(verdict == _CORRECTED, unit, 1)
+    # A value that no rollout has shown yet must not swamp the rest.
+    limit = jnp.where((verdict == _OPEN) | (verdict == _CORRECTED), _LARGEST, jnp.inf)
+    shifts, sizes, limits = (_by_leaf(x, leaves) for x in (shift, unit, limit))
+    parts = zip(leaves, shifts, sizes, limits, strict=True)
+    return [jnp.clip((x - shift) / unit, -most, most) for x, shift, unit, most in parts], sizes
+
+
+def reward_unit(units: Units, reward_scale: ArrayLike = 1.0) -> ArrayLike:
+    """[]: what rewards are divided by. It is 1 where `reward_scale` [] changes their unit."""
+    if "reward" not in units:
+        return 1.0
+    verdict, unit = units["reward"]
+    is_factor = jnp.maximum(reward_scale, 1 / reward_scale) <= _WIDEST_FACTOR
+    scaled = unit * reward_scale
+    does_the_job = (reward_scale != 1) & (scaled >= _LEAST_REWARD) & (scaled <= _LARGEST_REWARD)
+    return jnp.where((verdict == _CORRECTED) & is_factor & ~does_the_job, unit, 1)
+
+
+def after(params: Tree, rollout: Rollout, age: ArrayLike = 0.0) -> dict[str, Units] | None:
+    """The layer beside packed `params`, with a `rollout` taken in. `age` [] runs from 0 to 1."""
+    if not (units := of(params)):
+        return None
+    new = {"reward": _judge_rewards(units["reward"], rollout)}
+    if "observation" in units:
+        valid = jnp.concatenate([rollout.valid, rollout.valid[-1:]]).ravel()
+        leaves = [as_floats(x) for x in jax.tree.leaves(rollout.observation)]
+        seen = _Seen(*map(jnp.concatenate, zip(*(_summary(x, valid) for x in leaves), strict=True)))
+        judged = _judge_features(units["observation"], seen, leaves, age)
+        new["observation"] = jnp.where(valid.any(), judged, units["observation"])
+    return {LAYER: new}
+
+
+def as_floats(x: Array) -> Array:
+    """[T * B, ...], from `x` [T, B, ...]. uint8 is taken for pixels, and scaled."""
+    return jax.lax.collapse(x / 255 if x.dtype == jnp.uint8 else x.astype(float), 0, 2)
+
+
+def _judge_features(old: Array, seen: _Seen, leaves: list[Array], age: ArrayLike) -> Array:
+    """[3, F], as `old` is."""
+    verdict, unit, shift = old
+    is_open = verdict == _OPEN
+    is_ordinary = verdict == _ORDINARY
+    size = jnp.maximum(-seen.low, seen.high)
+    spread = jnp.maximum(seen.high - seen.mean, seen.mean - seen.low)
+    varies = spread > _ROUNDING * size
+    gap = jnp.maximum(seen.low, -seen.high)
+
+    is_far = gap > jnp.maximum(_WIDEST_GAP, _GAP_IN_SPREADS * spread)
+    are_all_faint = (spread.max() < _LEAST_WIDEST_SPREAD) & ~is_ordinary.any()
+    is_odd = (size > _LARGEST) | (varies & (is_far | (spread < _LEAST_SPREAD) | are_all_faint))
+    # An array's features mostly share their units, so one that is odd speaks for the unjudged.
+    squared_gaps = jnp.where(varies, jnp.maximum(gap, 0) ** 2, 0)
+    signs = jnp.stack([is_odd | (verdict == _CORRECTED), is_ordinary, squared_gaps])
+    odd, ordinary, squared_gap = _sum_by_leaf(signs, leaves)
+    is_odd |= (ordinary == 0) & ((odd > 0) | (squared_gap > _WIDEST_JOINT_GAP**2))
+
+    has_grown = is_ordinary & varies & (abs(seen.mean) > _LARGEST_LATER) & (age < 0.5)
+    is_moved = (is_open & (is_odd | (shift != 0))) | has_grown
+    shift = jnp.where(is_moved, seen.mean, shift)
+    reach = jnp.maximum(seen.high - shift, shift - seen.low)
+    unit = jnp.where(verdict == _CORRECTED, jnp.maximum(unit, reach / _HEADROOM), unit)
+    unit = jnp.where(is_moved & varies, spread, unit)
+    verdict = jnp.where(is_open & varies, _ORDINARY, verdict)
+    return jnp.stack([jnp.where(is_moved & varies, _CORRECTED, verdict), unit, shift])
+
+
+def _judge_rewards(old: Array, rollout: Rollout) -> Array:
+    """[2], as `old` is. A shift would change which policy is best."""
+    verdict, unit = old
+    reward = jnp.where(rollout.valid, rollout.reward, 0)
+    size = abs(reward).max()
+    typical = jnp.sqrt(masked_mean(reward**2, rollout.valid))
+    is_small = (size > 0) & (size < jnp.where(reward.max() > 0, _LEAST_REWARD, _LEAST_COST))
+    is_large = (size > _LARGEST_REWARD) | (typical > _LARGEST_TYPICAL_REWARD)
+    is_odd = (verdict == _OPEN) & (is_small | is_large)
+    is_odd |= (verdict == _ORDINARY) & (size > _LARGEST_LATER_REWARD)
+    unit = jnp.where(verdict == _CORRECTED, jnp.maximum(unit, size / _HEADROOM), unit)
+    verdict = jnp.where((verdict == _OPEN) & (size >= _LEAST_REWARD), _ORDINARY, verdict)
+    return jnp.where(is_odd, jnp.stack([_CORRECTED, size]), jnp.stack([verdict, unit]))
+
+
+def _summary(x: Array, valid: Array) -> _Seen:
+    """Of the rows of `x` [N, ...] where `valid` [N] holds."""
+    axes = tuple(range(x.ndim - len(_features(x))))
+    mask = valid.reshape(-1, *[1] * (x.ndim - 1))
+    low = x.min(axes, where=mask, initial=jnp.inf)
+    high = x.max(axes, where=mask, initial=-jnp.inf)
+    mean = low + masked_mean(x - low, mask, axes)  # A plain sum would round a small spread away.
+    return _Seen(low.ravel(), mean.ravel(), high.ravel())
+
+
+def _features(x: Array) -> tuple[int, ...]:
+    """The shape of the features of `x` [N, ...]. An image has one a channel, for all its pixels."""
+    return x.shape[-1:] if is_image(x.shape[1:]) else x.shape[1:]
+
+
+def _by_leaf(vector: Array, leaves: list[Array]) -> list[Array]:
+    """`vector` [F] in parts that broadcast to `leaves` [N, ...]."""
+    shapes = [_features(x) for x in leaves]
+    parts = jax.lax.split(vector, [math.prod(shape) for shape in shapes])
+    return [part.reshape(shape) for part, shape in zip(parts, shapes, strict=True)]
+
+
+def _sum_by_leaf(x: Array, leaves: list[Array]) -> Array:
+    """[K, F]: in each feature's place, the sum of `x` [K, F] over the features of its leaf."""
+    parts = jax.lax.split(x, [math.prod(_features(leaf)) for leaf in leaves], axis=1)
+    sums = [jnp.broadcast_to(part.sum(1, keepdims=True), part.shape) for part in parts]
+    return jnp.concatenate(sums, axis=1)
