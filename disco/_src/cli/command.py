@@ -72,7 +72,8 @@ class Command:
             return _leave(message, 128 + stop.signal_number, alone=not stop.together)
 
     def parse(self, arguments: Sequence[str]) -> Any:
-        flags = parsing.parse(self.flags_type, arguments, [x.name for x in self.key_entries()])
+        keys = {x.name: x.default for x in self.key_entries()}
+        flags = parsing.parse(self.flags_type, arguments, keys)
         if flags.operands and not self.takes_operands:
             stray = flags.operands[0]
             raise InputError(f"unexpected argument {stray!r}; flags look like --name=value")
