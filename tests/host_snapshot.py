@@ -40,7 +40,7 @@ def snapshot():
     state = {
         "malloc": _maps_large_blocks(),
         "gc": (gc.isenabled(), gc.get_threshold(), gc.get_freeze_count()),
-        "hooks": (sys.excepthook, threading.excepthook, warnings.showwarning),
+        "hooks": (sys.exit, sys.excepthook, threading.excepthook, warnings.showwarning),
         "sys.unraisablehook": sys.unraisablehook,
         "streams": (sys.stdout, sys.stderr),
         "sys.path": list(sys.path),

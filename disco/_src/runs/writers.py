@@ -6,6 +6,7 @@ import importlib.util
 import math
 import os
 import re
+import sys
 import time
 import urllib.parse
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -17,6 +18,7 @@ import filelock
 from disco._src.core.errors import InputError, check_known, describe, warn
 from disco._src.core.settings import flatten, split_values
 from disco._src.meta.metrics import Metrics
+from disco._src.runtime import host
 from disco._src.runtime.devices import is_leader
 from disco._src.storage.download import cache_dir
 from disco._src.storage.files import naming_errors
@@ -123,6 +125,10 @@ class _Tracker:
 def _wandb(directory: Path, run_id: str, config: Any) -> Iterator[Any]:
     import wandb
 
+    if "WANDB_SERVICE" not in os.environ:  # We start its service, which takes over these hooks.
+        for hook in ("exit", "excepthook"):
+            host.on_return(setattr, sys, hook, getattr(sys, hook))
+        host.on_return(wandb.teardown)
     with wandb.init(
         project=os.environ.get("WANDB_PROJECT", "disco"),
         name=os.environ.get("WANDB_NAME", directory.resolve().name),

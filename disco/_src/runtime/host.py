@@ -6,7 +6,7 @@ import os
 import sys
 import threading
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -53,6 +53,12 @@ def borrowed(cache: Path | None) -> Iterator[None]:
             _holders -= 1
             if not _holders:
                 _undo.close()
+
+
+def on_return(callback: Callable[..., object], *arguments: Any) -> None:
+    """Calls it when the last borrower ends, and so never in a process that was prepared."""
+    with _lock:
+        _undo.callback(callback, *arguments)
 
 
 @contextlib.contextmanager
