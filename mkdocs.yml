@@ -6,6 +6,12 @@ theme:
   font: false # So the site fetches nothing.
   features: [navigation.sections, content.code.copy]
 markdown_extensions: [tables, pymdownx.superfences, pymdownx.highlight]
+plugins:
+  - search:
+      separator: '[\s\-.,:;=()\[\]"/]+' # So `Environment.reset(task)` is found by each word.
+hooks: [docs/make_site.py]
+extra_css: [site/names.css]
+extra_javascript: [site/search.js]
 exclude_docs: |
   *.py
   *.txt

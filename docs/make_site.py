@@ -1,0 +1,58 @@
+"""MkDocs hooks: names stay in one piece, and each flag, key and function is a search result."""
+
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+_LISTS = ("reference.md", "api.md")
+_HEADING_OR_ROW = re.compile(
+    r'<h\d id="(?P<anchor>[^"]+)">(?P<heading>[^<]+)'
+    r"|<tr>(?P<cells>\s*<td><code>(?P<name>[-\w.]+).*?<td>(?P<meaning>(?:(?!<td>).)*?)</td>\s*</tr>)",
+    re.DOTALL,
+)
+# What comes before the group stays as it is. The group is a flag, or code that is just one name.
+_NAME = re.compile(
+    r"<pre.*?</pre>|<[^>]+>|((?<![\w-])--[a-z]\w*(?:\.\w+)*|(?<=<code>)[\w.]+(?=</code>))",
+    re.DOTALL,
+)
+_BOOST = 0.1  # So that a row ranks below a heading, and above prose.
+_rows: dict[str, dict[str, Any]] = {}  # Entries of the search index, by their address.
+
+
+def on_pre_build(**_: Any) -> None:
+    _rows.clear()
+
+
+def on_page_content(html: str, page: Any, **_: Any) -> str:
+    if page.file.src_uri in _LISTS:
+        html = _index_rows(html, page.url)
+    return _NAME.sub(lambda x: f'<span class="name">{x[1]}</span>' if x[1] else x[0], html)
+
+
+def on_post_build(config: Any) -> None:
+    path = Path(config.site_dir, "search", "search_index.json")
+    index = json.loads(path.read_text("utf-8"))
+    index["docs"] += _rows.values()
+    path.write_text(json.dumps(index), "utf-8")
+
+
+def _index_rows(html: str, url: str) -> str:
+    """Gives each row of a table an anchor, and notes its entry."""
+    section: Any = None
+
+    def visit(found: re.Match[str]) -> str:
+        nonlocal section
+        if found["anchor"]:
+            section = found
+            return found[0]
+        name = found["name"]
+        anchor = f"{section['anchor']}-{name}"
+        entry = {"location": f"{url}#{anchor}", "title": f"{name} ({section['heading']})"}
+        entry |= {"text": re.sub(r"<[^>]+>", " ", found["meaning"]), "boost": _BOOST}
+        if name.startswith("--"):
+            entry["tags"] = [f"_{name[2:]}"]  # search.js asks for this, and no plain word does.
+        _rows[entry["location"]] = entry
+        return f'<tr id="{anchor}">{found["cells"]}'
+
+    return _HEADING_OR_ROW.sub(visit, html)
