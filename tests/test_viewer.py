@@ -12,6 +12,7 @@ import disco
 from disco._src.core.conversation import Conversation, Message
 from disco._src.envs.tool_tasks import LongestFile
 from disco._src.report import viewer
+from disco._src.storage.trace_store import write_traces
 from disco._src.traces.trace import Origin, Trace
 from experiments import convert, evaluate, view
 
@@ -471,3 +472,146 @@ def test_a_page_replaces_no_other_file_and_needs_traces(made, tmp_path, capsys):
     assert view.main([str(tmp_path), f"--output={tmp_path / 'new.html'}"]) == 2
     assert "holds no traces" in capsys.readouterr().err
     assert [path.read_text() for path in tmp_path.glob("*.html")] == ["mine"]
+
+
+@pytest.fixture
+def watch(chrome, tmp_path):
+    """Opens the page of some traces, as they come back from their shards."""
+
+    def watch(traces):
+        write_traces(tmp_path / "traces", traces)
+        assert view.main([str(tmp_path / "traces"), f"--output={tmp_path / 'page.html'}"]) == 0
+        return open_page(chrome, tmp_path / "page.html")
+
+    yield watch
+    assert chrome.get_log("browser") == []
+
+
+def episode(observation, length, ending="terminated"):
+    """[length, 1]. `observation` has [length + 1, 1, ...] arrays."""
+    last = (np.arange(length) == length - 1)[:, None]
+    return disco.Rollout(
+        observation=observation,
+        first=(np.arange(length + 1) == 0)[:, None],
+        action=np.zeros((length, 1), np.int32),
+        reward=np.float32(last),
+        terminated=last & (ending == "terminated"),
+        truncated=last & (ending == "truncated"),
+        valid=np.ones_like(last),
+        behaviour_logits=np.zeros((length, 1, 2), np.float32),
+    )
+
+
+def played(run, first_seen, ending="terminated"):
+    rollout = episode(np.full((3, 1, 1), first_seen, np.float32), 2, ending)
+    return Trace(Origin(run, env="maze"), "0", 0, "maze", 1.0, rollout)
+
+
+def spoken(step=0, group="0", ending="terminated", answers=True, **fields):
+    """A language model's episode: tokens 10 to 12 are a command, and 13 and 14 the answer."""
+    call = disco.Call("1", "sh", {"command": "ls"})
+    messages = [Message("user", "Count."), Message("assistant", calls=(call,))]
+    messages += [Message("tool", "a b", call_id="1"), *[Message("assistant", "2")] * answers]
+    numbers = [1, 1, 1, *[3, 3] * answers]
+    seen = {"message": np.array([*numbers, numbers[-1]])[:, None]}
+    seen["tokens"] = 10 + np.arange(len(numbers) + 1)[:, None, None]
+    rollout, chat = episode(seen, len(numbers), ending), Conversation(tuple(messages))
+    return Trace(Origin("model"), group, step, "Count.", 1.0, rollout, chat, **fields)
+
+
+def test_another_start_state_is_another_task(watch):
+    page = watch([played("a", 1), played("b", 1), played("c", 2)])
+    notices = {}
+    for run in ("a", "b", "c"):
+        Select(page["run"]).select_by_value(run)
+        notices[run] = page["notice"].text
+    assert notices["b"] == ""
+    assert "another start" in notices["c"]
+
+
+def test_a_directory_is_followed_to_its_group_and_never_passed_off(watch):
+    starts = {0: "", 1: "zx", 2: "yx", 3: "xy"}
+    traces = [spoken(step, str(i), start=x) for step in starts for i, x in enumerate(starts[step])]
+    page = watch([*traces, spoken(0)])
+    page.choose("group", 1)
+    for step, group, notice in ((2, "0", ""), (1, "1", "another start"), (0, "0", "may be")):
+        page.choose("step", step)
+        assert page["group"].get_attribute("value") == group
+        assert notice in page["notice"].text
+        assert bool(notice) == bool(page["notice"].text)
+
+
+def test_a_question_after_the_same_examples_is_another_task(show):
+    def asked(question, step, group):
+        after = [said("assistant", "2"), said("user", question)]
+        return record("1 + 1?", after=after, step=step, group=group)
+
+    page = show([asked("4?", 0, 0), asked("2?", 1, 0), asked("3?", 1, 1), asked("3?", 2, 0)])
+    page.choose("step", 1)
+    assert Select(page["group"]).first_selected_option.text == "1 · 3?"
+    assert page["notice"].text == ""
+    page.choose("step", 0)
+    assert "This is another task" in page["notice"].text
+
+
+def test_a_change_of_run_follows_the_new_runs_task(show):
+    others = [x | {"run": "b"} for x in questions("YX", "XY")]
+    page = show([*(x | {"run": "a"} for x in questions("A", "A")), *others])
+    page.choose("run", 1)
+    assert page["task"].text == "X"
+    assert "This is another task" in page["notice"].text
+    page.choose("step", 0)
+    assert (page["task"].text, page["notice"].text) == ("X", "")
+
+
+def test_a_language_models_rows_are_the_tokens_of_its_turn(watch):
+    page = watch([spoken()])
+    page["raw"].click()
+    for button, rows in (("end", ["3", "4"]), ("back", ["0", "1", "2"]), ("back", [])):
+        page[button].click()
+        assert page.texts(".current td:first-child") == rows
+    column = page.texts("th").index("token") + 1
+    assert page.texts(f"td:nth-child({column})") == ["10", "11", "12", "13", "14", ""]
+
+
+def test_a_preference_is_shown_on_its_answer_and_is_no_tool(show):
+    page = show([{"prompt": "Why?", "chosen": "So.", "rejected": "No.", "tool_choice": "none"}])
+    assert page.texts(".label, .text") == ["Preferred", "So.", "Rejected", "No."]
+    assert page.texts("h3, summary") == ["Options"]
+
+
+@pytest.mark.parametrize(
+    ("traces", "reason"),
+    [
+        ([played("a", 1), played("a", 1, "truncated")], "limit on its steps"),
+        ([played("a", 1), played("a", 1, None)], "recording ends"),
+        ([spoken(), spoken(ending="truncated")], "out of tokens"),
+        ([spoken(), spoken(answers=False)], "out of turns"),
+    ],
+)
+def test_a_cut_episode_does_not_look_finished(watch, traces, reason):
+    page = watch(traces)
+    page["end"].click()
+    assert page["finished"].text == "1 / 2, 1 cut short"
+    assert page.texts("article:first-child .cut") == []
+    assert reason in page.texts(".cut")[0]
+
+
+def test_the_page_opens_on_its_outcomes_and_lists_groups_by_task(show):
+    after = called({}, "line\n" * 10) * 40
+    records = [record(x, after=after, reward=i % 2, group=None) for x in "AB" for i in range(8)]
+    page = show(records)
+    page.chrome.get(page.chrome.current_url.partition("#")[0])
+    assert page["finished"].text == "8 / 8"
+    listed = [option.text for option in Select(page["group"]).options]
+    assert listed == ["A · mean reward 0.5", "B · mean reward 0.5"]
+    tops = "return [...document.querySelectorAll('.chip')].map(x => x.getBoundingClientRect().top)"
+    assert max(page.run(tops)[:4]) < 900  # The first screen.
+    assert page.run("return document.body.scrollHeight") < 2 * 900
+
+
+def test_the_largest_rewards_have_a_mean_and_advantages(show):
+    page = show([record(reward=x) for x in (1.5e308, 1.5e308, -1.5e308)])
+    assert [text.split()[-1] for text in page.texts(".chip")] == ["+0.71", "+0.71", "−1.41"]
+    assert page["average"].text == "5e+307"
+    assert "mean reward of 5e+307" in page["about"].text

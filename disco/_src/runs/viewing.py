@@ -30,9 +30,10 @@ def view(sources: Sequence[str], output: Path, groups: int | None) -> None:
 
 def _open(names: Sequence[str]) -> list[_Source]:
     """All shards are one source, and the first, since they hold more than their export does."""
-    found = (find_shards(name) for name in names if not is_foreign(name))
+    paths = list(map(user_path, names))
+    found = (find_shards(path) for path in paths if not is_foreign(str(path)))
     shards = distinct_files(itertools.chain.from_iterable(found))
-    chats = distinct_files((user_path(name) for name in names if is_foreign(name)), by_name=False)
+    chats = distinct_files((path for path in paths if is_foreign(str(path))), by_name=False)
     stored: list[_Source] = [partial(read_shards, shards, warn_of_damage)] if shards else []
     return stored + [partial(read_source, path) for path in chats]
 
