@@ -12,6 +12,8 @@ from jax.typing import ArrayLike
 
 from disco._src.agents import minibatches, rollout
 from disco._src.agents.candidates import among_candidates
+from disco._src.agents.idle import idle_settings as idle_settings
+from disco._src.agents.idle import misfits
 from disco._src.agents.learner import Learner, LearnerState, Passes
 from disco._src.agents.replay import Replay
 from disco._src.agents.rollout import ActorState, Episodes, Policy
@@ -29,7 +31,6 @@ from disco._src.maths.optimizers import agent_optimizer
 from disco._src.networks import normalization, units
 from disco._src.networks.network import Network
 from disco._src.rules.base import Rule, needs_candidates
-from disco._src.rules.disco.rule import DiscoRule
 
 Hyperparameters: TypeAlias = Mapping[str, ArrayLike]
 SomeSettings = TypeVar("SomeSettings", bound=Settings)
@@ -319,24 +320,7 @@ def _check_fit(env: AnyEnvironment, rule: Rule, settings: AgentSettings) -> None
     per_state_only = not any(head.per_action for head in heads)
     if not (per_state_only or sampled or space.kind == "discrete"):
         raise InputError(f"{name} has per-action heads, so for {space} it must sample actions")
-    for sentence in idle_settings(env, rule, settings).values():
+    if "logits" in rule.heads(space.policy_size):
+        raise InputError(f"{name}.heads names a head 'logits', which is the policy's own name")
+    for sentence in misfits(space, rule, settings).values():
         warn(sentence)
-
-
-def idle_settings(env: AnyEnvironment, rule: Rule, settings: AgentSettings) -> dict[str, str]:
-    """The agent's and the rule's settings that cannot act here, as `Settings.idle` gives them."""
-    name = type(rule).__name__
-    space = action_space_of(env)
-    sampled = needs_candidates(rule, space)
-    per_state_only = not any(head.per_action for head in rule.heads(space.policy_size).values())
-    scale_free = rule.ignores_reward_scale and settings.reward_limit is None
-    is_listed = settings.network.action_heads == "linear" and not sampled
-    idle = [
-        ("network.dueling network.action_*", per_state_only, f"{name} has no per-action head"),
-        ("network.action_lstm_size", is_listed and not per_state_only, "action_heads is linear"),
-        ("reward_scale", scale_free, f"{name} normalises rewards itself"),
-        ("candidates", not rule.samples_actions, f"{name} samples no actions"),
-    ]
-    ungrouped = ("group_advantage", settings.group_size is None, "agent.group_size is not set")
-    of_rule = rule.settings.idle("rule.", [ungrouped] * isinstance(rule, DiscoRule))
-    return settings.idle("agent.", idle) | of_rule

@@ -85,6 +85,13 @@ class NetworkSettings(Settings):
         return self.separate_policy and not (self.module or self.memory_size)
 
 
+def least_std(settings: NetworkSettings, heads: Mapping[str, Head]) -> float:
+    """The floor under a Gaussian policy's standard deviation."""
+    if settings.min_std is not None:
+        return settings.min_std
+    return 0.2 if any(head.per_action for head in heads.values()) else 1e-3
+
+
 class Features(NamedTuple):
     """The forward pass, up to the point where one action's work can be told from another's."""
 
@@ -215,8 +222,7 @@ class Network:
         """[N, A]: the policy's "logits"."""
         if not isinstance(self.space, Box):
             return head
-        has_q, least = any(x.per_action for x in self.heads.values()), self._settings.min_std
-        least = (0.2 if has_q else 1e-3) if least is None else least
+        least = least_std(self._settings, self.heads)
         return actions.gaussian_logits(head, self.space, self._settings.initial_std, least)
 
     def _inputs(self, observation: Tree, in_units: units.Units) -> Tree:
@@ -229,7 +235,7 @@ class Network:
         """[N, D], from any tree of floats [N, ...]."""
         settings, parts = self._settings, []
         for number, x in enumerate(jax.tree.leaves(observation)):
-            if x.ndim == 3 and settings.image_encoder in ("conv", "resnet"):
+            if x.ndim == 3 and settings.image_encoder in images.READ_GRIDS:
                 x = x[..., None]  # On request, a plain grid counts as an image of one channel.
             if images.is_image(x.shape[1:]):
                 design = settings.image_encoder, settings.channels, settings.layer_norm == "all"

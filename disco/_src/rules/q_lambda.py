@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from disco._src.core.settings import Fraction, Settings
+from disco._src.core.settings import Fraction, Idle, Settings
 from disco._src.core.types import Array, Head, Heads, Outputs, Rollout, Tree
 from disco._src.maths import categorical, returns
 from disco._src.rules.base import RETURN_SPACE, ROLLOUT_SPACE, Rule
@@ -23,6 +23,13 @@ class QLambdaSettings(Settings):
     """That chance falls in a line to this."""
     exploration_share: Fraction = 0.1
     """The fraction of the lifetime that the fall takes."""
+
+    def _idle(self) -> Idle:
+        is_level = self.initial_epsilon == self.final_epsilon
+        return [
+            ("initial_epsilon", self.exploration_share == 0, "rule.exploration_share is 0"),
+            ("exploration_share", is_level, "rule.initial_epsilon is rule.final_epsilon"),
+        ]
 
 
 class QLambda(Rule):

@@ -11,7 +11,7 @@ from disco._src.core.errors import InputError
 from disco._src.core.layers import FirstLayer, Layers
 from disco._src.core.types import Array, Tree
 
-_MAX_WHITENED_INPUTS = 64  # The cost grows with their cube.
+MAX_WHITENED_INPUTS = 64  # The cost grows with their cube.
 
 
 class Shaping(NamedTuple):
@@ -70,7 +70,7 @@ def _check_heads(layers: Layers, shaping: Shaping) -> None:
 def _whitened_layer(steps: list[Array], layer: FirstLayer, strength: Array) -> dict[int, Array]:
     """The new steps of its weights and bias, by place. A wide layer has none."""
     matrix = steps[layer.weights].T if layer.is_transposed else steps[layer.weights]
-    if len(matrix) > _MAX_WHITENED_INPUTS:
+    if len(matrix) > MAX_WHITENED_INPUTS:
         return {}
     biases = [x for x in [layer.bias] if x is not None and steps[x].size == matrix.shape[1]]
     rows = [matrix, *(steps[place].reshape(1, -1) for place in biases)]
