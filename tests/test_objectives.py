@@ -109,3 +109,22 @@ def test_minibatches_keep_episodes_whole_for_a_rule_that_reads_them_so():
     )
     jax.eval_shape(lambda: agent.step({}, None, agent.init(None, KEY), KEY))
     assert shapes == [(7, 4)]
+
+
+@pytest.mark.parametrize("settings", [{"entropy_cost": 0.3}, {"kl_cost": 0.3, "forward_kl": True}])
+def test_dapos_entropy_bonus_and_kl_move_a_group_that_ties(settings):
+    """Both are means over all 5 steps, of which the last two episodes' are tied."""
+    rule = disco.make_rule("dapo", {"entropy_cost": 0} | settings)
+
+    def logits(x):
+        return {"logits": jnp.stack([x, jnp.zeros_like(x)], axis=-1)}
+
+    def loss(x):
+        reference = logits(jnp.zeros((3, 4))) if "kl_cost" in settings else None
+        targets, _ = rule.targets({}, None, BATCH, disco.Outputs(logits(x), reference))
+        return masked_mean(rule.loss({}, targets, BATCH, logits(x)), BATCH.valid)
+
+    p = 1 / (1 + np.exp(-1))  # At a logit of 1, and beside a reference of 1/2.
+    slope = p - 0.5 if "kl_cost" in settings else p * (1 - p)
+    found = jax.grad(loss)(jnp.ones((2, 4)))[0, 2:]
+    np.testing.assert_allclose(found, [0.3 * slope / 5] * 2, rtol=1e-5)

@@ -92,11 +92,12 @@ class GroupRule(Rule):
     def loss(self, params: Tree, targets: GroupTargets, rollout: Rollout, heads: Heads) -> Array:
         settings, policy = self.settings, policy_of(heads, rollout)
         log_ratio = log_ratio_of(policy, targets.behaviour_log_prob, rollout)
-        loss = -self._surrogate(params, log_ratio, targets, rollout)
+        surrogate = self._surrogate(params, log_ratio, targets, rollout)
+        penalty = -settings.entropy_cost * policy.entropy()
         if (reference := targets.reference) is not None:
             divergence = reference.kl(policy) if settings.forward_kl else policy.kl(reference)
-            loss += settings.kl_cost * divergence
-        return targets.weight * (loss - settings.entropy_cost * policy.entropy())
+            penalty += settings.kl_cost * divergence
+        return self._penalty_weight(targets) * penalty - targets.weight * surrogate
 
     def advantages(self, targets: GroupTargets) -> Advantages:
         return Advantages(targets.advantage)
@@ -109,6 +110,10 @@ class GroupRule(Rule):
         """[B]: of each of an episode's steps. Unless overridden, all episodes count alike."""
         lengths = valid.sum(axis=0)
         return lengths.mean() / jnp.maximum(lengths, 1)
+
+    def _penalty_weight(self, targets: GroupTargets) -> Array:
+        """[T, B] or []: of each step's KL and entropy bonus. Unless overridden, the surrogate's."""
+        return targets.weight
 
     def _surrogate(
         self, params: Tree, log_ratio: Array, targets: GroupTargets, rollout: Rollout
@@ -187,6 +192,7 @@ class DAPO(GroupRule):
     """A wider upper clip, and a mean over the steps of the groups that do not tie (Yu et al. 2025).
 
     The paper samples until its batch is full of such groups. Here the others are only left out.
+    The KL and the entropy bonus are means over all steps, so they still move a group that ties.
     """
 
     settings_type = DAPOSettings
@@ -197,6 +203,9 @@ class DAPO(GroupRule):
     def _weight(self, valid: Array, groups: GroupStatistics) -> Array:
         kept = groups.deviation > 0
         return kept * valid.sum() / jnp.maximum((valid & kept).sum(), 1)
+
+    def _penalty_weight(self, targets: GroupTargets) -> Array:
+        return jnp.ones(())
 
     def _surrogate(
         self, params: Tree, log_ratio: Array, targets: GroupTargets, rollout: Rollout
