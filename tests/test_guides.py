@@ -97,7 +97,10 @@ def test_a_user_trains_a_language_model_on_both_kinds_of_task_and_distils_it(tmp
     small |= {"warmup.steps": 1, "warmup.batch_size": 2, "episodes.max_turn_tokens": 2}
     flags = [f"--config.{key}={x}" for key, x in small.items()]
     steps = ["--config.steps=1", "--config.num_groups=1"]
-    for command in ([*train, *flags, *steps], view, [*own, *flags, *steps], [*student, *flags]):
+    tasks = Path("tasks.jsonl").read_text()
+    Path("held_out.jsonl").write_text(tasks.replace('"prompt": "', '"prompt": "Please. '))
+    own += [f"--config.model.name={small['model.name']}", "--config.warmup.steps=1", *steps]
+    for command in ([*train, *flags, *steps], view, own, [*student, *flags]):
         assert main(command) == 0, command
 
     def keys(run):

@@ -124,7 +124,7 @@ def test_a_model_is_fetched_by_its_files_names_from_one_commit(weights, tmp_path
     errors = pytest.importorskip("huggingface_hub.errors")
     served = {f"{name}.safetensors": "" for name in weights}
     if len(weights) > 1:
-        served["model.safetensors.index.json"] = json.dumps({"weight_map": dict(enumerate(served))})
+        served["model.safetensors.index.json"] = json.dumps({"weight_map": {x: x for x in served}})
     served |= {"config.json": "{}", "tokenizer.json": "{}", "chat_template.jinja": ""}
     (folder := tmp_path / "commit").mkdir()
 
@@ -195,8 +195,10 @@ def test_only_the_models_own_tokens_are_steps(folder):
     assert spoken(CHAT, chat) == ("$ cat a<|end|>x<|end|>", whole)
     masked = (CHAT[0], dataclasses.replace(CHAT[1], weight=0), *CHAT[2:])
     assert spoken(masked, chat) == ("x<|end|>", whole)
-    with pytest.warns(match="cut off"):
-        assert spoken(CHAT, chat, len(as_episode(CHAT, chat).tree) - 2)[0] == "$ cat a<|end|>"
+    length = len(as_episode(CHAT, chat).tree)
+    assert spoken(CHAT, chat, length)[1] == whole
+    with pytest.raises(InputError, match=f"max_tokens={length},"):
+        spoken(CHAT, chat, length - 1)
 
 
 def test_the_gradient_is_that_of_torch_with_the_prompt_and_the_shell_masked(folder):
@@ -320,16 +322,23 @@ print(our_logits(model, trained(model, folder), TOKENS)[-1].tolist())
 
 @pytest.fixture(scope="module")
 def config(folder, tmp_path_factory):
-    """The solutions answer x or y without looking, and only x pays."""
+    """The chats of the warm-up answer x or y without looking, and only x pays."""
     root = tmp_path_factory.mktemp("tasks")
     for name, files in (("train", {}), ("test", {"b": ""})):
-        rows = [TASKS[0] | {"files": files, "solution": [x]} for x in "xyy"]
+        rows = [TASKS[0] | {"files": files, "solution": ["x"]}] * 3
         (root / f"{name}.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    chats = [{"prompt": "Read a.", "completion": x} for x in "xyy"]
+    (root / "chats.jsonl").write_text("\n".join(map(json.dumps, chats)))
     return {
         "model": {"name": str(folder), "trained_layers": 2},
         "tasks": {name: str(root / f"{name}.jsonl") for name in ("train", "test")},
         "episodes": {"system": "", "max_turns": 2, "max_turn_tokens": 2},
-        "warmup": {"steps": 20, "batch_size": 3, "learning_rate": 0.01},
+        "warmup": {
+            "steps": 20,
+            "batch_size": 3,
+            "learning_rate": 0.01,
+            "data": str(root / "chats.jsonl"),
+        },
         "steps": 8,
         "num_groups": 2,
         "learning_rate": 0.003,
@@ -338,8 +347,7 @@ def config(folder, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def finished(config, tmp_path_factory):
-    with pytest.warns(match="earn no reward"):
-        disco.train_lm(config, directory := tmp_path_factory.mktemp("run"))
+    disco.train_lm(config, directory := tmp_path_factory.mktemp("run"))
     return directory
 
 
@@ -370,7 +378,6 @@ def test_rl_corrects_what_was_imitated_and_the_other_commands_read_the_run(
 
 
 @needs_sandbox
-@pytest.mark.filterwarnings("ignore:some solutions")
 def test_a_run_that_is_stopped_in_each_stage_ends_as_one_that_never_was(config, finished, tmp_path):
     class Stopper:
         def write_scalars(self, step, scalars):
@@ -427,6 +434,7 @@ def own_reward(task, answer, files):
 @pytest.mark.parametrize("rule", [{"kind": "gspo", "kl_cost": 0.01}, {"kind": "ppo"}])
 def test_other_rules_go_on_from_an_adapter_with_a_reward_of_ones_own(config, finished, rule):
     changes = {"model.adapter": str(finished / "warmup/adapter"), "warmup.steps": 0, "rule": rule}
+    changes["warmup.data"] = ()
     changes |= {"tasks.reward": own_reward, "steps": 2, "epochs": 2, "minibatches": 2}
     records = disco.train_lm(config, overrides=changes, writers="none")
     assert [(x["rule"], x["score"]) for x in records] == [("start", 2), (rule["kind"], 2)]
@@ -512,16 +520,3 @@ def test_a_folder_of_the_users_own_is_never_replaced(config, tmp_path):
     with pytest.raises(InputError, match="already holds model; choose another"):
         disco.train_lm(config, tmp_path, overwrite=True)
     assert (tmp_path / "model").exists()
-
-
-@needs_sandbox
-def test_doubtful_solutions_warn_and_a_changed_test_is_refused(config, tmp_path):
-    (path := tmp_path / "tasks.jsonl").write_text(json.dumps(TASKS[0] | {"solution": ["a b c d"]}))
-    changes = {"tasks.train": str(path), "tasks.test": str(path), "warmup.steps": 1, "steps": 0}
-    with pytest.warns() as warned:
-        disco.train_lm(config, tmp_path / "run", overrides=changes)
-    for words in ("not held out", "earn no reward", "past episodes.max_turn_tokens = 2"):
-        assert any(words in str(x.message) for x in warned)
-    path.write_text(json.dumps(TASKS[1]))
-    with pytest.warns(), pytest.raises(InputError, match="has changed"):
-        disco.train_lm(config, tmp_path / "run", overrides=changes)

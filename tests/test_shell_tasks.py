@@ -12,7 +12,7 @@ from disco import InputError
 from disco._src.envs.shell import families
 from disco._src.envs.shell.sandbox import Sandbox, SandboxSettings
 from disco._src.envs.shell.tasks import Session, Task
-from disco._src.runs.lm_data import TaskSource
+from disco._src.runs.lm_tasks import TaskSource
 
 pytestmark = needs_sandbox
 TASK = {"prompt": "Count to é.", "files": {"a": "1\n"}, "check": {"answer": 1}}
@@ -63,6 +63,7 @@ def test_the_splits_share_no_wording_file_name_or_word():
     [
         ({"answer": "1"}, ["$ cat a", " 1\n"], 1),
         ({"answer": "1"}, ["$ cat a"], 0),
+        *(({"answer": x}, [x], 1) for x in ("$18", "$.50", "$x + y$", "$\\pi$", "$HOME")),
         ({"files": {"a": None, "./b": "1\n"}}, ["$mv a b"], 1),
         ({"files": {"a": None, "b": "1\n"}}, ["$ cp a b"], 0),
         ({"files": {"b": "1\n"}}, ["$ ln -s a b"], 0),
@@ -110,7 +111,13 @@ def test_a_file_is_read_however_it_was_saved(tmp_path, text, encoding):
         ({"files": {"../a": ""}}, "inside the task's directory"),
         ({"files": {"/etc/a": ""}}, "inside the task's directory"),
         ({"files": {"a": "", "a/b": ""}}, "a is both a file and a folder"),
-        ({"files": {"a": "\ud800"}}, "files"),
+        ({"files": {"a": "\ud800"}}, "'files' holds '\\ud800', which is half a character"),
+        ({"prompt": "Smile \ud83d"}, "half a character"),
+        ({"check": {"answer": "\ud83d"}}, "half a character"),
+        ({"solution": ["\ud83d"]}, "half a character"),
+        ({"family": "\ud83d"}, "half a character"),
+        ({"files": {"\ud83d": ""}}, "half a character"),
+        ({"\ud83d": 1}, "half a character"),
         ({"check": None}, "has no check"),
         ({"check": {}}, "should have an answer, files or a command"),
         ({"check": {"answr": "1"}}, "answr"),
@@ -124,4 +131,10 @@ def test_a_bad_task_is_refused_by_its_line(tmp_path, change, message):
         f"{json.dumps(TASK)}\n{json.dumps(TASK | change)}"
     )
     with pytest.raises(InputError, match=f"line 2 of .*{re.escape(message)}"):
+        TaskSource(str(path), False)
+
+
+def test_an_integer_of_5000_digits_is_refused_by_its_line(tmp_path):
+    (path := tmp_path / "tasks.jsonl").write_text(json.dumps(TASK).replace("1}", "9" * 5000 + "}"))
+    with pytest.raises(InputError, match=r"line 1 of .*4300 digits"):
         TaskSource(str(path), False)

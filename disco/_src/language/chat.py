@@ -18,6 +18,18 @@ from disco._src.envs.shell.tasks import COMMAND_MARK
 _SPOKEN = "\ue000spoken\ue001"  # Stands for a turn whose tokens are known already.
 _DATE = datetime.date(2025, 1, 1)  # For templates that ask. Today's would change the scores.
 _JOINER = "\u2060"  # It has no width.
+# transformers always defines the last two, and templates test them against none.
+_OPTIONS = {
+    "add_generation_prompt": True,
+    "enable_thinking": False,
+    "tools": None,
+    "documents": None,
+}
+_SAMPLE = (
+    Message("user", "Count  12 lines,\n\tplease: é."),
+    Message("assistant", "$ wc -l a.txt"),
+    Message("user", "twelve"),
+)
 
 
 def spoken_text(message: Message) -> str:
@@ -41,6 +53,19 @@ def _refuse(reason: str) -> NoReturn:
     raise InputError(reason)
 
 
+def _to_json(
+    value: Any,
+    ensure_ascii: bool = False,
+    indent: int | None = None,
+    separators: tuple[str, str] | None = None,
+    sort_keys: bool = False,
+) -> str:
+    """The filter that templates are written for. Jinja's own sorts keys, and escapes for HTML."""
+    return json.dumps(
+        value, ensure_ascii=ensure_ascii, indent=indent, separators=separators, sort_keys=sort_keys
+    )
+
+
 class ChatFormat:
     """A tool's reply is given to the model as a user's message, which every template takes."""
 
@@ -53,25 +78,38 @@ class ChatFormat:
         controls = [re.escape(x.content) for x in added if x.special and len(x.content) > 1]
         self._controls = re.compile("|".join([*controls, _SPOKEN]))
         vocabulary = json.dumps(tokenizer.get_vocab(), sort_keys=True)
-        self.digest = hashlib.sha256(vocabulary.encode()).hexdigest()[:8]
+        self.digest = hashlib.sha256(vocabulary.encode()).hexdigest()[:8]  # Of that alone.
+        self._source = template
 
         # A template is code from the hub, so it gets the sandbox that transformers gives it.
         jinja = jinja2.sandbox.ImmutableSandboxedEnvironment(
             trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
         )
         jinja.globals |= {"raise_exception": _refuse, "strftime_now": _DATE.strftime}
+        jinja.filters["tojson"] = _to_json
         # These blocks only mark what transformers trains on.
         template = re.sub(r"({%-?\s*)generation(\s*-?%})", r"\1if true\2", template)
         template = re.sub(r"({%-?\s*)endgeneration(\s*-?%})", r"\1endif\2", template)
         with blaming("the model's chat template"):
             self._template = jinja.from_string(template)
         self._opening = self._render([Message("user", "a")], spoken=None)
-        closing = self._render([Message("user", "a"), Message("assistant", "b")], spoken=1)
+        closing = self._render(_SAMPLE, spoken=1).partition(_SAMPLE[2].content)[0]
         special = {x for x, token in tokenizer.get_added_tokens_decoder().items() if token.special}
-        found = [x for x in self._encode(closing) if x in special] or sorted(ends)
+        found = [x for x in self._encode(closing) if x in special or x in ends] or sorted(ends)
         if not found:
             raise InputError("the model's chat template has no token that ends a turn")
         self.end_of_turn, self.ends = found[0], {found[0], *ends}
+
+    def definition(self) -> list[Any]:
+        """As JSON, all that decides a conversation's tokens."""
+        tokenizer = json.loads(self._tokenizer.to_str())
+        splits_controls = self._tokenizer.encode_special_tokens
+        return [tokenizer, splits_controls, self._source, dict(self._variables), sorted(self.ends)]
+
+    def reads_like(self, other: "ChatFormat") -> bool:
+        """Whether both have one vocabulary, and give the same tokens for a sample conversation."""
+        ours, theirs = (x.between(_SAMPLE, None, None) for x in (self, other))
+        return self.digest == other.digest and ours == theirs
 
     def between(
         self, messages: Sequence[Message], spoken: int | None, last: int | None
@@ -118,7 +156,7 @@ class ChatFormat:
             else:
                 turns.append({"role": roles.get(message.role, message.role), "content": text})
         with blaming("the model's chat template"):
-            options = {"add_generation_prompt": True, "enable_thinking": False}
-            return self._template.render(messages=turns, **options, **self._variables).rpartition(
-                _SPOKEN
-            )[2]
+            text = self._template.render(messages=turns, **_OPTIONS, **self._variables)
+        if spoken is not None and text.count(_SPOKEN) != 1:
+            raise InputError("the model's chat template drops, repeats or rewrites earlier answers")
+        return text.rpartition(_SPOKEN)[2]

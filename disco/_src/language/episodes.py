@@ -5,17 +5,18 @@ their context, so no loss can reach them.
 """
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from disco._src.core.conversation import Conversation
-from disco._src.core.errors import warn
+from disco._src.core.errors import InputError
 from disco._src.core.types import Rollout
 from disco._src.language.chat import ChatFormat, spoken_text
 from disco._src.language.choices import Choice
 from disco._src.language.forest import ROOT, PrefixTree
+from disco._src.traces.chat import cut_answer
 from disco._src.traces.trace import Trace
 
 
@@ -25,6 +26,7 @@ class Episode:
     conversation: Conversation = dataclasses.field(default_factory=lambda: Conversation(()))
     reward: float = 0.0
     is_cut: bool = False  # It ran out of tokens or of turns before it gave an answer.
+    has_cut_reply: bool = False  # A reply of the shell lost its middle.
     # By step: the node that it was spoken after, its choice, and its message's number.
     nodes: list[int] = dataclasses.field(default_factory=list)
     choices: list[Choice] = dataclasses.field(default_factory=list)
@@ -69,28 +71,45 @@ def has_own_tokens(trace: Trace, chat: ChatFormat) -> bool:
 
 
 def episode_of(trace: Trace, chat: ChatFormat, max_tokens: int) -> Episode:
-    """In a tree of its own, cut off at `max_tokens`. Answers of weight 0 are only context."""
+    """In a tree of its own. Answers of weight 0 are only context."""
     assert trace.conversation is not None
-    episode = Episode(PrefixTree(), trace.conversation, trace.reward or 0.0)
-    messages, node, spoken, last = trace.conversation.messages, ROOT, None, None
+    steps = list(_steps(trace, chat))
+    if (length := sum(len(unread) for unread, _, _ in steps)) > max_tokens:
+        raise InputError(
+            f"an episode of the warm-up has {length:,} tokens; write "
+            f"--config.warmup.max_tokens={length}, or remove the longer ones"
+        )
+    episode, node = Episode(PrefixTree(), trace.conversation, trace.reward or 0.0), ROOT
+    for unread, choice, message in steps:
+        node = episode.tree.extend(node, unread)
+        episode.add_step(node, choice, message)
+    return episode
+
+
+def length_of(trace: Trace, chat: ChatFormat) -> int:
+    """The size of its episode's tree, whose memory grows with the square of that."""
+    return sum(len(unread) for unread, _, _ in _steps(trace, chat))
+
+
+def _steps(trace: Trace, chat: ChatFormat) -> Iterator[tuple[list[int], Choice, int]]:
+    """For each token that was spoken: those read since the one before, its choice, its message."""
+    assert trace.conversation is not None
+    messages, spoken, last = trace.conversation.messages, None, None
     for number, message in enumerate(messages):
         if message.role != "assistant" or message.weight == 0 or not number:
             continue
         if has_own_tokens(trace, chat):  # Encoding its text again could give other tokens.
-            choices = _stored_choices(trace, number)
+            choices = list(_stored_choices(trace, number))
         else:
             choices = list(map(Choice.certain, chat.turn(spoken_text(message))))
+            if number == cut_answer(trace) and len(choices) > 1:
+                choices.pop()  # It never chose to end there.
         unread = chat.between(messages[:number], spoken, last)
         unread[:0] = [] if last is None else [last]
         for choice in choices:
-            if len(episode.tree) + len(unread) > max_tokens:
-                warn(f"some episodes are cut off after {max_tokens:,} tokens")
-                return episode
-            node = episode.tree.extend(node, unread)
-            episode.add_step(node, choice, number)
+            yield unread, choice, number
             unread = [int(choice.tokens[0])]
         spoken, last = number, unread[-1]
-    return episode
 
 
 def _stored_choices(trace: Trace, message: int) -> Sequence[Choice]:

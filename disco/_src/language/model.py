@@ -5,7 +5,7 @@ holds Haiku's modules. The frozen and the trained ones together make the model.
 """
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Annotated, Literal
 
 import jax
@@ -20,14 +20,18 @@ from disco._src.core.types import Array, Key, Tree
 from disco._src.language.forest import PrefixTree, lay_out, padded_size
 from disco._src.networks import llama
 from disco._src.networks.llama import Adapter, Architecture, Layout
+from disco._src.runtime.limits import check_fits
 
 _AXIS = "model"
+_TRAINED_BYTES = 16  # In float32: a weight, its gradient, and Adam's two moments.
 _SPLIT_BY_INPUT = ("o_proj", "down_proj")  # As in Megatron: one sum over devices for each pair.
 
 
 class ModelSettings(Settings):
     name: Annotated[str, pydantic.Field(min_length=1)] = "HuggingFaceTB/SmolLM2-135M-Instruct"
     """A Llama, Qwen2 or Qwen3 chat model on the Hugging Face hub, or its folder."""
+    revision: Annotated[str | None, pydantic.Field(coerce_numbers_to_str=True)] = None
+    """Its commit, branch or tag on the hub. None means the latest."""
     adapter: str | None = None
     """A folder with a LoRA to go on from, in PEFT's format. It must fit the next three keys."""
     trained_layers: Size | None = 8
@@ -43,21 +47,46 @@ class ModelSettings(Settings):
     """Each weight is split over so many devices. None means every accelerator, or one CPU."""
 
 
+def _num_devices(settings: ModelSettings) -> int:
+    count = settings.devices or (1 if jax.default_backend() == "cpu" else jax.device_count())
+    if count > jax.device_count():
+        raise InputError(f"model.devices is {count}, and JAX sees {jax.device_count()}")
+    return count
+
+
+def _trained_parts(parts: Collection[str], settings: ModelSettings) -> list[str]:
+    """Those of a checkpoint's parts that get an adapter, or whose own weights are trained."""
+    if not (settings.lora_rank or settings.trained_layers):
+        return list(parts)
+    depth = sum(part.startswith("layers.") for part in parts)
+    return [f"layers.{number}" for number in range(depth)][-(settings.trained_layers or depth) :]
+
+
+def check_memory(shapes: Tree, settings: ModelSettings) -> None:
+    """Refuses a checkpoint of these shapes if its share of a device is too large."""
+    own = [] if settings.lora_rank else _trained_parts(shapes, settings)
+    total = 0
+    for part, leaves in shapes.items():
+        each = _TRAINED_BYTES if part in own else np.dtype(settings.dtype).itemsize
+        total += each * sum(x.size for x in jax.tree.leaves(leaves))
+    count = _num_devices(settings)
+    check_fits(total // count, f"the model {settings.name}", count)
+
+
 class LanguageModel:
-    def __init__(self, architecture: Architecture, weights: Tree, settings: ModelSettings):
-        """`weights` are a checkpoint's, as NumPy arrays."""
+    def __init__(
+        self, architecture: Architecture, weights: Tree, settings: ModelSettings, digest: str
+    ):
+        """`weights` are a checkpoint's, as NumPy arrays, and `digest` tells it from any other."""
         self.architecture, self.settings = architecture, settings
+        self.digest = digest
         self.depth = architecture.num_hidden_layers
         self.lowest_trained = max(self.depth - (settings.trained_layers or self.depth), 0)
         self.trains_embedding = not (settings.lora_rank or settings.trained_layers)
-        count = settings.devices or (1 if jax.default_backend() == "cpu" else jax.device_count())
-        if count > jax.device_count():
-            raise InputError(f"model.devices is {count}, and JAX sees {jax.device_count()}")
-        self._mesh = Mesh(np.array(jax.devices()[:count]), (_AXIS,))
+        self._mesh = Mesh(np.array(jax.devices()[: _num_devices(settings)]), (_AXIS,))
 
         self.parts = list(weights)
-        parts = [f"layers.{number}" for number in range(self.lowest_trained, self.depth)]
-        self._trained_parts = list(weights) if self.trains_embedding else parts
+        self._trained_parts = _trained_parts(weights, settings)
         own = [] if settings.lora_rank else self._trained_parts
         self._pretrained = {part: weights[part] for part in own}
         self.frozen = self.place({k: x for k, x in weights.items() if k not in own}, settings.dtype)
@@ -102,6 +131,11 @@ class LanguageModel:
 
     def embed(self, params: Tree, tokens: np.ndarray) -> Array:
         """[N, D], from `tokens` [N]."""
+        if tokens.max() >= (size := self.architecture.vocab_size):  # JAX would take the last row.
+            raise InputError(
+                f"the tokenizer of {self.settings.name} gives the token {tokens.max()}, and the "
+                f"model has only {size:,}; resize its embeddings"
+            )
         return _rows(self.part(params, "embedding")["embed_tokens"]["weight"], tokens)
 
     def layers(

@@ -78,6 +78,7 @@ class Sampler:
             for speaker, reward in zip(speakers, rewards, strict=True):
                 speaker.episode.reward = reward
                 speaker.episode.is_cut = speaker.session.answer is None
+                speaker.episode.has_cut_reply = speaker.session.has_cut_reply
                 speaker.episode.conversation = speaker.session.conversation
         return [speaker.episode for speaker in speakers]
 

@@ -8,7 +8,7 @@ which makes a product with few rows up to twice as fast on a CPU.
 
 import functools
 from collections.abc import Callable
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Self
 
 import haiku as hk
 import jax
@@ -23,27 +23,34 @@ from disco._src.runtime.precision import full_precision
 # Each product, with the part of a layer that holds it in a checkpoint.
 PROJECTIONS = dict.fromkeys(("q_proj", "k_proj", "v_proj", "o_proj"), "self_attn")
 PROJECTIONS |= dict.fromkeys(("gate_proj", "up_proj", "down_proj"), "mlp")
+MODEL_TYPES = ("llama", "qwen2", "qwen3")
 _KEPT = "projection"
 
 
-class Rope(pydantic.BaseModel, frozen=True):
-    rope_type: Literal["default", "llama3"] = pydantic.Field(
-        "default", validation_alias=pydantic.AliasChoices("rope_type", "type")
-    )
-    rope_theta: pydantic.PositiveFloat = 10_000.0
+class Rope(pydantic.BaseModel, frozen=True, extra="forbid"):
+    rope_type: Literal["default", "llama3"]
+    type: str | None = pydantic.Field(None, exclude=True)  # The old name of rope_type.
+    rope_theta: pydantic.PositiveFloat
+    partial_rotary_factor: float = pydantic.Field(1.0, ge=1, le=1)
     factor: pydantic.PositiveFloat = 1.0
     low_freq_factor: float = 1.0
     high_freq_factor: float = 4.0
     original_max_position_embeddings: int = 8192
 
+    @pydantic.model_validator(mode="after")
+    def _check_order(self) -> Self:
+        if self.low_freq_factor > self.high_freq_factor:
+            raise ValueError("low_freq_factor should not be above high_freq_factor")
+        return self
+
 
 class Architecture(pydantic.BaseModel, frozen=True):
-    """What is read of a checkpoint's config.json."""
+    """What is read of a checkpoint's config, once transformers has filled in its defaults."""
 
-    model_type: Literal["llama", "qwen2", "qwen3"]
-    hidden_act: Literal["silu"] = "silu"
-    use_sliding_window: Literal[False] = False
-    quantization_config: None = None
+    model_type: str  # One of MODEL_TYPES.
+    hidden_act: Literal["silu", "swish"]
+    layer_types: tuple[Literal["full_attention"], ...] = ()
+    sliding_window: None = None
     vocab_size: pydantic.PositiveInt
     hidden_size: pydantic.PositiveInt
     intermediate_size: pydantic.PositiveInt
@@ -51,24 +58,30 @@ class Architecture(pydantic.BaseModel, frozen=True):
     num_attention_heads: pydantic.PositiveInt
     num_key_value_heads: pydantic.PositiveInt
     head_dim: pydantic.PositiveInt
-    max_position_embeddings: pydantic.PositiveInt = 2048
-    rms_norm_eps: pydantic.PositiveFloat = 1e-6
-    tie_word_embeddings: bool = False
+    max_position_embeddings: pydantic.PositiveInt
+    rms_norm_eps: pydantic.PositiveFloat
+    tie_word_embeddings: bool
     attention_bias: bool = False
     mlp_bias: bool = False
     rope_parameters: Rope
 
     @pydantic.model_validator(mode="before")
     @classmethod
-    def _fill_in(cls, given: dict[str, Any]) -> dict[str, Any]:
-        """Checkpoints from before transformers 5 spell some of these otherwise, or imply them."""
-        given = {key: value for key, value in given.items() if value is not None}
-        rope = {"rope_theta": given.get("rope_theta", 10_000.0)} | given.get("rope_scaling", {})
-        implied = {"rope_parameters": rope, "num_key_value_heads": given.get("num_attention_heads")}
-        width, heads = given.get("hidden_size"), given.get("num_attention_heads")
-        if isinstance(width, int) and isinstance(heads, int) and heads:
-            implied["head_dim"] = width // heads
-        return implied | given
+    def _as_its_type_reads_it(cls, given: dict[str, Any]) -> dict[str, Any]:
+        """Qwen has fixed biases, and a window only on the layers that `layer_types` names."""
+        unread = {
+            "llama": (),
+            "qwen2": ("sliding_window", "mlp_bias", "attention_bias"),
+            "qwen3": ("sliding_window", "mlp_bias"),
+        }[given["model_type"]]
+        given = {key: x for key, x in given.items() if x is not None and key not in unread}
+        return {"head_dim": given["hidden_size"] // max(given["num_attention_heads"], 1)} | given
+
+    @pydantic.model_validator(mode="after")
+    def _check_heads(self) -> Self:
+        if self.num_attention_heads % self.num_key_value_heads or self.head_dim % 2:
+            raise ValueError("head_dim should be even, and the key heads should divide the heads")
+        return self
 
     def frequencies(self) -> np.ndarray:
         """[head_dim / 2]: RoPE's, in radians for each position."""

@@ -8,6 +8,7 @@ from typing import Any
 
 from disco._src.core.conventions import Convention
 from disco._src.core.errors import InputError
+from disco._src.core.paths import user_path
 from disco._src.runs.selection import Selection, warn_of_damage
 from disco._src.runtime.progress import say
 from disco._src.storage import trace_formats
@@ -15,13 +16,14 @@ from disco._src.storage.trace_store import SUFFIX, read_traces, run_folder, writ
 from disco._src.traces.chat import Dialect
 from disco._src.traces.trace import Origin, Trace
 
-# Raise it when the same file would be read differently. Version 1 dropped weights and refusals.
-_CHAT_READER = 2
+# Raise it when the same file would be read differently. Version 1 dropped weights and refusals,
+# and version 2 made two runs of one run's two files.
+_CHAT_READER = 3
 
 
 def is_foreign(source: str) -> bool:
     """Whether it is a file in another format than that of our traces."""
-    return Path(source).expanduser().is_file() and not source.endswith(SUFFIX)
+    return user_path(source).is_file() and not source.endswith(SUFFIX)
 
 
 def export_chats(traces: Selection, output: Path, dialect: Dialect, bare: bool) -> None:
@@ -34,7 +36,7 @@ def import_file(
     name: str, output: Path, reward: Any, final_observation: Any, num_actions: int | None
 ) -> None:
     """The last three arguments describe an .npz file of arrays."""
-    source = Path(name).expanduser()
+    source = user_path(name)
     if output.exists() and not output.is_dir():
         raise InputError(f"{output} is a file, and imported traces need a directory")
     traces = trace_formats.read_chats(source)

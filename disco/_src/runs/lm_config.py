@@ -1,10 +1,11 @@
 """The config of a language model's training."""
 
+import re
 from typing import Annotated, Any, Literal, Self
 
 import pydantic
 
-from disco._src.core.imports import ImportPath
+from disco._src.core.imports import ImportPath, is_import_path
 from disco._src.core.settings import (
     ONE_OR_MORE,
     Count,
@@ -20,16 +21,25 @@ from disco._src.language.model import ModelSettings
 from disco._src.language.sampling import EpisodeSettings
 
 
+def _as_several(given: Any) -> Any:
+    """None, one function, or several that are listed or parted by commas."""
+    if isinstance(given, str) and all(map(is_import_path, parts := re.split(r"\s*,", given))):
+        return parts
+    return () if given is None else given
+
+
 class TaskSettings(Settings):
     train: str = "shell/train"
     """A split of the generated tasks, one family as in shell/train/copy_file, or a .jsonl file."""
     test: str = "shell/test"
-    """The held-out tasks, named likewise. Tune on shell/validation."""
+    """The held-out tasks, named likewise. None may be trained on. Tune on shell/validation."""
     test_size: Size = 32
     """Generated tasks of each family that a score is the mean of. A file's are all played."""
-    reward: ImportPath | None = None
+    reward: Annotated[
+        tuple[ImportPath, ...], ONE_OR_MORE, pydantic.BeforeValidator(_as_several)
+    ] = ()
     """In place of the tasks' checks, as in my_file.py:reward: a function of the task, the answer
-    and the files that were left."""
+    and the files that were left. Several, parted by commas, are summed."""
 
 
 class WarmupSettings(Settings):
@@ -50,7 +60,7 @@ class WarmupSettings(Settings):
     batch_size: Size = 16
     """Episodes in an update."""
     max_tokens: Size = 1024
-    """A longer episode is cut off."""
+    """A longer episode is refused. Memory grows with the square of this."""
     learning_rate: NonNegative = 3e-3
     """At the start. It falls to 0 along a line."""
 
@@ -58,6 +68,8 @@ class WarmupSettings(Settings):
         return [
             ("teacher", self.method != "distillation", "warmup.method is not distillation"),
             ("rewarded_only", not self.data, "warmup.data is not set"),
+            ("teacher_accuracy", bool(self.data), "warmup.data is set"),
+            ("data teacher", not self.steps, "warmup.steps is 0"),
         ]
 
 

@@ -1,9 +1,13 @@
 """A language model's training, checked and turned into objects: its steps and its scores."""
 
+import copy
 import functools
-import math
+import hashlib
+import itertools
+import json
 import numbers
-from collections.abc import Sequence
+import os
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +15,12 @@ import jax
 import numpy as np
 
 from disco._src.agents.learner import LearnerState
-from disco._src.core.errors import InputError, warn
-from disco._src.core.imports import Trust, blaming, file_digests, import_object
-from disco._src.core.settings import merge
+from disco._src.core import trees
+from disco._src.core.errors import InputError
+from disco._src.core.fingerprint import fingerprint
+from disco._src.core.imports import Trust, blaming, import_object, is_import_path
+from disco._src.core.paths import user_path
+from disco._src.core.settings import flatten, merge, refuse_idle
 from disco._src.core.types import Tree
 from disco._src.envs.shell.sandbox import Sandbox
 from disco._src.envs.shell.tasks import Task
@@ -24,55 +31,55 @@ from disco._src.language.sampling import Sampler
 from disco._src.meta.metrics import Metrics
 from disco._src.offline.rules import METHODS
 from disco._src.rules.base import Rule
-from disco._src.runs.config import Config, Overrides, load_config
+from disco._src.runs import lm_checks
+from disco._src.runs.config import Config, Overrides, bundled_configs, find_config, load_config
 from disco._src.runs.lm_config import LanguageConfig
-from disco._src.runs.lm_data import TaskSource, WarmupData
+from disco._src.runs.lm_data import TEST_USE, WarmupData
+from disco._src.runs.lm_tasks import TaskSource
 from disco._src.runtime.progress import progress_bar, say
-from disco._src.storage import pretrained
-from disco._src.storage.rule_file import load_rule
-from disco._src.storage.trace_formats import digest_of
+from disco._src.storage import model_folder, pretrained
+from disco._src.storage.rule_file import StoredRule, load_rule
 from disco._src.storage.trace_store import run_folder, write_traces
 from disco._src.traces.trace import Origin, Trace
 
 _METHOD_SETTINGS = {"awr": {"discount": 1.0, "trace_decay": 1.0}}  # The only reward is the last.
 # Of a test's batch: its tasks, and the pairs of tokens that attention holds a score for.
 _MOST_TESTED, _TESTED_PAIRS = 64, 2**22
+_LARGEST_REWARD = 1e15  # A group's variance must fit in a float32.
 
 
 class LanguageRun:
     def __init__(self, source: Config, overrides: Overrides, allow_import: Trust):
         """Does the quick checks. `load` does the slow ones."""
-        given = merge(LanguageConfig.defaults(), load_config(source, overrides))
-        config = LanguageConfig.from_dict(given)
-        config.warmup.warn_of_idle("warmup.")
-        settings, changes = dict(config.rule), load_config(None, overrides)
-        kind, typed = settings.pop("kind", None), changes.get("rule", {})
-        stored = load_rule(config.init_rule or kind or "grpo", allow_import)
-        if "kind" in typed or "init_rule" in changes:  # The config's keys were for another rule.
-            known = {*type(stored.rule.settings).model_fields, *typed}
-            settings = {key: x for key, x in settings.items() if key in known}
-        stored = stored.updated(settings, {})
-        if config.init_rule and kind not in (None, stored.kind):
-            raise InputError(f"rule.kind is {kind!r}, but init_rule is a {stored.kind!r}")
-        check_suits(stored.rule)
-        self._rule, self.rule_name = stored, config.init_rule or kind or stored.kind
+        given, typed = load_config(source, overrides), load_config(None, overrides)
+        config = LanguageConfig.from_dict(merge(LanguageConfig.defaults(), given))
+        self._rule = stored = _rule_of(config, typed, allow_import)
+        self.rule_name = config.init_rule or config.rule.get("kind") or stored.kind
+        self.rule_defaults = stored.rule.settings.defaults()
         rule = {"kind": stored.kind, **stored.rule.settings.model_dump()}
         self.config = config = config.model_copy(update={"rule": rule})
 
         tasks = config.tasks
-        self._reward: Any = tasks.reward and import_object(tasks.reward)
+        self._rewards = [(name, import_object(name)) for name in tasks.reward]
         self._train, self._test = (
-            TaskSource(x, bool(self._reward)) for x in (tasks.train, tasks.test)
+            TaskSource(x, bool(self._rewards)) for x in (tasks.train, tasks.test)
         )
-        self.code = file_digests([stored.kind, tasks.reward or "", config.sandbox.backend or ""])
-        inputs = tasks.train, tasks.test, config.init_rule, config.model.adapter
-        for name in filter(None, (*inputs, config.warmup.teacher, *config.warmup.data)):
-            path = Path(name).expanduser()
-            for file in filter(Path.is_file, (path, path / pretrained.ADAPTER_WEIGHTS)):
-                self.code[name] = digest_of(file)
-        seen = {task.model_dump_json() for task in self._train.all(tasks.test_size)}
-        if any(task.model_dump_json() in seen for task in self._test.all(tasks.test_size)):
-            warn("some of the test's tasks are trained on, so its scores are not held out")
+        refuse_idle([self._idle()], flatten(typed if _is_preset(source) else given))
+        # What names its traces and its records, and stays as it was at its first start.
+        self.first_config: Mapping[str, Any] = config.model_dump()
+
+    def _idle(self) -> dict[str, str]:
+        config, rule = self.config, self._rule
+        on_policy = config.epochs * config.minibatches == 1 and not is_import_path(rule.kind)
+        unclipped = "clip clip_high", on_policy, "epochs and minibatches are 1, so every ratio is 1"
+        listed = "teacher_accuracy", bool(self._train.listed), "tasks.train is a file"
+        local = "revision", user_path(config.model.name).is_dir(), "model.name is a folder"
+        no_adapter = "lora_alpha", not config.model.lora_rank, "model.lora_rank is 0"
+        return (
+            rule.rule.settings.idle("rule.", [unclipped])
+            | config.warmup.idle("warmup.", [listed])
+            | config.model.idle("model.", [local, no_adapter])
+        )
 
     @property
     def stage_names(self) -> tuple[str, str]:
@@ -81,21 +88,59 @@ class LanguageRun:
         return warmup.method if warmup.steps else "start", self.rule_name
 
     def load(self) -> None:
-        config = self.config
+        """Reads all that the run depends on, and runs none of the user's rewards."""
+        config, settings = self.config, self.config.model
         sandbox = Sandbox(config.sandbox)
-        self._folder = pretrained.find_model(config.model.name)
+        self._folder = model_folder.find_model(settings.name, settings.revision)
+        self.revision = model_folder.commit_of(settings.name, self._folder)
         chat = pretrained.read_chat_format(self._folder)
-        self.model = pretrained.read_model(self._folder, config.model)
-        reward = self._own_reward if self._reward else None
+        self.model = pretrained.read_model(self._folder, settings)
+        reward = self._own_reward if self._rewards else None
         self.sampler = Sampler(self.model, chat, sandbox, config.episodes, reward)
         longest = max(map(self.sampler.most_tokens, (*self._train.all(1), *self._test.all(1))))
         self._tested_at_once = int(np.clip(_TESTED_PAIRS // longest**2, 1, _MOST_TESTED))
-        if adapter := config.model.adapter:
-            self.initial_params = pretrained.read_adapter(Path(adapter).expanduser(), self.model)
+        if settings.adapter:
+            self.initial_params = pretrained.read_adapter(user_path(settings.adapter), self.model)
         else:
             self.initial_params = self.model.init(jax.random.key(config.seed))
-        if config.warmup.steps:
-            self._warmup_data = WarmupData(config, self._train, self.sampler)
+        self._warmup = (
+            WarmupData(config, self._train, self.sampler) if config.warmup.steps else None
+        )
+        stored = self._warmup.stored if self._warmup else []
+        self.leak = lm_checks.find_leak(config, self._train, self._test, stored)
+        self.inputs = self._digests()
+
+    def _digests(self) -> dict[str, str]:
+        """By the key that names it, a digest of what each input holds."""
+        config, warmup = self.config, self._warmup
+        found = {
+            "model.name": _digest([self.model.digest, self.sampler.chat.definition()]),
+            "tasks.train": _digest(self._train.content()),
+            "tasks.test": _digest(self._test.content()),
+        }
+        if config.model.adapter:
+            found["model.adapter"] = trees.digest(self.initial_params)
+        if self._rewards:
+            found["tasks.reward"] = fingerprint(*(function for _, function in self._rewards))
+        if config.sandbox.backend:
+            found["sandbox.backend"] = fingerprint(import_object(config.sandbox.backend))
+        if is_import_path(self._rule.kind):
+            found["rule.kind"] = fingerprint(type(self._rule.rule))
+        if config.init_rule:
+            found["init_rule"] = trees.digest(self._rule.params)
+        if warmup and config.warmup.data:
+            found["warmup.data"] = warmup.digest()
+        if warmup and warmup.teacher:
+            teacher, params = warmup.teacher
+            found["warmup.teacher"] = _digest([teacher.digest, trees.digest(params)])
+        return found
+
+    def check(self, warms_up: bool) -> None:
+        """Refuses tasks that cannot be solved as given. `warms_up` if that is still to be done."""
+        for source in (self._train, self._test):
+            lm_checks.check_answerable(source, self.sampler, bool(self._rewards))
+        if warms_up and self._warmup:
+            self._warmup.check()
 
     @functools.cached_property
     def warmup_learner(self) -> LanguageLearner:
@@ -111,7 +156,8 @@ class LanguageRun:
         return self._learner(self._rule.rule, self._rule.params, rate, temperature)
 
     def warmup_step(self, state: LearnerState, step: int) -> tuple[LearnerState, dict[str, float]]:
-        episodes = self._warmup_data.batch(step)
+        assert self._warmup is not None
+        episodes = self._warmup.batch(step)
         return self.warmup_learner.update(state, episodes, 1 - step / self.config.warmup.steps)
 
     def step(
@@ -140,6 +186,8 @@ class LanguageRun:
             "tied_groups": float(np.mean(np.ptp(rewards, axis=1) == 0)),
             "entropy": float(np.mean(np.sum(-np.exp(log_probs) * log_probs, axis=1))),
             "spoken_tokens": len(log_probs) / len(episodes),
+            "cut_episodes": float(np.mean([episode.is_cut for episode in episodes])),
+            "cut_replies": float(np.mean([episode.has_cut_reply for episode in episodes])),
         }
         by_family = _by_family(tasks, rewards.mean(axis=1))
         return state, metrics | {f"reward/{x}": float(np.mean(its)) for x, its in by_family.items()}
@@ -158,17 +206,23 @@ class LanguageRun:
         self._store(traces, self._test, step, tasks, episodes)
         config, batch_size = self.config, self.config.num_groups * self.config.group_size
         # So that a report pools the seeds of one config.
-        digest = Origin(name).identified_by(config.model_dump(exclude={"seed"})).digest
+        unseeded = {key: x for key, x in self.first_config.items() if key != "seed"}
+        digest = Origin(name).identified_by(unseeded).digest
         shared: Record = {"rule": name, "seed": config.seed, "rule_digest": digest}
-        shared["steps"] = step * batch_size
+        shared |= {"steps": step * batch_size, "held_out": not self.leak}
+        shared |= {"model": config.model.name, "model_revision": self.revision}
+        shared["env_identity"] = _digest(
+            [self.inputs.get(f"tasks.{x}") for x in ("test", "reward")]
+        )
         records = []
-        for family, rewards in _by_family(tasks, [x.reward for x in episodes]).items():
+        for family, its in _by_family(tasks, episodes).items():
             curve = {
                 x["step"] * batch_size: x[key] for x in metrics if (key := f"reward/{family}") in x
             }
-            record = shared | {"env": f"{self._test.name}/{family}", "model": config.model.name}
-            record |= {"score": (score := float(np.mean(rewards))), "episodes": len(rewards)}
-            record |= {"normalized_score": None if self._reward else score}
+            score = float(np.mean([episode.reward for episode in its]))
+            record = shared | {"env": f"{self._test.name}/{family}", "score": score}
+            record |= {"episodes": len(its), "cut_episodes": sum(x.is_cut for x in its)}
+            record |= {"normalized_score": None if self._rewards else score}
             records.append(record | {"curve_steps": [*curve], "curve_returns": [*curve.values()]})
         return records
 
@@ -184,11 +238,18 @@ class LanguageRun:
         return LanguageLearner(self.model, rule, params, rate, limit, temperature)
 
     def _own_reward(self, *arguments: Any) -> float:
-        with blaming(f"the reward function {self.config.tasks.reward}"):
-            reward = self._reward(*arguments)
-            if not (isinstance(reward, numbers.Real | np.bool_) and math.isfinite(reward)):
-                raise InputError(f"it gave {reward!r:.40}, and not a finite number")
-        return float(reward)
+        total = 0.0
+        for name, function in self._rewards:
+            with blaming(f"the reward function {name}"):
+                reward = function(*copy.deepcopy(arguments))
+                is_number = isinstance(reward, numbers.Real | np.bool_)
+                if not (is_number and abs(float(reward)) <= _LARGEST_REWARD):
+                    raise InputError(
+                        f"it gave {reward!r:.40}, and not a finite number of at most "
+                        f"{_LARGEST_REWARD:g} in size"
+                    )
+            total += float(reward)
+        return total
 
     def _store(
         self,
@@ -199,27 +260,55 @@ class LanguageRun:
         episodes: Sequence[Episode],
     ) -> None:
         config, size = self.config, len(episodes) // len(tasks)
-        use = "test" if source is self._test else "training"
-        name = f"{Path(config.model.name).name}, {use} on {source.name}, seed {config.seed}"
+        use = TEST_USE if source is self._test else ", training on "
+        name = f"{Path(config.model.name).name}{use}{source.name}, seed {config.seed}"
         origin = Origin(name, seed=config.seed, task_digest=self.sampler.chat.digest)
-        origin = origin.identified_by(config.model_dump())
-        made = (
-            Trace(
-                origin,
-                str(n // size),
-                step,
-                tasks[n // size].prompt,
-                x.reward,
-                x.stored_rollout(),
-                x.conversation,
-            )
-            for n, x in enumerate(episodes)
-        )
+        origin = origin.identified_by(self.first_config)
+
+        def trace(number: int, episode: Episode) -> Trace:
+            task = tasks[group := number // size]
+            played = episode.reward, episode.stored_rollout(), episode.conversation
+            return Trace(origin, str(group), step, task.prompt, *played, task.start, task.family)
+
+        made = itertools.starmap(trace, enumerate(episodes))
         write_traces(traces / run_folder(origin), made, f"step-{step:07d}")
 
 
-def _by_family(tasks: Sequence[Task], rewards: Any) -> dict[str, list[float]]:
-    found: dict[str, list[float]] = {}
-    for task, reward in zip(tasks, rewards, strict=True):
-        found.setdefault(task.family, []).append(reward)
+def _rule_of(config: LanguageConfig, typed: Mapping[str, Any], allow_import: Trust) -> StoredRule:
+    """`typed` are the changes that were made to the config."""
+    settings, own = dict(config.rule), typed.get("rule", {})
+    kind = settings.pop("kind", None)
+    stored = load_rule(config.init_rule or kind or "grpo", allow_import)
+    if config.init_rule and kind not in (None, stored.kind):
+        raise InputError(f"rule.kind is {kind!r}, but init_rule is a {stored.kind!r}")
+    held, defaults = stored.rule.settings.model_dump(), stored.rule.settings.defaults()
+    if "kind" in own or "init_rule" in typed:  # The config's keys were for another rule.
+        settings = {key: x for key, x in settings.items() if key in held or key in own}
+    for key in sorted(settings.keys() - own.keys()) if "init_rule" in typed else ():
+        if held[key] not in (settings[key], defaults.get(key)):
+            raise InputError(
+                f"{config.init_rule} has {key} = {held[key]}, and the config has {settings[key]}; "
+                f"choose with --config.rule.{key}={held[key]}"
+            )
+    stored = stored.updated(settings, {})
+    check_suits(stored.rule)
+    return stored
+
+
+def _is_preset(source: Config) -> bool:
+    """Whether it is a bundled config or an earlier run's, whose keys the user did not write."""
+    if not isinstance(source, str | os.PathLike):
+        return False
+    path = find_config(source)[0].resolve()
+    return path.suffix == ".json" or path in map(Path.resolve, bundled_configs().values())
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def _by_family(tasks: Sequence[Task], values: Any) -> dict[str, list[Any]]:
+    found: dict[str, list[Any]] = {}
+    for task, value in zip(tasks, values, strict=True):
+        found.setdefault(task.family, []).append(value)
     return found

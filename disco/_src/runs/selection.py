@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from disco._src.core.errors import InputError, warn
-from disco._src.storage.trace_store import find_shards, read_shards
+from disco._src.storage.trace_store import distinct_files, find_shards, read_shards
 from disco._src.traces.trace import Origin, Trace
 
 
@@ -19,7 +19,7 @@ class Selection:
 
     def __init__(self, directories: Sequence[str], training_step: int | str, rewarded_only: bool):
         self._rewarded_only = rewarded_only
-        self._shards = list(dict.fromkeys(s for d in directories for s in find_shards(d)))
+        self._shards = distinct_files(s for d in directories for s in find_shards(d))
         self._steps: dict[Origin, int] | None = None
         if training_step != "all":
             self._keep_only(training_step)

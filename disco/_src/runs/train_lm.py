@@ -11,15 +11,17 @@ from typing import Any, NamedTuple
 import jax
 
 from disco._src.agents.learner import LearnerState
-from disco._src.core.errors import InputError
+from disco._src.core.errors import InputError, warn
 from disco._src.core.imports import Trust
-from disco._src.core.settings import differences, merge
 from disco._src.core.types import Tree
 from disco._src.evaluation.comparison import Record
 from disco._src.language.learning import HEADS
 from disco._src.runs import directory as directories
+from disco._src.runs import lm_workdir
 from disco._src.runs.config import Config, Overrides, PathLike
 from disco._src.runs.lm_run import LanguageRun
+from disco._src.runs.lm_workdir import TEST_TRACES, TRACES, WARMUP
+from disco._src.runs.process import borrowing_process
 from disco._src.runs.writers import DEFAULT_WRITERS, Writers, check_writers, open_writers
 from disco._src.runtime import allocator
 from disco._src.runtime.progress import progress_bar, say
@@ -28,13 +30,9 @@ from disco._src.storage import workdir as files
 from disco._src.storage.checkpoints import Checkpoints, latest_step
 from disco._src.storage.metrics_log import MetricsLog, read_metrics
 from disco._src.storage.results import read_results, write_results
-from disco._src.storage.run_record import edited_files, record_start
-
-WARMUP, TRACES = files.WARMUP, "traces"
-TEST_TRACES = "test_traces"  # Apart, so that whoever learns from a run's traces does not meet them.
-_OWN_FILES = (WARMUP, TRACES, TEST_TRACES, "adapter", "model", *files.RUN_FILES)
 
 
+@borrowing_process()
 def train_lm(
     config: Config,
     workdir: PathLike | None = None,
@@ -59,21 +57,29 @@ def train_lm(
     Returns:
         The records of results.json: held-out success on each family, before RL and after it.
     """
-    directories.prepare_process()
     allocator.choose_arenas(shared=True)
     run, writers = LanguageRun(config, overrides, allow_import), check_writers(writers)
     with directories.given_or_temporary(workdir) as directory, files.claim(directory):
-        _check_spares_inputs(run, directory)
-        _check_is_ours(directory)
-        if not overwrite and _is_finished(run, directory):
+        settings = run.config
+        lm_workdir.check_spares_inputs(run, directory)
+        lm_workdir.check_is_ours(directory)
+        if not overwrite:
+            lm_workdir.check_same_config(run, directory)
+        run.load()
+        resumes = not overwrite and lm_workdir.has_progress(directory)
+        if resumes:
+            lm_workdir.check_same_inputs(run, directory)
+        _check_held_out(run, resumes)
+        done = {record["rule"] for record in read_results(directory)} if resumes else set()
+        if run.stage_names[settings.steps > 0] in done:
             say(f"{directory} already holds all of this run.")
             return read_results(directory)
-        run.load()  # It may yet refuse, so nothing is deleted before this.
-        if overwrite:
-            files.remove(directory, _OWN_FILES)
-        settings = run.config
-        files.write_config(directory, settings.model_dump())
-        record_start(directory, run.code)
+        run.check(warms_up=run.stage_names[0] not in done)
+        if not resumes:  # Nothing is deleted until nothing can refuse.
+            files.remove(directory, lm_workdir.OWN_FILES)
+            files.write_config(directory, settings.model_dump())
+        lm_workdir.record(run, directory)
+        run.first_config = lm_workdir.first_config(directory)
         train = functools.partial(_train, settings.model_dump(), writers, checkpoint_seconds)
 
         def finish(stage: Path, params: Tree, name: str) -> None:
@@ -83,13 +89,12 @@ def train_lm(
                 metrics = read_metrics(directory) if stage == directory else []
                 records = run.score(directory / TEST_TRACES, params, name, metrics)
                 write_results(directory, read_results(directory) + records)
-                mean = sum(record["score"] for record in records) / len(records)
-                say(f"Held-out score of {name}: {mean:.3f}")
+                say(_summary(name, records))
 
         params, (before, after) = run.initial_params, run.stage_names
         if steps := settings.warmup.steps:
             (directory / WARMUP).mkdir(exist_ok=True)
-            record_start(directory / WARMUP, run.code)
+            lm_workdir.record(run, directory / WARMUP)
             state = run.warmup_learner.init(params)
             params = train(_Stage("Warming up", directory / WARMUP, steps, state, run.warmup_step))
         finish(directory / WARMUP, params, before)
@@ -100,39 +105,24 @@ def train_lm(
         return read_results(directory)
 
 
-def _check_spares_inputs(run: LanguageRun, directory: Path) -> None:
-    config, written = run.config, [(directory / name).resolve() for name in _OWN_FILES]
-    models = config.model.name, config.model.adapter, config.warmup.teacher, config.init_rule
-    for name in filter(None, (*models, *config.warmup.data, config.tasks.train, config.tasks.test)):
-        source = Path(name).expanduser().resolve()
-        if source == directory.resolve() or any(map(source.is_relative_to, written)):
-            raise InputError(f"a run in {directory} would replace {name}; choose another --workdir")
-
-
-def _check_is_ours(directory: Path) -> None:
-    """Even --overwrite spares a folder such as model/ that no run of this command wrote."""
-    if not files.holds_language_model(directory):
-        for name in (name for name in _OWN_FILES if (directory / name).exists()):
-            raise InputError(f"{directory} already holds {name}; choose another --workdir")
-
-
-def _is_finished(run: LanguageRun, directory: Path) -> bool:
-    """Refuses a directory that holds another run."""
-    if not (directory / files.CONFIG).exists():
-        return False
-    found = files.read_config(directory / files.CONFIG)
-    if changed := differences(merge(run.config.defaults(), found), run.config.model_dump()):
+def _check_held_out(run: LanguageRun, resumes: bool) -> None:
+    """Only version 0.2.0 can have begun a run that trains on its test."""
+    if run.leak and not resumes:
         raise InputError(
-            f"{directory} holds a run that differs in {', '.join(changed)}; {directories.WAYS_OUT}"
+            f"{run.leak}, so the scores would not be held out; give tasks.test other tasks"
         )
-    if (test := run.config.tasks.test) in edited_files(directory, run.code):
-        raise InputError(
-            f"{test} has changed, so the scores in {directory} would not compare; "
-            f"{directories.WAYS_OUT}"
-        )
-    directories.warn_of_edits(directory, run.code)
-    last = run.stage_names[run.config.steps > 0]
-    return any(record["rule"] == last for record in read_results(directory))
+    if run.leak:
+        warn(f"{run.leak}, so the scores are not held out")
+
+
+def _summary(name: str, records: list[Record]) -> str:
+    mean = sum(record["score"] for record in records) / len(records)
+    kind = "Held-out score" if records[0]["held_out"] else "Score on trained tasks"
+    line = f"{kind} of {name}: {mean:.3f}"
+    if cut := sum(record["cut_episodes"] for record in records):
+        total = sum(record["episodes"] for record in records)
+        line += f". episodes.max_turn_tokens or max_turns cut off {cut:,} of {total:,} episodes."
+    return line
 
 
 class _Stage(NamedTuple):

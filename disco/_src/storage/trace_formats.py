@@ -17,7 +17,7 @@ from disco._src.core.spaces import Box, MultiDiscrete
 from disco._src.storage import archives, files
 from disco._src.traces.chat import Dialect, to_chat
 from disco._src.traces.chat_fields import Ledger
-from disco._src.traces.chat_records import from_chat, holds_records
+from disco._src.traces.chat_records import from_chat, holds_records, training_fault
 from disco._src.traces.trace import Origin, Trace, space_of, traces_of
 
 MAX_LINE_LETTERS = 2**24
@@ -51,7 +51,7 @@ def write_chats(path: Path, traces: Iterable[Trace], dialect: Dialect, bare: boo
     return count
 
 
-def read_chats(path: Path) -> Iterator[Trace]:
+def read_chats(path: Path, for_training: bool = False) -> Iterator[Trace]:
     """Streams a file of conversations, then warns once of all that was left out or changed."""
     origin, count = Origin(path.name, digest=digest_of(path), knows_policy=False), 0
     unread, notes = dict[str, None](), dict[str, None]()  # Sets that keep their order.
@@ -62,6 +62,8 @@ def read_chats(path: Path) -> Iterator[Trace]:
             raise InputError(f"{place} is no conversation: {error}") from error
         except RecursionError:
             raise InputError(f"{place} is nested too deeply") from None
+        if for_training and (fault := training_fault(ledger)):
+            raise InputError(f"{place} cannot be trained on: {fault}")
         if len(unread) <= _MAX_NAMED_KEYS:
             unread |= dict.fromkeys(ledger.unread())
         notes |= dict.fromkeys(ledger.notes)

@@ -1,5 +1,6 @@
 """Exports a trace as the chat record that fine-tuning libraries read."""
 
+import dataclasses
 import json
 from typing import Any, Literal, TypeAlias
 
@@ -10,12 +11,24 @@ from disco._src.traces.trace import Trace
 Dialect: TypeAlias = Literal["openai", "transformers"]
 
 
+def cut_answer(trace: Trace) -> int | None:
+    """The number of the last message, if it is an answer that a limit on its length cut off."""
+    if trace.rollout is None or trace.conversation is None or not trace.conversation.messages:
+        return None
+    *earlier, last = trace.conversation.messages
+    is_cut = trace.rollout.truncated[-1, 0] and not trace.rollout.terminated[-1, 0]
+    return len(earlier) if is_cut and last.role == "assistant" and not last.calls else None
+
+
 def to_chat(trace: Trace, dialect: Dialect, bare: bool = False) -> dict[str, Any]:
     """A `bare` record has only what a trainer reads: messages, tools and options."""
     chat = trace.conversation
     assert chat is not None
     messages, waiting = [], list[Call]()  # Some logs give several calls one id.
-    for message in chat.messages:
+    cut = cut_answer(trace)
+    for number, message in enumerate(chat.messages):
+        if number == cut:  # Or a trainer would teach a model to stop halfway.
+            message = dataclasses.replace(message, weight=0)
         waiting[:0] = message.calls
         fitting = (x for x in waiting if x.id == message.call_id and message.name in ("", x.name))
         if answered := next(fitting, None):
@@ -25,6 +38,7 @@ def to_chat(trace: Trace, dialect: Dialect, bare: bool = False) -> dict[str, Any
     if bare:
         return record
     about = {"group": trace.group, "training_step": trace.training_step, "run": trace.origin.name}
+    about |= {key: x for key, x in (("start", trace.start), ("family", trace.family)) if x}
     return record | {"reward": trace.reward} | about | {"run_id": trace.origin.digest}
 
 

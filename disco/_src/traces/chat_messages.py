@@ -22,6 +22,7 @@ _THOUGHTS = ("reasoning_content", "reasoning", "thinking")
 # Whether a message is trained on, when each key is true.
 _FLAGS = dict.fromkeys(("train", "training", "trainable", "loss", "loss_mask"), True)
 _FLAGS |= {"step_loss_mask": True, "masked": False}
+TRAINING_FLAGS = _FLAGS.keys() - {"loss"}  # A loss may also be one that was logged.
 
 # The types of a part. Gemini's parts have no type, and hold their value under such a key.
 _TEXTS = ("text", "input_text", "output_text", "refusal")
@@ -30,6 +31,8 @@ _REPLIES = ("functionResponse", "function_response", "tool_result")
 _MEDIA = ("image", "image_url", "input_image", "input_audio", "audio", "video", "video_url", "file")
 _MEDIA_DATA = ("inlineData", "inline_data", "fileData", "file_data")
 _UNTYPED = ("text", *_CALLS, *_REPLIES, *_MEDIA_DATA)
+
+MEDIA_NOTE = "images and other media become placeholders, such as [image]"
 
 _LEADING_THOUGHT = re.compile(r"\s*<think>(.*?)</think>\s*", re.DOTALL)
 
@@ -160,7 +163,7 @@ class _Body:
         elif kind in _MEDIA + _MEDIA_DATA:
             self.texts.append(f"[{kind}]")
             self.media.append(without_nulls(part.left))
-            part.note("images and other media become placeholders, such as [image]")
+            part.note(MEDIA_NOTE)
         elif kind or part.left:
             raise part.error(
                 f"a part of the type {kind or next(iter(part.left))!r} cannot be read; give words "

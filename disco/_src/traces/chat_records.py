@@ -11,7 +11,7 @@ import pydantic
 
 from disco._src.core.conversation import Conversation, Message, prompt_length, task_of
 from disco._src.traces.chat_fields import Fields, Ledger, as_text, parsed, without_nulls
-from disco._src.traces.chat_messages import Turn, read_message
+from disco._src.traces.chat_messages import MEDIA_NOTE, TRAINING_FLAGS, Turn, read_message
 from disco._src.traces.chat_replies import link_replies
 from disco._src.traces.trace import Origin, Trace
 
@@ -25,6 +25,7 @@ _PAIR = (
 _SYSTEMS = ("system", "systemInstruction", "system_instruction")
 _OPTIONS = ("parallel_tool_calls", "tool_choice", "chat_template_kwargs")
 _MEDIA = ("image", "images", "videos", "audios")
+_EMPTY: tuple[Any, ...] = ("", [], {})
 
 
 def holds_records(value: Any) -> bool:
@@ -33,6 +34,20 @@ def holds_records(value: Any) -> bool:
     keys = {*_MESSAGES, *_PROMPTS, *_PAIR[0]}
     is_record = isinstance(first, dict) and not first.get("role") and keys & first.keys()
     return isinstance(first, list) or bool(is_record)
+
+
+def training_fault(ledger: Ledger) -> str | None:
+    """Whether a record lost what tells a good answer from a bad one, or a part of its task."""
+    judging = {"label", "labels", "kto_tag", *_PAIR[1], *TRAINING_FLAGS}
+    unread = {key for fields in ledger.opened for key, x in fields.left.items() if x not in _EMPTY}
+    for key in sorted(unread & judging):
+        return (
+            f"its {key} cannot be read, so a bad answer could be learned; write a label or a flag "
+            "as true or false, and a pair as chosen and rejected, or remove that key"
+        )
+    if MEDIA_NOTE in ledger.notes or unread & set(_MEDIA):
+        return "it has an image or other media, and the model reads only text"
+    return None
 
 
 def from_chat(given: Any, origin: Origin, ledger: Ledger) -> list[Trace]:
@@ -60,8 +75,13 @@ def from_chat(given: Any, origin: Origin, ledger: Ledger) -> list[Trace]:
         record.note("preferences become label and a reward of 1 or 0; see --rewarded_only")
     group = about("group", "group_id", kind=str)
     step = about("training_step", "step", kind=pydantic.NonNegativeInt) or 0
-    name, digest = about("run", kind=str) or origin.name, about("run_id", kind=str) or origin.digest
-    origin, traces = dataclasses.replace(origin, name=name, digest=digest), []
+    run = about("run", kind=str)
+    run_id = about("run_id", kind=str)
+    if run or run_id:  # The run is then the same in whichever file its records lie.
+        origin = dataclasses.replace(origin, name=run or run_id, digest=run_id or "")
+    # Other data sets use these two words for other things, so only an export's are read.
+    known = {key: about(key, kind=str) or "" for key in ("start", "family") if run_id}
+    traces = []
     media = [record.left[key] for key in _MEDIA if record.left.get(key)]
     for answer, label in zip(answers, labels, strict=True):
         turns = [*system, *prompt, *answer]
@@ -72,7 +92,8 @@ def from_chat(given: Any, origin: Origin, ledger: Ledger) -> list[Trace]:
         chat = Conversation(messages, tools, options | ({} if label is None else {"label": label}))
         score = float(label) if reward is None and label is not None else reward
         group = group or _digest(turns[:opening], media)
-        traces.append(Trace(origin, group, step, task_of(messages[:opening]), score, None, chat))
+        task = task_of(messages[:opening])
+        traces.append(Trace(origin, group, step, task, score, None, chat, **known))
     return traces
 
 

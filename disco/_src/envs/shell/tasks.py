@@ -1,5 +1,8 @@
 """A task in a shell, and one episode of it as text."""
 
+import hashlib
+import json
+import re
 from collections.abc import Callable
 from pathlib import PurePosixPath
 from typing import Annotated, Any, Self, TypeAlias
@@ -10,6 +13,8 @@ from disco._src.core.conversation import Call, Conversation, Message
 from disco._src.envs.shell import sandbox
 
 COMMAND_MARK = "$"
+# The mark before a space or a program's name. So $18, $HOME and $x^2$ are answers.
+_COMMAND = re.compile(r"\$(?:[a-z][\w-]+)?(?:\s|\Z)")
 _TOOL = "sh"
 _SCHEMA = {
     "name": _TOOL,
@@ -23,6 +28,10 @@ _SCHEMA = {
 
 # From the task's own JSON, the answer if one was given, and the files that were left.
 Reward: TypeAlias = Callable[[dict[str, Any], str | None, dict[str, str]], float]
+
+
+def is_command(turn: str) -> bool:
+    return bool(_COMMAND.match(turn))
 
 
 def _relative(name: str) -> str:
@@ -70,14 +79,20 @@ class Task(pydantic.BaseModel, frozen=True, extra="allow"):
             raise ValueError(f"{name} is both a file and a folder")
         return self
 
+    @property
+    def start(self) -> str:
+        """A digest of its files."""
+        return hashlib.sha256(json.dumps(self.files, sort_keys=True).encode()).hexdigest()[:16]
+
 
 class Session:
-    """A turn that starts with $ is a command. Any other is the answer, and ends the episode."""
+    """A turn such as `$ ls` is a command. Any other is the answer, and ends the episode."""
 
     def __init__(self, task: Task, shell: sandbox.Sandbox, system: str):
         self.task, self._shell, self._directory = task, shell, sandbox.pack(task.files)
         self.messages = [Message("system", system)] * bool(system) + [Message("user", task.prompt)]
         self.answer: str | None = None
+        self.has_cut_reply = False
 
     @property
     def conversation(self) -> Conversation:
@@ -85,13 +100,15 @@ class Session:
 
     def take_turn(self, text: str, shorten: Callable[[str], str] = str) -> str | None:
         """The shell's reply, as `shorten` leaves it, or None after an answer."""
-        if not (text := text.strip()).startswith(COMMAND_MARK):
+        if not is_command(text := text.strip()):
             self.answer = text
             self.messages.append(Message("assistant", text))
             return None
         command, call_id = text[1:].strip(), f"call_{len(self.messages):04d}"
         output, status, self._directory = self._shell.run(command, self._directory)
-        reply = shorten(output.rstrip("\n")) or ("ok" if status == 0 else f"status {status}")
+        shown = shorten(whole := output.rstrip("\n"))
+        self.has_cut_reply |= shown != whole
+        reply = shown or ("ok" if status == 0 else f"status {status}")
         call = Call(call_id, _TOOL, {"command": command})
         self.messages += (
             Message("assistant", calls=(call,)),
