@@ -48,8 +48,9 @@ def _index_rows(html: str, url: str) -> str:
             return found[0]
         name = found["name"]
         anchor = f"{section['anchor']}-{name}"
-        entry = {"location": f"{url}#{anchor}", "title": f"{name} ({section['heading']})"}
-        entry |= {"text": re.sub(r"<[^>]+>", " ", found["meaning"]), "boost": _BOOST}
+        entry: dict[str, Any] = {"location": f"{url}#{anchor}", "boost": _BOOST}
+        entry["title"] = f"{name} ({section['heading']})"
+        entry["text"] = re.sub(r"<[^>]+>", " ", found["meaning"])
         if name.startswith("--"):
             entry["tags"] = [f"_{name[2:]}"]  # search.js asks for this, and no plain word does.
         _rows[entry["location"]] = entry

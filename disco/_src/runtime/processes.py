@@ -41,7 +41,7 @@ class _Place(NamedTuple):
     """One process's place in the run."""
 
     coordinator: str  # HOST:PORT of process 0.
-    count: int
+    num_processes: int
     process_id: int
     gpus: Sequence[int] | None
     on_one_machine: bool  # Whether all processes are known to be.
@@ -81,7 +81,7 @@ def _connect(place: _Place) -> None:
     with _joining():
         jax.distributed.initialize(
             place.coordinator,
-            place.count,
+            place.num_processes,
             place.process_id,
             local_device_ids=place.gpus,
             cluster_detection_method="deactivate",
@@ -97,7 +97,9 @@ def _check_can_listen(place: _Place) -> None:
         raise InputError(f"the coordinator {host} is unknown ({error})") from error
     if found.is_unspecified:
         raise InputError(f"{host} is every interface; give --coordinator the address of one")
-    if found.is_loopback and not place.on_one_machine and place.count > 1:  # As Debian's 127.0.1.1.
+    if (
+        found.is_loopback and not place.on_one_machine and place.num_processes > 1
+    ):  # As Debian's 127.0.1.1.
         port = place.coordinator.rpartition(":")[2]
         raise InputError(
             f"here the coordinator {host} is {found}, which no other machine can reach; set "
