@@ -125,18 +125,44 @@ def test_a_list_of_actions_counts_from_the_spaces_start():
     assert allowed(in_info([1, 2], "legal_actions", action_space=space)) == [1, 2]
 
 
+def test_factored_says_how_four_flags_for_two_pairs_are_read():
+    mine = in_info(np.array([1, 0, 0, 1]), action_space=PAIR)
+    assert allowed(mine, factored=False) == [(0, 0), (1, 1)]
+    assert opened(mine, factored=True)[1].action_mask.tolist() == [[1, 0, 0, 1]]
+
+
+NESTED = spaces.Dict(a=THREE, b=spaces.Tuple([spaces.Box(0, 1, (1,)), spaces.MultiBinary(1)]))
+
+
 @pytest.mark.parametrize(
-    ("build", "message", "expected"),
+    ("mask", "expected"),
     [
-        (in_info([1, 0, 0, 1], action_space=PAIR), "4 combinations", [(0, 0), (1, 1)]),
-        (written(valid_actions=[0, 2]), "use_action_mask=valid_actions", [0, 1, 2]),
-        (in_info(["up"], "legal_moves"), "is not used as an action mask", [0, 1, 2]),
-        (in_info([1, 0, 1], step=lambda *_: (ZERO, 0, 0, 0, {})), "missing after some steps", []),
+        ({"a": [0, 1, 1], "b": (None, [1, 0])}, [0, 1, 1, 1, 0]),
+        ({"a": [0, 1, 1]}, [0, 1, 1, 1, 1]),
+        ({"a": None, "b": (None, [0, 1])}, [1, 1, 1, 0, 1]),
+        ([0, 1, 1, 1, 0], [0, 1, 1, 1, 0]),
     ],
 )
-def test_a_mask_in_doubt_gives_a_warning(build, message, expected):
-    with pytest.warns(UserWarning, match=message):
-        assert allowed(build) == expected
+def test_a_composites_mask_is_nested_as_it_is_or_flat(mask, expected):
+    mine = in_info(mask, action_space=NESTED, step=lambda self, _: (ZERO, 0, 0, 0, self.info))
+    assert opened(mine)[1].action_mask.tolist() == [[*expected, 1, 1]]
+
+
+def test_a_tuples_mask_holds_for_its_combinations():
+    mine = in_info((None, [0, 0, 1]), action_space=spaces.Tuple([spaces.Discrete(2), THREE]))
+    assert allowed(mine) == [(0, 2), (1, 2)]
+
+
+def test_a_mask_that_goes_missing_late_ends_the_run():
+    def step(self, action):
+        self.time = getattr(self, "time", 0) + 1
+        return ZERO, 0, False, False, {} if self.time > 50 else self.info
+
+    copies, _ = opened(in_info([1, 0, 1], step=step))
+    for _ in range(50):
+        copies.step(np.zeros(1, int))
+    with pytest.raises(InputError, match="missing from a later info"):
+        copies.step(np.zeros(1, int))
 
 
 def test_a_mask_can_be_named():
@@ -150,7 +176,7 @@ def test_a_truncated_episode_needs_no_last_mask(last):
     mine = written(
         outcome=(0, False, True), action_masks=lambda self: last() if self.taken else [1, 0, 1]
     )
-    copies = make_env(mine).open(1)
+    copies = make_env(mine, check_state=False).open(1)
     mine.taken.clear()
     copies.reset(0)
     assert copies.step(np.zeros(1, int)).view.action_mask.all()
@@ -265,6 +291,13 @@ REFUSED = [
     (showing(np.full((2, 2), 0.5), spaces.Box(0, 255, (2, 2), np.uint8)), "0.5, which does not"),
     (showing(np.array([-1]), spaces.Box(0, 255, (1,), np.uint8)), "-1, which does not fit"),
     (showing(np.array([2**40]), spaces.Box(0, 2**50, (1,), np.int64)), "does not fit in int32"),
+    (in_info([1, 0, 0, 1], action_space=PAIR), "factored=False if it holds a flag for each"),
+    (written(valid_actions=[0, 2]), "use_action_mask=valid_actions"),
+    (in_info(["up"], "legal_moves"), "cannot be read as an action mask"),
+    (in_info([1, 0, 1], step=lambda *_: (ZERO, 0, 0, 0, {})), "missing from a later info"),
+    (written(step=lambda *_: (ZERO, 0, 0, 0, {"legal_moves": [0]})), "from reset on"),
+    (lambda: Reversed(in_info([1, 1, 0])()), "Reversed changes the actions"),
+    (written(action_space=spaces.Box(1e9, 1e9 + 1, (1,), np.float64)), "RescaleAction"),
     (in_info([0, -np.inf, 0]), "give mask == 0"),
     (in_info([0, 1, 2]), "call it legal_actions"),
     (in_info([0, 0, 0]), "allows no action"),

@@ -140,7 +140,7 @@ def test_every_kind_of_action_is_numbered(space, discretize, expected):
     ("arguments", "message"),
     [
         ({"observations": spaces.Text(5)}, "hold a Text, which has no set shape"),
-        ({"actions": spaces.Dict(a=spaces.Discrete(2))}, "actions are a Dict"),
+        ({"actions": spaces.Dict(a=spaces.Text(2))}, "actions hold a Text"),
         ({"actions": spaces.Box(-np.inf, np.inf, (1,)), "discretize": 3}, "unbounded"),
         ({"actions": spaces.MultiBinary(100), "factored": False}, "over a trillion actions"),
     ],
@@ -170,7 +170,7 @@ def test_scores_are_raw_and_missing_until_an_episode_ends_and_the_games_are_clos
 def test_each_episode_counts_once_whatever_its_length():
     def one_after_another(*games):
         supply = iter([{}, {}, *games])  # The first two are looked at and closed.
-        return Gymnasium("scripted", lambda: HostCounter(**next(supply)), None)
+        return Gymnasium("scripted", lambda: HostCounter(**next(supply)), check_state=False)
 
     env = one_after_another({"terminate_at": 1}, {"terminate_at": 9})
     actor = rollout.start(env, None, 2, KEY)
@@ -192,11 +192,11 @@ def test_a_seed_decides_a_run_and_the_agent_learns():
 
 
 def test_a_failure_inside_a_game_is_one_line_that_names_it(capfd):
-    name = "games:HostCounter:fail_at=3"
+    name = "games:HostCounter:fail_at=10"
     with pytest.raises(InputError, match="HostCounter failed: RuntimeError: the joystick fell off"):
         evaluate(name, 10**9)  # It must not wait for the end of a twentieth of that.
     assert "Traceback" not in capfd.readouterr().err
-    assert jnp.isnan(play(make_env(name), 4)[1].reward[:, 0]).tolist() == [False, False, True, True]
+    assert jnp.isnan(play(make_env(name), 11)[1].reward[:, 0]).tolist() == [False] * 9 + [True] * 2
 
 
 def test_an_interrupt_inside_a_game_stays_an_interrupt():
@@ -268,4 +268,4 @@ def test_overlapped_games_are_played_while_the_agent_learns():
 
 def test_a_failure_inside_an_overlapped_game_ends_the_run():
     with pytest.raises(InputError, match="the joystick fell off"):
-        evaluate("games:HostCounter:fail_at=3", 10**9, agent=AGENT.updated({"overlap": True}))
+        evaluate("games:HostCounter:fail_at=10", 10**9, agent=AGENT.updated({"overlap": True}))

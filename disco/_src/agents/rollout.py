@@ -56,9 +56,15 @@ def start(
     key: Key,
     memory: Tree = None,
     group_size: int | None = None,
+    handle: ArrayLike | None = None,
 ) -> ActorState:
-    """Opens an episode in each of `num_envs` environments. Host ones open at the first step."""
+    """Opens an episode in each of `num_envs` environments.
+
+    Host ones open at the first step, with any statistics that were handed on to `handle` [2].
+    """
     env_state, observation = _batch(env, task, group_size).start(num_envs, key)
+    if handle is not None:
+        env_state = env_state._replace(handle=handle)
     first = jnp.ones(num_envs, bool)
     return ActorState(env_state, observation, first, ~first, memory, jnp.zeros(num_envs))
 
@@ -89,10 +95,13 @@ def collect(
     behaviour: Behaviour = lambda logits, legal: logits,
     greedy: bool = False,
     group_size: int | None = None,
+    scored: bool = False,
 ) -> tuple[ActorState, Rollout, Episodes]:
     """Takes `length` steps in every environment. The next call goes on from the returned state.
 
     With the `group_size` that the actor was started with, only padding steps follow an episode.
+    The episodes' returns are the game's own, beneath any reward wrapper. If `scored`, so are the
+    rollout's rewards.
     """
     batch, num_envs = _batch(env, task, group_size), len(actor.first)
     space = action_space_of(env)
@@ -108,17 +117,18 @@ def collect(
 
         valid = ~actor.final
         reward = jnp.where(valid, step.reward, 0)
+        score = reward if step.score is None else jnp.where(valid, step.score, 0)
         terminated = valid & step.terminated
         truncated = valid & ~terminated & step.truncated
         first = (actor.final | terminated) & ~step.final
-        episode_return = actor.episode_return + reward
+        episode_return = actor.episode_return + score
         running_return = jnp.where(terminated | truncated, 0, episode_return)
 
         row = Rollout(
             actor.observation,
             actor.first,
             action,
-            reward,
+            score if scored else reward,
             terminated,
             truncated,
             valid,
@@ -177,15 +187,40 @@ def collect_groups(
     Returns:
         A rollout [T, B], with each episode's group-relative advantage in its `extras`.
     """
+    return play_groups(env, task, policy, key, length, num_groups, group_size, memory, behaviour)[0]
+
+
+def play_groups(
+    env: AnyEnvironment,
+    task: Tree,
+    policy: Policy,
+    key: Key,
+    length: int,
+    num_groups: int,
+    group_size: int,
+    memory: Tree,
+    behaviour: Behaviour,
+) -> tuple[Rollout, Episodes]:
+    """As `collect_groups`, and also the episodes that ended. One that `length` cut has not."""
     start_key, play_key = jax.random.split(key)
     size = num_groups * group_size
     actor = start(env, task, size, start_key, memory, group_size)
-    _, rollout, _ = collect(
+    _, rollout, episodes = collect(
         env, task, policy, actor, length, play_key, behaviour=behaviour, group_size=group_size
     )
     truncated = rollout.truncated.at[-1].set(rollout.valid[-1] & ~rollout.terminated[-1])
     rollout = dataclasses.replace(rollout, truncated=truncated)
-    return with_groups(rollout, jnp.arange(size) // group_size)
+    return with_groups(rollout, jnp.arange(size) // group_size), episodes
+
+
+def check_groups_ended(ended: int, played: int, length: int) -> None:
+    """Refuses groups with a cut episode, whose return would pass for a whole one's."""
+    if ended < played:
+        raise InputError(
+            f"a group needs whole episodes, and {played - ended:,} of {played:,} lasted over "
+            f"agent.rollout_length = {length} steps; set it to the length of the longest episode, "
+            "as in --config.agent.rollout_length=1000"
+        )
 
 
 def check_has_groups(env: AnyEnvironment) -> None:

@@ -11,7 +11,7 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from disco._src.core.errors import InputError, check_known
-from disco._src.core.spaces import Box, MultiDiscrete
+from disco._src.core.spaces import VectorSpace, box_of
 from disco._src.core.types import Rollout, Tree
 
 RewardTiming: TypeAlias = Literal["after_action", "with_observation"]
@@ -53,7 +53,7 @@ class LoggedSteps:
     starts_episode: ArrayLike  # [B] bool: `observation[0]` opens an episode.
     starts_with_dummy: ArrayLike = False  # [B] bool: it is a kept final observation.
     action_mask: ArrayLike | None = None  # [T+1, B, A] bool
-    action_space: MultiDiscrete | Box | None = None  # None for discrete actions.
+    action_space: VectorSpace | None = None  # None for discrete actions.
 
 
 def from_convention(steps: LoggedSteps, convention: Convention) -> Rollout:
@@ -92,8 +92,9 @@ def from_convention(steps: LoggedSteps, convention: Convention) -> Rollout:
 
     blank = np.zeros((), np.int32) if space is None else space.blank
     action = np.where(valid if space is None else valid[..., None], action, blank)
-    if isinstance(space, Box):  # Libraries log the draw, and give the environment its clipped form.
-        action = np.clip(action, space.low, space.high)
+    if box := box_of(space):  # Libraries log the draw, and give the environment its clipped form.
+        choices, values = np.split(action, [-len(box.low)], axis=-1)
+        action = np.concatenate([choices, np.clip(values, box.low, box.high)], axis=-1)
     fields: dict[str, Tree] = {
         "observation": steps.observation,
         "first": np.concatenate([starts_episode[None], ~valid if kept else ended]),
@@ -189,7 +190,7 @@ def _check_shapes(steps: LoggedSteps, convention: Convention) -> None:
                     f"{name} has the shape {np.shape(leaf)}, and with {length} actions in this "
                     f"convention it should begin ({expected}, {batch})"
                 )
-    if not isinstance(space, Box) and np.any(np.mod(steps.action, 1)):
+    if box_of(space) is None and np.any(np.mod(steps.action, 1)):
         raise InputError("the actions are continuous, so give their action_space, a disco.Box")
 
 

@@ -11,10 +11,11 @@ from numpy.typing import ArrayLike
 
 from disco._src.core.errors import InputError
 
-ActionKind: TypeAlias = Literal["discrete", "multi_discrete", "box"]
-ALL_KINDS: tuple[ActionKind, ...] = ("discrete", "multi_discrete", "box")
+ActionKind: TypeAlias = Literal["discrete", "multi_discrete", "box", "mixed"]
+ALL_KINDS: tuple[ActionKind, ...] = ("discrete", "multi_discrete", "box", "mixed")
 MAX_POLICY_SIZE = 2**16
-_WIDEST = 1e6  # Libraries write the largest float where they mean no bound.
+_NO_BOUND = 1e38  # Libraries write the largest float where they mean no bound.
+_WIDE = 1e6  # In files of 0.2.0, a policy's unit in a box of this width or more is 1.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -98,8 +99,10 @@ class Box:
             raise InputError("low must be at most high in every dimension")
         # As actions are float32, so that one at a bound is equal to it.
         least, most = np.clip(ends, -3e38, 3e38).astype(np.float32)
-        object.__setattr__(self, "low", tuple(np.where(least > -1e30, least, -np.inf).tolist()))
-        object.__setattr__(self, "high", tuple(np.where(most < 1e30, most, np.inf).tolist()))
+        least = np.where(least > -_NO_BOUND, least, -np.inf)
+        most = np.where(most < _NO_BOUND, most, np.inf)
+        object.__setattr__(self, "low", tuple(least.tolist()))
+        object.__setattr__(self, "high", tuple(most.tolist()))
         object.__setattr__(self, "squashed", bool(squashed))
         _check_size(self)
 
@@ -115,7 +118,7 @@ class Box:
     @property
     def is_bounded(self) -> np.ndarray:
         """[D] bool"""
-        return np.subtract(self.high, self.low) < _WIDEST
+        return np.isfinite(np.subtract(self.high, self.low))
 
     @property
     def centre(self) -> np.ndarray:
@@ -138,7 +141,80 @@ class Box:
         return f"{'squashed ' * self.squashed}real-valued actions from {low} to {high}"
 
 
-ActionSpace: TypeAlias = Discrete | MultiDiscrete | Box
+@dataclasses.dataclass(frozen=True)
+class Mixed:
+    """Actions [D] of floats: the numbers of the discrete parts' choices, and then real values.
+
+    Logits and masks hold the parts' and then the box's. A mask is true for all of the box's.
+
+    Args:
+        parts: The discrete parts.
+        box: The real values.
+    """
+
+    parts: MultiDiscrete
+    box: Box
+    kind: ClassVar[ActionKind] = "mixed"
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.parts, MultiDiscrete) and isinstance(self.box, Box)):
+            raise InputError("Mixed takes a disco.MultiDiscrete and then a disco.Box")
+        _check_size(self)
+
+    @property
+    def policy_size(self) -> int:
+        return self.parts.policy_size + self.box.policy_size
+
+    @property
+    def blank(self) -> np.ndarray:
+        return np.concatenate([self.parts.blank, self.box.blank], dtype=np.float32)
+
+    def split(self, actions: Any) -> tuple[Any, Any]:
+        """The parts' actions [..., D1] int, and the box's [..., D2]."""
+        count = len(self.parts.sizes)
+        return actions[..., :count].astype(np.int32), actions[..., count:]
+
+    def holds(self, actions: np.ndarray) -> bool:
+        count = len(self.parts.sizes)
+        return self.parts.holds(actions[..., :count]) and self.box.holds(actions[..., count:])
+
+    def __str__(self) -> str:
+        return f"{self.parts} with {self.box}"
+
+
+VectorSpace: TypeAlias = MultiDiscrete | Box | Mixed  # Those whose actions are [D].
+ActionSpace: TypeAlias = Discrete | VectorSpace
+
+
+def box_of(space: ActionSpace | None) -> Box | None:
+    """Its real values, if it has any."""
+    if isinstance(space, Mixed):
+        return space.box
+    return space if isinstance(space, Box) else None
+
+
+def parts_of(space: ActionSpace | None) -> MultiDiscrete | None:
+    """Its independent discrete parts, if it has any."""
+    if isinstance(space, Mixed):
+        return space.parts
+    return space if isinstance(space, MultiDiscrete) else None
+
+
+def as_in_0_2(box: Box) -> Box:
+    """The box in which a policy of 0.2.0 acts as it did: a wide dimension loses its far bounds."""
+    low, high = np.array([box.low, box.high])
+    is_wide = high - low >= _WIDE
+    centre = np.clip(0, low, high)
+    return Box(
+        np.where(is_wide & (centre - low >= _WIDE / 2), -np.inf, low),
+        np.where(is_wide & (high - centre >= _WIDE / 2), np.inf, high),
+        box.squashed,
+    )
+
+
+def is_after_0_2(space: ActionSpace | None) -> bool:
+    """Whether 0.2.0 would fail to read this space from a file, or misread it."""
+    return isinstance(space, Mixed) or (isinstance(space, Box) and space != as_in_0_2(space))
 
 
 def as_space(actions: int | ActionSpace) -> ActionSpace:
@@ -146,34 +222,40 @@ def as_space(actions: int | ActionSpace) -> ActionSpace:
     return Discrete(int(actions)) if isinstance(actions, numbers.Integral) else actions  # type: ignore[return-value]
 
 
-def unless_discrete(space: ActionSpace) -> MultiDiscrete | Box | None:
+def unless_discrete(space: ActionSpace) -> VectorSpace | None:
     """As `Rollout.action_space` has it."""
     return None if isinstance(space, Discrete) else space
 
 
-def _to_record(space: MultiDiscrete | Box | None) -> dict[str, Any] | None:
+def _to_record(space: VectorSpace | None) -> dict[str, Any] | None:
     """For JSON, which has no infinity."""
+    if isinstance(space, Mixed):
+        return {"parts": _to_record(space.parts), "box": _to_record(space.box)}
     if isinstance(space, Box):
         low, high = ([x if np.isfinite(x) else None for x in xs] for xs in (space.low, space.high))
-        return {"low": low, "high": high, "squashed": space.squashed}
+        record = {"low": low, "high": high, "squashed": space.squashed}
+        return record | {"wide": True} if is_after_0_2(space) else record
     return None if space is None else {"sizes": list(space.sizes)}
 
 
-def _from_record(record: Any) -> MultiDiscrete | Box | None:
+def _from_record(record: Any) -> VectorSpace | None:
     match record:
-        case None | MultiDiscrete() | Box():
+        case None | MultiDiscrete() | Box() | Mixed():
             return record
+        case {"parts": {"sizes": _} as parts, "box": {"low": _} as box}:
+            return Mixed(_from_record(parts), _from_record(box))  # type: ignore[arg-type]
         case {"sizes": [*sizes]}:
             return MultiDiscrete(sizes)
         case {"low": [*low], "high": [*high], "squashed": bool(squashed)}:
             low = [-np.inf if x is None else x for x in low]
-            return Box(low, [np.inf if x is None else x for x in high], squashed)
+            box = Box(low, [np.inf if x is None else x for x in high], squashed)
+            return box if record.get("wide") else as_in_0_2(box)
     raise InputError(f"{record!r:.60} is no action space")
 
 
 # A field of a stored record. It is None for discrete actions.
 StoredSpace: TypeAlias = Annotated[
-    MultiDiscrete | Box | None,
+    VectorSpace | None,
     pydantic.PlainValidator(_from_record),
     pydantic.PlainSerializer(_to_record),
 ]

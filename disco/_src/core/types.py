@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 import jax
 from jax.typing import ArrayLike
 
-from disco._src.core.spaces import Box, MultiDiscrete
+from disco._src.core.spaces import VectorSpace
 
 Array: TypeAlias = jax.Array
 Key: TypeAlias = jax.Array
@@ -53,9 +53,7 @@ class Rollout:
     # [T, B]: of the action taken. With it `behaviour_logits` may be None, as for a vocabulary.
     behaviour_log_prob: Array | None = None
     # None for discrete actions.
-    action_space: MultiDiscrete | Box | None = dataclasses.field(
-        default=None, metadata={"static": True}
-    )
+    action_space: VectorSpace | None = dataclasses.field(default=None, metadata={"static": True})
     candidates: Candidates | None = None  # If set, the actions number these.
 
     @property

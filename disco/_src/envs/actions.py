@@ -19,17 +19,24 @@ def combinations(sizes: Sequence[int]) -> np.ndarray:
     return np.stack(np.unravel_index(np.arange(count), tuple(sizes)), axis=-1)
 
 
-def discretized(low: Any, high: Any, shape: Sequence[int], levels: Any) -> np.ndarray:
-    """[A, *shape]: a grid with `levels` even values in each dimension, from `low` to `high`."""
-    if isinstance(levels, bool) or not isinstance(levels, int) or levels < 2:
-        raise InputError(f"discretize is a whole number of at least 2, not {levels!r}")
+def discretized(low: Any, high: Any, shape: Sequence[int], count: Any) -> np.ndarray:
+    """[A, *shape]: every combination of the dimensions' `levels`."""
+    grid = levels(low, high, shape, count)
+    dimensions = np.arange(grid.shape[1])
+    return grid[combinations([count] * len(dimensions)), dimensions].reshape(-1, *shape)
+
+
+def levels(low: Any, high: Any, shape: Sequence[int], count: Any) -> np.ndarray:
+    """[count, D]: even values in each dimension, from `low` to `high`."""
+    if isinstance(count, bool) or not isinstance(count, int) or count < 2:
+        raise InputError(f"discretize is a whole number of at least 2, not {count!r}")
+    combinations([count])  # It refuses too many.
     low, high = (np.broadcast_to(np.asarray(end, float), shape).ravel() for end in (low, high))
     if not np.isfinite(high - low).all():
         raise InputError("its actions are continuous and unbounded, so they cannot be discretized")
-    fractions = combinations([levels] * len(low)) / (levels - 1)
-    return (low + fractions * (high - low)).reshape(-1, *shape)
+    return low + np.arange(count)[:, None] / (count - 1) * (high - low)
 
 
-def refuse_needless(levels: Any) -> None:
-    if levels is not None:
+def refuse_needless(discretize: Any) -> None:
+    if discretize is not None:
         raise InputError("its actions are discrete already, so leave out discretize")

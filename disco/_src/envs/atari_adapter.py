@@ -7,7 +7,7 @@ import numpy as np
 from ale_py.vector_env import AtariVectorEnv
 
 from disco._src.core.errors import check_known
-from disco._src.envs.host import HostEnvironment, HostStep, View
+from disco._src.envs.host import Copies, HostEnvironment, HostStep, View
 
 # The others would break the rollout format, or make scores something other than the game's own.
 _OPTIONS = (
@@ -40,14 +40,17 @@ class Atari(HostEnvironment):
 
     def __init__(self, game: str, /, **options: Any):
         check_known("option", options, _OPTIONS)
-        self._game, self._options = game, options
+        self._game = game
+        # The reference scores are of agents that had to press FIRE themselves.
+        self.options = {"use_fire_reset": False} | options
+        self.byte_bounds = {}
         super().__init__(f"atari/{game}", self.open(1).num_actions)
 
     def open(self, num_envs: int) -> "_Copies":
-        return _Copies(AtariVectorEnv(self._game, num_envs, reward_clipping=False, **self._options))
+        return _Copies(AtariVectorEnv(self._game, num_envs, reward_clipping=False, **self.options))
 
 
-class _Copies:
+class _Copies(Copies):
     def __init__(self, vector: Any):
         self._vector, self.num_actions = vector, int(vector.single_action_space.n)
 

@@ -13,7 +13,7 @@ from jax.typing import ArrayLike
 from disco._src.core import trees
 from disco._src.core.conversation import Conversation
 from disco._src.core.errors import InputError
-from disco._src.core.spaces import ActionSpace, Box, Discrete, MultiDiscrete
+from disco._src.core.spaces import ActionSpace, Discrete, VectorSpace
 from disco._src.core.types import Array, Key, Tree
 
 
@@ -44,7 +44,7 @@ class AnyEnvironment(abc.ABC):
     """
 
     num_actions: int  # Of discrete actions. For others, set `action_space` in its place.
-    action_space: MultiDiscrete | Box | None = None
+    action_space: VectorSpace | None = None
     frames_per_second: float = 30  # Of a video.
     families: tuple[str, ...] = ()  # Kinds of task, which the logs report apart.
 
@@ -84,7 +84,7 @@ class Environment(AnyEnvironment):
         """Takes `action`: [] int, or [D] of the `action_space`. It never resets."""
 
     def action_mask(self, task: Tree, state: Tree) -> Array | None:
-        """[A] bool: the legal actions, or None if all of them always are."""
+        """[A] bool: the legal actions, or None if all always are. If Mixed, its parts' choices."""
         return None
 
     def render(self, task: Tree, state: Tree) -> np.ndarray | None:
@@ -101,7 +101,7 @@ class Environment(AnyEnvironment):
 
 def action_space_of(env: AnyEnvironment) -> ActionSpace:
     space = env.action_space  # A class that has `num_actions` may mean something else by it.
-    return space if isinstance(space, MultiDiscrete | Box) else Discrete(int(env.num_actions))
+    return space if isinstance(space, VectorSpace) else Discrete(int(env.num_actions))
 
 
 def set_actions(env: AnyEnvironment, space: ActionSpace) -> None:

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from disco._src.core import trees
+from disco._src.core.spaces import Mixed
 from disco._src.core.types import Array, Key, Tree
 from disco._src.envs.base import Environment, action_space_of
 
@@ -24,6 +25,7 @@ class Transition(NamedTuple):
     terminated: Array  # [B] bool
     truncated: Array  # [B] bool
     final: Array  # [B] bool: the observation is an episode's last, so a padding step comes next.
+    score: Array | None = None  # [B] float: the game's own reward, where a wrapper changes it.
 
 
 class Batch(Protocol):
@@ -78,7 +80,11 @@ class JittedBatch:
     def action_mask(self, state: Tree, num_envs: int) -> Array | None:
         # A state may hold no array, as a bandit's does.
         mask = jax.vmap(lambda x: self._env.action_mask(self._task, x), axis_size=num_envs)(state)
-        return None if mask is None else mask.astype(bool)
+        if mask is None:
+            return None
+        if isinstance(space := self._env.action_space, Mixed):
+            mask = jnp.pad(mask, ((0, 0), (0, space.box.policy_size)), constant_values=1)
+        return mask.astype(bool)
 
     def stop(self, state: Tree, condition: Array) -> None:
         pass

@@ -4,6 +4,7 @@ import copy
 import functools
 import importlib
 import importlib.util
+import itertools
 import math
 import re
 import weakref
@@ -12,15 +13,33 @@ from typing import Any
 
 import gymnasium
 import numpy as np
-from gymnasium import spaces
+from gymnasium import spaces, wrappers
 
+from disco._src.core.byte_bounds import ByteBounds, scaled
 from disco._src.core.errors import InputError, describe
 from disco._src.core.imports import import_extra
 from disco._src.core.trees import layout
+from disco._src.envs import gymnasium_state as state
 from disco._src.envs import observations
 from disco._src.envs.gymnasium_actions import translate
-from disco._src.envs.host import GYMNASIUM_OPTIONS, HostEnvironment, HostStep, View
-from disco._src.envs.masks import MaskReader, Seen, layers
+from disco._src.envs.gymnasium_probe import Memory, find_memory
+from disco._src.envs.gymnasium_wrappers import (
+    Meter,
+    acting_space,
+    check_wrappers,
+    is_stock,
+    layers,
+    named_layers,
+)
+from disco._src.envs.host import (
+    GYMNASIUM_OPTIONS,
+    Copies,
+    HostEnvironment,
+    HostStep,
+    Statistics,
+    View,
+)
+from disco._src.envs.masks import MaskReader, Seen
 
 _RESET = "reset must return (observation, info), and be `def reset(self, seed=None, options=None)`"
 _STEP = (
@@ -29,6 +48,8 @@ _STEP = (
 )
 # Where an environment that resets itself leaves an episode's last observation.
 _FINAL_KEYS = ("final_obs", "final_observation", "terminal_observation")
+_OWN_REWARD = "unless score_wrapped=True, the reward beneath its reward wrappers"
+_MOST_SKIPPED = 128  # Episodes.
 
 
 def names() -> list[str]:
@@ -53,6 +74,11 @@ def check_kind(env: Any) -> None:
         advice = "it has several agents: write a gymnasium.Env for one, which plays the others"
     elif kinds & {"VectorEnv", "VecEnv"}:
         advice = "it is a vector of environments: give a single one, and set agent.num_envs"
+    elif hasattr(env, "step_env") and not isinstance(env, gymnasium.Env):
+        advice = (
+            "it is gymnax's: name a stock one as gymnax/ID, and call any other from a "
+            "disco.Environment; gymnax.wrappers.GymnaxToGymWrapper serves one without wrappers"
+        )
     elif not isinstance(env, gymnasium.Env):
         advice = f"it is a {type(env).__name__}, not a disco.Environment or gymnasium.Env"
         if hasattr(env, "step"):
@@ -78,25 +104,83 @@ class Gymnasium(HostEnvironment):
         use_action_mask: bool | str = True,
         channels_at: str | None = None,
         factored: bool | None = None,
+        score_wrapped: bool = False,
+        check_state: bool = True,
     ):
         if channels_at not in (None, "first", "last", "legacy"):
             raise InputError(f"channels_at is first, last or legacy, not {channels_at!r}")
-        self._build, self._built = build, weakref.WeakValueDictionary[int, gymnasium.Env]()
+        for key, value in (("score_wrapped", score_wrapped), ("check_state", check_state)):
+            if not isinstance(value, int):
+                raise InputError(f"{key} is True or False, not {value!r}")
+        given = discretize, factored, use_action_mask, channels_at, score_wrapped, check_state
+        self.options = dict(zip(GYMNASIUM_OPTIONS, given, strict=True))
+        self.build = build
+        self._built = weakref.WeakValueDictionary[int, gymnasium.Env]()
+        self.memory = Memory()
         with self._new() as env:
+            self.born = state.numbers(env)
+            self._layers = named_layers(env)
             self.own_space = copy.deepcopy(env.action_space)
-            space, self.decode = translate(self.own_space, discretize, factored)
+            space, self.decode = translate(copy.deepcopy(acting_space(env)), discretize, factored)
             self.frames_per_second = env.metadata.get("render_fps") or self.frames_per_second
             self.encode = observations.encoder(env.observation_space, channels_at)
+            self.byte_bounds = observations.byte_bounds(env.observation_space, channels_at)
             wanted = use_action_mask if isinstance(use_action_mask, str) else bool(use_action_mask)
             _reset(env, seed=0)
-            self.masks = MaskReader(_reset(env), space, wanted)
+            self.masks = MaskReader(_reset(env), space, wanted, discretize, factored)
+        self._sort_layers()
+        if check_state:
+            self.memory = find_memory(self._new, lambda env: _Copies(self, [env]), space)
+            if self.memory.refusal:
+                raise InputError(self.memory.refusal)
+            self._sort_layers()
         super().__init__(name, space)
 
     def open(self, num_envs: int) -> "_Copies":
         return _Copies(self, [self._new() for _ in range(num_envs)])
 
+    def for_agent(self, statistics: Statistics) -> Statistics:
+        def of_observations(numbers: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+            return {key: x for key, x in numbers.items() if state.layer_of(key) in self._observing}
+
+        return [*map(of_observations, statistics)]
+
+    def suit(self, statistics: Statistics, byte_bounds: ByteBounds | None) -> None:
+        held = {state.layer_of(key) for numbers in statistics for key in numbers}
+        for name in sorted(self._needed - held):
+            raise InputError(
+                f"{name} changes the observations by running statistics, and the agent holds none; "
+                "train it again with evaluate --save_agents"
+            )
+        for name in sorted(held - self._observing):
+            raise InputError(f"the agent saw observations through {name}, which {self.name} lacks")
+        self.byte_bounds = {} if byte_bounds is None else self.byte_bounds | byte_bounds
+        self._try_one_step()
+
+    def _sort_layers(self) -> None:
+        """Decides whose numbers are handed on, and beneath which wrapper the score is taken."""
+        self._needed = set(self.memory.observing)
+        self._observing = set(self.memory.observing)
+        paying = set(self.memory.paying)
+        self.scored_beneath: str | None = None
+        for name, layer in self._layers.items():
+            if isinstance(layer, wrappers.NormalizeObservation) and layer.update_running_mean:
+                self._needed.add(name)
+            is_own = isinstance(layer, gymnasium.ObservationWrapper) and not is_stock(layer)
+            if is_own or name in self._needed:
+                self._observing.add(name)
+            has_no_unit = isinstance(layer, wrappers.NormalizeReward) or name in self.memory.paying
+            if has_no_unit or isinstance(layer, gymnasium.RewardWrapper):
+                paying.add(name)
+                if has_no_unit or not self.options["score_wrapped"]:
+                    self.scored_beneath = self.scored_beneath or name
+        self.remembering = self._observing | paying
+        self.needs_statistics = bool(self._needed)
+        self.has_own_score = self.scored_beneath is not None
+
     def _new(self) -> gymnasium.Env:
-        check_kind(env := self._build())
+        check_kind(env := self.build())
+        check_wrappers(env)
         held = [x for layer in layers(env) for x in (layer, *vars(layer).values())]
         parts = {id(x): x for x in held if isinstance(x, gymnasium.Env)}
         if shared := [x for key, x in parts.items() if key in self._built]:
@@ -108,23 +192,39 @@ class Gymnasium(HostEnvironment):
         return env
 
 
-class _Copies:
+class _Copies(Copies):
     """Unlike Gymnasium's own vectors, it spends no step on a termination."""
 
     def __init__(self, owner: Gymnasium, envs: list[gymnasium.Env]):
         self._envs, self._final = envs, np.zeros(len(envs), bool)
         self._decode, self._encode, self._masks = owner.decode, owner.encode, owner.masks
         self._spaces = [owner.own_space] * len(envs)  # The last that each was seen to have.
+        self._byte_bounds = owner.byte_bounds
+        self._memory = owner.memory
+        self._remembering = owner.remembering
+        self._born = owner.born
+        beneath = owner.scored_beneath
+        self._meters = [Meter(named_layers(env)[beneath]) for env in envs] if beneath else []
 
     def reset(self, seed: int) -> View:
+        views = []
+        self._final = np.zeros(len(self._envs), bool)
         seeds = np.random.SeedSequence(seed).generate_state(len(self._envs)).tolist()
-        pairs = zip(self._envs, seeds, strict=True)
-        return self._stack([self._look(_reset(env, seed=seed), False) for env, seed in pairs])
+        for number, (env, seed) in enumerate(zip(self._envs, seeds, strict=True)):
+            state.seed_own_generators(env, seed)
+            # Where each reset opens the next level, every copy would otherwise play the first.
+            for _ in range(number % _MOST_SKIPPED * self._memory.moves_on):
+                _reset(env, seed=seed)
+            views.append(self._look(_reset(env, seed=seed), False))
+        return self._stack(views)
 
     def step(self, action: np.ndarray) -> HostStep:
         reward = np.zeros(len(action))
+        score = np.zeros(len(action)) if self._meters else None
         terminated, truncated, final = np.zeros((3, len(action)), bool)
         views = []
+        for meter in self._meters:
+            meter.paid.clear()
         for i, env in enumerate(self._envs):
             if not self._final[i]:
                 if (space := env.action_space) is not self._spaces[i] and space != self._spaces[i]:
@@ -132,11 +232,25 @@ class _Copies:
                 self._spaces[i] = space
                 seen, reward[i], terminated[i], truncated[i] = _step(env, self._decode(action[i]))
                 final[i] = truncated[i] and not terminated[i]
+                if score is not None:
+                    score[i] = sum(_number(x, _OWN_REWARD) for x in self._meters[i].paid)
             views.append(
                 self._look(_reset(env) if self._final[i] or terminated[i] else seen, final[i])
             )
         self._final = final
-        return HostStep(self._stack(views), reward, terminated, truncated, final)
+        return HostStep(self._stack(views), reward, terminated, truncated, final, score)
+
+    def statistics(self) -> Statistics:
+        def learned(env: gymnasium.Env) -> dict[str, np.ndarray]:
+            numbers = state.changed(self._born, state.numbers(env, self._remembering))
+            kept = (key for key in numbers if key not in self._memory.unkept)
+            return {key: np.asarray(numbers[key]) for key in kept if numbers[key] is not None}
+
+        return [*map(learned, self._envs)] if self._remembering else ()
+
+    def restore(self, statistics: Statistics) -> None:
+        for env, numbers in zip(self._envs, itertools.cycle(statistics), strict=False):
+            state.restore(env, numbers)
 
     def render(self) -> Any:
         if "rgb_array" not in (env := self._envs[0]).metadata.get("render_modes", ()):
@@ -156,7 +270,8 @@ class _Copies:
 
     def _stack(self, views: list[View]) -> View:
         values, masks = zip(*views, strict=True)
-        return View(self._encode(list(values)), None if masks[0] is None else np.array(masks))
+        observation = scaled(self._encode(list(values)), self._byte_bounds)
+        return View(observation, None if masks[0] is None else np.array(masks))
 
 
 def _reset(env: gymnasium.Env, **seed: Any) -> Seen:

@@ -7,8 +7,8 @@ the evaluator and the meta-step are the same code for both kinds of environment.
 import abc
 import secrets
 import weakref
-from collections.abc import Callable
-from typing import NamedTuple, Protocol
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -17,14 +17,27 @@ from jax.experimental import io_callback
 from jax.experimental.buffer_callback import buffer_callback
 
 from disco._src.core import trees
+from disco._src.core.byte_bounds import ByteBounds
 from disco._src.core.errors import InputError, describe
-from disco._src.core.spaces import ActionSpace, MultiDiscrete, as_space
+from disco._src.core.spaces import ActionSpace, Discrete, as_space, box_of, parts_of
 from disco._src.core.types import Array, Key, Tree
-from disco._src.envs.base import AnyEnvironment, set_actions
+from disco._src.envs.base import AnyEnvironment, action_space_of, set_actions
 from disco._src.envs.batch import Transition
 
 # The Gymnasium adapter's own. Any other option goes to the environment.
-GYMNASIUM_OPTIONS = ("discretize", "factored", "use_action_mask", "channels_at")
+GYMNASIUM_OPTIONS = (
+    "discretize",
+    "factored",
+    "use_action_mask",
+    "channels_at",
+    "score_wrapped",
+    "check_state",
+)
+# Of a policy's unit. Only a diverged agent gets so far, and a game's arithmetic may overflow there.
+_FARTHEST = 1e9
+
+# For each copy, the numbers that outlast its episodes, such as a wrapper's running mean.
+Statistics: TypeAlias = Sequence[Mapping[str, np.ndarray]]
 
 
 class View(NamedTuple):
@@ -42,6 +55,7 @@ class HostStep(NamedTuple):
     terminated: np.ndarray  # [B] bool
     truncated: np.ndarray  # [B] bool
     final: np.ndarray  # [B] bool
+    score: np.ndarray | None = None  # [B], if the environment `has_own_score`.
 
 
 class Copies(Protocol):
@@ -56,22 +70,38 @@ class Copies(Protocol):
 
     def close(self) -> None: ...
 
+    def statistics(self) -> Statistics:
+        return ()
+
+    def restore(self, statistics: Statistics) -> None:
+        """Before the first reset. The copies take those of `statistics` in turn."""
+        return None
+
 
 class HostEnvironment(AnyEnvironment):
     """Opens copies of itself on request, and keeps them until they are stopped."""
 
     terminal_time_limit = False
+    has_own_score = False  # Whether a wrapper changes the rewards, beneath which it is scored.
+    needs_statistics = False  # Whether its observations are known to depend on its statistics.
+    options: dict[str, Any]  # The adapter's own.
+    byte_bounds: ByteBounds
 
     def __init__(self, name: str, actions: int | ActionSpace):
-        self.name, space = name, as_space(actions)
-        set_actions(self, space)
+        self.name = name
+        set_actions(self, as_space(actions))
+        self._waiting: dict[bytes, Statistics] = {}  # For the copies that a handle will open.
         self.running: dict[bytes, Copies] = {}
         weakref.finalize(self, _close_all, self.running)  # It runs at exit too.
         self.failure: BaseException | None = None
+        self._try_one_step()
+
+    def _try_one_step(self) -> None:
+        """So that a fault shows now. It also finds the `view_shapes`."""
         copies = self.open(1)
         try:
             view = copies.reset(0)
-            copies.step(_first_legal(space, view.action_mask)[None])  # So that a fault shows now.
+            copies.step(_first_legal(action_space_of(self), view.action_mask)[None])
         finally:
             copies.close()
         self.view_shapes = jax.eval_shape(lambda view: trees.index(view, 0), view)
@@ -79,6 +109,35 @@ class HostEnvironment(AnyEnvironment):
     @abc.abstractmethod
     def open(self, num_envs: int) -> Copies:
         """New copies, not yet reset."""
+
+    def statistics(self, handle: np.ndarray) -> Statistics:
+        """Of the copies that `handle` [2] names, or will open."""
+        if (copies := self.running.get(handle.tobytes())) is not None:
+            return copies.statistics()
+        return self._waiting.get(handle.tobytes(), ())
+
+    def for_agent(self, statistics: Statistics) -> Statistics:
+        """Those of `statistics` that its policy depends on."""
+        return statistics
+
+    def suit(self, statistics: Statistics, byte_bounds: ByteBounds | None) -> None:
+        """Shows observations as a saved agent knew them, or refuses. See `AgentDesign`."""
+
+    def hand_on(self, statistics: Statistics, handle: np.ndarray | None = None) -> np.ndarray:
+        """A handle [2], whose copies will open with `statistics`. Any that it names are closed."""
+        handle = _new_handle() if handle is None else handle
+        if (copies := self.running.pop(handle.tobytes(), None)) is not None:
+            copies.close()
+        if any(statistics):
+            self._waiting[handle.tobytes()] = statistics
+        return handle
+
+    def start_copies(self, num_envs: int, earlier: np.ndarray) -> np.ndarray:
+        """The handle [2] of new copies, which have what was handed on to the handle `earlier`."""
+        handle = _new_handle()
+        copies = self.running[handle.tobytes()] = self.open(num_envs)
+        copies.restore(self._waiting.pop(earlier.tobytes(), ()))
+        return handle
 
     def raise_if_failed(self) -> None:
         if isinstance(self.failure, Exception):
@@ -93,9 +152,34 @@ def _first_legal(space: ActionSpace, mask: np.ndarray | Array | None) -> np.ndar
     """One action, by a `mask` [1, A]."""
     if mask is None:
         return space.blank
-    if not isinstance(space, MultiDiscrete):
+    if (parts := parts_of(space)) is None:
         return np.asarray(np.argmax(mask))
-    return np.array([*map(np.argmax, np.split(np.ravel(mask), np.cumsum(space.sizes[:-1])))])
+    action = space.blank
+    by_part = np.split(np.ravel(mask), np.cumsum(parts.sizes))[:-1]
+    action[: len(by_part)] = [*map(np.argmax, by_part)]
+    return action
+
+
+def _new_handle() -> np.ndarray:
+    return np.frombuffer(secrets.token_bytes(8), np.uint32)
+
+
+def handle_with(env: AnyEnvironment, statistics: Statistics) -> np.ndarray | None:
+    """For one `rollout.start`, whose copies then open with `statistics`. None if it is jittable."""
+    return env.hand_on(statistics) if isinstance(env, HostEnvironment) else None
+
+
+def to_arrays(statistics: Statistics, prefix: str) -> dict[str, np.ndarray]:
+    numbered = enumerate(statistics)
+    return {f"{prefix}{copy}/{key}": x for copy, of_copy in numbered for key, x in of_copy.items()}
+
+
+def from_arrays(arrays: Mapping[str, np.ndarray], prefix: str) -> Statistics:
+    by_copy: dict[str, dict[str, np.ndarray]] = {}
+    for name in (name for name in arrays if name.startswith(prefix)):
+        copy, _, key = name.removeprefix(prefix).partition("/")
+        by_copy.setdefault(copy, {})[key] = arrays[name]
+    return list(by_copy.values())
 
 
 def _close_all(running: dict[bytes, Copies]) -> None:
@@ -106,6 +190,19 @@ def _close_all(running: dict[bytes, Copies]) -> None:
 class HostState(NamedTuple):
     handle: Array  # [2] uint32: random, so that one from a checkpoint names nothing here.
     action_mask: Array | None  # [B, A] bool
+
+
+def _harmless(space: ActionSpace, action: Array, mask: Array | None) -> tuple[Array, Array]:
+    """Actions [B, ...] that a game can take, and [B] bool: where a diverged agent's was not one."""
+    if box := box_of(space):
+        choices, values = jnp.split(action, [action.shape[-1] - len(box.low)], axis=-1)
+        is_sane = jnp.abs(values - box.centre) / box.scale < _FARTHEST
+        values = jnp.where(is_sane, values, box.blank)
+        return jnp.concatenate([choices, values], axis=-1), ~is_sane.all(axis=-1)
+    if mask is None or not isinstance(space, Discrete):
+        return action, jnp.zeros(len(action), bool)
+    is_legal = mask[jnp.arange(len(action)), action]
+    return jnp.where(is_legal, action, mask.argmax(axis=-1)), ~is_legal
 
 
 class HostBatch:
@@ -126,9 +223,8 @@ class HostBatch:
         def open_if_unknown(handle: np.ndarray, seed: np.ndarray) -> Tree:
             if handle.tobytes() in self._env.running:
                 return None
-            name = secrets.token_bytes(8)
-            copies = self._env.running[name] = self._env.open(num_envs)
-            return np.frombuffer(name, np.uint32), copies.reset(int(seed)), True
+            handle = self._env.start_copies(num_envs, handle)
+            return handle, self._env.running[handle.tobytes()].reset(int(seed)), True
 
         seed = jax.random.randint(key, (), 0, 2**30)
         like = (state.handle, view, jnp.zeros((), bool))
@@ -144,19 +240,23 @@ class HostBatch:
             return handle, self._env.running[handle.tobytes()].step(action)
 
         view = trees.zeros(self._env.view_shapes, len(action))
-        like: Tree = HostStep(view, jnp.zeros(len(action)), *[padding] * 3)  # type: ignore[arg-type]
+        reward = jnp.zeros(len(action))
+        score = reward if self._env.has_own_score else None
+        like: Tree = HostStep(view, reward, *[padding] * 3, score)  # type: ignore[arg-type, call-arg]
+        action, diverged = _harmless(action_space_of(self._env), action, state.action_mask)
         # The handle goes through each call, which keeps the calls in order.
-        handle, (view, reward, terminated, truncated, final) = self._call(
+        handle, (view, reward, terminated, truncated, final, score) = self._call(
             step, (state.handle, like), state.handle, action
         )
         failed = ~handle.any()
         return Transition(
             HostState(handle, view.action_mask),
             view.observation,
-            jnp.where(failed, jnp.nan, reward),
+            jnp.where(failed | diverged, jnp.nan, reward),
             terminated | failed | (truncated & self._env.terminal_time_limit),
             truncated,
             final,
+            None if score is None else jnp.where(failed | diverged, jnp.nan, score),
         )
 
     def action_mask(self, state: HostState, num_envs: int) -> Array | None:

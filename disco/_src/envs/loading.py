@@ -14,7 +14,7 @@ import jax.numpy as jnp
 
 from disco._src.core.errors import InputError, describe, unknown_name
 from disco._src.core.imports import import_extra, import_object, is_import_path
-from disco._src.core.spaces import Box, MultiDiscrete
+from disco._src.core.spaces import Box, Mixed, VectorSpace, box_of, parts_of
 from disco._src.core.trees import layout
 from disco._src.core.types import Key, Tree
 from disco._src.envs import suites
@@ -32,6 +32,7 @@ _GENERATED: dict[str, Any] = {
     for split in TASKS_PER_FAMILY
     for family in [(), *zip(distribution.families)]
 }
+_LATER_OPTIONS = ("factored", "score_wrapped", "check_state")
 _CONFIGS = {"config", "env_config", "env_ctx", "cfg"}
 # What in each library's adapter makes an environment. Adapters are imported on first use.
 _LIBRARIES = {
@@ -82,9 +83,7 @@ def make_env(name: str | Callable[..., Any], **options: Any) -> AnyEnvironment:
                 raise InputError(f"{key} is True or False, not {value!r}")
         env = build(**options)
         if squash:
-            if not isinstance(box := env.action_space, Box):
-                raise InputError("squash is for real-valued actions, so leave it out")
-            env.action_space = Box(box.low, box.high, squashed=True)
+            env.action_space = _squashed(env.action_space)
         if isinstance(env, HostEnvironment):
             env.terminal_time_limit = bool(terminal)
             return env
@@ -92,6 +91,13 @@ def make_env(name: str | Callable[..., Any], **options: Any) -> AnyEnvironment:
     except Exception as error:
         raise InputError(f"environment {name}: {describe(error)}") from error
     return TerminalTimeLimit(env) if terminal else env
+
+
+def _squashed(space: VectorSpace | None) -> VectorSpace:
+    if (box := box_of(space)) is None:
+        raise InputError("squash is for real-valued actions, so leave it out")
+    box = Box(box.low, box.high, squashed=True)
+    return Mixed(space.parts, box) if isinstance(space, Mixed) else box
 
 
 def _find(name: str) -> Callable[..., Any]:
@@ -134,7 +140,8 @@ def _import_adapter(prefix: str) -> ModuleType:
 def _build_own(name: str, build: Callable[..., Any], /, **options: Any) -> Any:
     """A user's class or function, which gives either our kind of environment or Gymnasium's."""
     keys = options.keys() & GYMNASIUM_OPTIONS
-    ours = {key: options.pop(key) for key in keys if key != "factored" or not _takes(build, key)}
+    keys -= {key for key in _LATER_OPTIONS if _takes(build, key)}
+    ours = {key: options.pop(key) for key in keys}
     build = _with_options(build, options)
     env = build()
     if isinstance(env, Environment):
@@ -172,10 +179,10 @@ def _check(env: Environment) -> None:
     """Traces one step, so that a fault shows here and not deep inside a compiled loop."""
     num_actions = getattr(env, "num_actions", None)
     is_counted = isinstance(num_actions, numbers.Integral) and int(num_actions) > 0
-    if not (is_counted or isinstance(env.action_space, MultiDiscrete | Box)):
+    if not (is_counted or isinstance(env.action_space, VectorSpace)):
         raise InputError(
             f"num_actions must be a positive integer, not {num_actions!r}; for other actions, "
-            "set action_space to a disco.Box or a disco.MultiDiscrete"
+            "set action_space to a disco.Box or a disco.MultiDiscrete, or to a disco.Mixed of both"
         )
     space = action_space_of(env)
 
@@ -202,7 +209,8 @@ def _check(env: Environment) -> None:
         mask = env.action_mask(task, step.state)
         if mask is not None and isinstance(space, Box):
             raise InputError("real-valued actions cannot have an action mask")
-        if mask is not None and jnp.shape(mask) != (wanted := (space.policy_size,)):
+        wanted = ((parts_of(space) or space).policy_size,)
+        if mask is not None and jnp.shape(mask) != wanted:
             raise InputError(f"the action mask has shape {jnp.shape(mask)}, not {wanted}")
 
     jax.eval_shape(one_step, jax.random.key(0))

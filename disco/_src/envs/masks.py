@@ -1,15 +1,17 @@
 """Finds where a Gymnasium environment gives its legal actions, and reads them as flags."""
 
 import re
-from collections.abc import Mapping, Set
+from collections.abc import Iterator, Mapping, Set
 from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
-from gymnasium import spaces
+from gymnasium import spaces, wrappers
 
-from disco._src.core.errors import InputError, describe, warn
-from disco._src.core.spaces import ActionSpace, Box, MultiDiscrete
+from disco._src.core.errors import InputError, describe
+from disco._src.core.spaces import ActionSpace, Box, parts_of
+from disco._src.envs.gymnasium_actions import part_sizes, parts_by_key
+from disco._src.envs.gymnasium_wrappers import layers
 
 _NAMES = re.compile(
     r"(get_)?((valid|legal|avail|available|allowed)_(actions|moves|(actions?_)?masks?)"
@@ -42,30 +44,32 @@ class _Source(NamedTuple):
         return value() if callable(value) else value
 
 
-def layers(env: Any) -> list[Any]:
-    """Its wrappers, outermost first, and then the environment itself."""
-    return [env, *layers(env.env)] if isinstance(env, gymnasium.Wrapper) else [env]
-
-
 class MaskReader:
     """Picks its sources from a first reset. An action is legal if all of them allow it.
 
     `wanted` is the option use_action_mask: a bool, or the name of the one source to read.
+    `discretize` and `factored` are the options that `space` was made with.
     """
 
-    def __init__(self, first: Seen, space: ActionSpace, wanted: bool | str):
+    def __init__(
+        self,
+        first: Seen,
+        space: ActionSpace,
+        wanted: bool | str,
+        discretize: int | None,
+        factored: bool | None,
+    ):
         if isinstance(space, Box) and isinstance(wanted, str):
             raise InputError("real-valued actions cannot have an action mask")
         wanted, num_actions = False if isinstance(space, Box) else wanted, space.policy_size
         self._space, self._wanted = first.env.action_space, wanted
-        self._is_factored = isinstance(space, MultiDiscrete)
+        self._is_factored = parts_of(space) is not None
+        self._is_combined_by_choice = factored is not None and not factored
+        self._discretize = discretize
         self._everything = np.ones(num_actions, bool)
         self._sizes = [num_actions]  # Of each part of an action.
-        if isinstance(self._space, spaces.MultiDiscrete | spaces.MultiBinary):
-            counts = getattr(self._space, "nvec", np.full(self._space.shape, 2))
-            self._sizes = counts.ravel().tolist()
-        if isinstance(space, MultiDiscrete):
-            self._sizes = list(space.sizes)
+        if self._is_factored or not isinstance(self._space, spaces.Box):
+            self._sizes = list(part_sizes(self._space, discretize))
         self._known = set(first.info)
         self._sources: list[_Source] = []
         unread = {}
@@ -78,9 +82,7 @@ class MaskReader:
         if self._sources:
             return
         for source, reason in unread.items():
-            if source.name in (*_STANDARD, wanted):
-                raise InputError(f"{source}: {reason}; {_TO_IGNORE}")
-            warn(f"{source} is not used as an action mask: {reason}; {_TO_IGNORE}")
+            raise InputError(f"{source} cannot be read as an action mask: {reason}; {_TO_IGNORE}")
         if isinstance(wanted, str):
             raise InputError(f"use_action_mask: no key or attribute {wanted!r} exists after reset")
         inner = getattr(first.env.unwrapped, "observation_space", None)
@@ -95,16 +97,16 @@ class MaskReader:
         if not self._sources:
             for name in seen.info if self._wanted else ():
                 if name not in self._known and _NAMES.fullmatch(str(name)):
-                    message = f"info[{name!r}] must be given from reset on; {_TO_IGNORE}"
-                    if name in _STANDARD:
-                        raise InputError(message)
-                    warn(message)
+                    raise InputError(f"info[{name!r}] must be given from reset on; {_TO_IGNORE}")
             return None
         legal = self._everything
         for source in self._sources:
-            if source.place == "info" and source.name not in seen.info and not final:
-                warn(f"{source} is missing after some steps, where every action is allowed")
             try:
+                if source.place == "info" and source.name not in seen.info:
+                    raise InputError(
+                        "it is missing from a later info: give it after every reset and step, "
+                        "as None where all actions are legal"
+                    )
                 legal = legal & self._flags(source, source.get(seen))
                 if not legal.any():
                     raise InputError(
@@ -131,21 +133,22 @@ class MaskReader:
 
     def _try(self, source: _Source, first: Seen) -> None:
         """Raises unless the source can be read, and is known to speak of the agent's actions."""
-        if source.place == "env" and self._wanted is True:
-            insist = f"if it is the agent's mask, add the option use_action_mask={source.name}"
-            for layer in layers(first.env):
-                if hasattr(layer, source.name):
-                    break
-                if isinstance(layer, gymnasium.ActionWrapper):
-                    raise InputError(f"{type(layer).__name__} changes the actions; {insist}")
-            if source.name not in _STANDARD and not callable(getattr(layer, source.name)):
-                raise InputError(insist)
+        insist = f"if it is the agent's mask, add the option use_action_mask={source.name}"
+        for layer in layers(first.env) if self._wanted is True else ():
+            if source.place == "env" and hasattr(layer, source.name):
+                if source.name not in _STANDARD and not callable(getattr(layer, source.name)):
+                    raise InputError(insist)
+                break
+            if _changes_actions(layer) and _comes_from_beneath(source, layer):
+                raise InputError(f"{type(layer).__name__} changes the actions; {insist}")
         self._flags(source, source.get(first))
 
     def _flags(self, source: _Source, mask: Any) -> np.ndarray:
         """[A] bool. None allows everything."""
         if mask is None:
             return self._everything
+        if parts_by_key(self._space) and _mirrors(self._space, mask):
+            mask = tuple(self._by_leaf(self._space, mask))
         sizes, count, parts = self._sizes, len(self._everything), _parts(mask)
         flat, lengths = np.concatenate(parts), [len(part) for part in parts]
         if flat.dtype.kind not in "biuf":
@@ -155,18 +158,20 @@ class MaskReader:
         if not (flat >= 0).all():
             raise InputError("it must hold flags; for one that is added to logits, give mask == 0")
         if self._is_factored:
-            if lengths not in (sizes, [count]):
+            if lengths not in (sizes, [sum(sizes)]):
                 raise InputError(f"it must hold one mask for each part, of lengths {sizes}")
-            return np.concatenate(_by_part(flat, sizes)) & flat.any()
+            of_values = self._everything[sum(sizes) :]
+            return np.concatenate([*_by_part(flat, sizes), of_values]) & flat.any()
         by_part = len(sizes) > 1 and lengths in (sizes, [sum(sizes)])
         joint = len(flat) == count and len(set(lengths)) == 1
         # Both fit sizes [2, 2]. In info only a sequence of parts, Gymnasium's form, is clear.
         unclear = lengths != sizes or isinstance(mask, np.ndarray)
         if by_part and joint and unclear and source.place == "info":
-            warn(
-                f"{source} is read as one flag for each of the {count} combinations; for "
-                "one mask for each part of an action, give a tuple of them"
-            )
+            if not self._is_combined_by_choice:
+                raise InputError(
+                    "add the option factored=True if it holds a mask for each part of an action, "
+                    f"or factored=False if it holds a flag for each of the {count} combinations"
+                )
         elif by_part:
             legal = np.array(flat.any())
             for part in _by_part(flat, sizes):
@@ -176,6 +181,22 @@ class MaskReader:
             other = f", or a tuple of masks of lengths {sizes}" if len(sizes) > 1 else ""
             raise InputError(f"it must hold one flag for each of the {count} actions{other}")
         return flat > 0
+
+    def _by_leaf(self, space: spaces.Space, mask: Any) -> Iterator[np.ndarray]:
+        """The flags of each discrete part, from a `mask` that is nested as `space` is."""
+        sizes = part_sizes(space, self._discretize)
+        if mask is None or not sizes:
+            yield from (np.ones(size, bool) for size in sizes)
+        elif not (parts := parts_by_key(space)):
+            yield from _parts(mask)
+        elif not _mirrors(space, mask):
+            raise InputError(f"it must hold a mask or None for each of the parts {list(parts)}")
+        else:
+            if isinstance(space, spaces.OneOf):
+                yield np.ones(len(parts), bool)
+            for key, part in parts.items():
+                its = mask.get(key) if isinstance(mask, Mapping) else mask[key]
+                yield from self._by_leaf(part, its)
 
     def _lists_actions(self, source: _Source, flat: np.ndarray) -> bool:
         """Whether `flat` holds action numbers. Unlike three or more flags, those never repeat."""
@@ -189,6 +210,30 @@ class MaskReader:
         if listed and named_mask:
             raise InputError("it lists action numbers: give flags, or call it legal_actions")
         return listed
+
+
+def _mirrors(space: spaces.Space, mask: Any) -> bool:
+    """Whether `mask` has an entry for each space in a composite. A dictionary may lack some."""
+    parts = parts_by_key(space)
+    if isinstance(mask, Mapping):
+        return mask.keys() <= parts.keys()
+    is_nested = isinstance(mask, tuple | list) and not any(map(np.isscalar, mask))
+    return is_nested and len(mask) == len(parts) and not isinstance(space, spaces.Dict)
+
+
+def _changes_actions(layer: Any) -> bool:
+    """A sticky action is an earlier one, so the numbers keep their meaning."""
+    return isinstance(layer, gymnasium.ActionWrapper) and type(layer) is not wrappers.StickyAction
+
+
+def _comes_from_beneath(source: _Source, layer: gymnasium.Wrapper) -> bool:
+    """Whether the mask passes through this wrapper, which has no `step` to translate it in."""
+    if source.place == "env":
+        return True
+    if type(layer).step is not gymnasium.ActionWrapper.step:
+        return False
+    inner = getattr(Seen(layer.env, *layer.env.reset()), source.place)
+    return isinstance(inner, Mapping) and source.name in inner
 
 
 def _by_part(flat: np.ndarray, sizes: list[int]) -> list[np.ndarray]:

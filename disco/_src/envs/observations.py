@@ -6,9 +6,12 @@ from typing import Any, TypeAlias
 import jax
 import numpy as np
 from gymnasium import spaces
+from gymnasium.wrappers.utils import create_zero_array
 
+from disco._src.core.byte_bounds import ByteBounds
 from disco._src.core.errors import InputError, warn
 from disco._src.core.types import Tree
+from disco._src.envs.gymnasium_actions import parts_by_key
 
 Encoder: TypeAlias = Callable[[list[Any]], Tree]  # From B observations to arrays [B, ...].
 _FEW_CHANNELS = 4
@@ -16,9 +19,17 @@ _FEW_CHANNELS = 4
 
 def encoder(space: spaces.Space, channels_at: str | None, name: str = "observation") -> Encoder:
     """Categories become one-hot, and images channels-last."""
+    if isinstance(space, spaces.OneOf):
+        encode = encoder(_side_by_side(space), channels_at, name)
+        blanks = [*map(create_zero_array, space.spaces)]
+
+        def spread(branch: int, value: Any) -> list[Any]:
+            return [branch, *(value if i == branch else x for i, x in enumerate(blanks))]
+
+        return lambda values: encode([spread(*pair) for pair in values])
     if isinstance(space, spaces.Dict | spaces.Tuple):
         named = isinstance(space, spaces.Dict)
-        pairs = space.items() if isinstance(space, spaces.Dict) else enumerate(space)
+        pairs = parts_by_key(space).items()
         parts = {key: encoder(part, channels_at, f"{name}[{key!r}]") for key, part in pairs}
 
         def encode_parts(values: list[Any]) -> Tree:
@@ -40,6 +51,33 @@ def encoder(space: spaces.Space, channels_at: str | None, name: str = "observati
     if len(space.shape) == 3 and _channels_first(space.shape, channels_at, name):
         return lambda values: np.moveaxis(_cast(space, values, name), 1, -1)
     return lambda values: _cast(space, values, name)
+
+
+def byte_bounds(space: spaces.Space, channels_at: str | None) -> ByteBounds:
+    """Of the uint8 arrays that `encoder` makes."""
+
+    def extreme(space: spaces.Space, end: str) -> Tree:
+        """As an encoded observation [1, ...], with each uint8 Box at that `end`."""
+        if isinstance(space, spaces.OneOf):
+            return extreme(_side_by_side(space), end)
+        if isinstance(space, spaces.Dict | spaces.Tuple):
+            parts = {key: extreme(part, end) for key, part in parts_by_key(space).items()}
+            return parts if isinstance(space, spaces.Dict) else tuple(parts.values())
+        if not isinstance(space, spaces.Box) or space.dtype != np.uint8:
+            return np.zeros(1)
+        return encoder(space, channels_at)([getattr(space, end)])
+
+    def listed(x: np.ndarray) -> list[int]:
+        return x.ravel()[: 1 if np.ptp(x) == 0 else None].tolist()
+
+    lows, highs = (jax.tree.leaves(extreme(space, end)) for end in ("low", "high"))
+    ends = enumerate(zip(lows, highs, strict=True))
+    return {i: (listed(low), listed(high)) for i, (low, high) in ends if low.dtype == np.uint8}
+
+
+def _side_by_side(space: spaces.OneOf) -> spaces.Tuple:
+    """The number of the branch, and then every branch."""
+    return spaces.Tuple([spaces.Discrete(len(space.spaces)), *space.spaces])
 
 
 def _channels_first(shape: tuple[int, ...], channels_at: str | None, name: str) -> bool:
@@ -79,7 +117,7 @@ def _one_hot(space: Any, values: list[Any], name: str) -> np.ndarray:
 
 
 def _cast(space: Any, values: list[Any], name: str) -> np.ndarray:
-    """[B, ...] in the space's type. Its bounds are not checked, as nothing relies on them."""
+    """[B, ...] in the space's type. Its bounds are not checked: a value beyond them is kept."""
     if shapes := set(map(np.shape, values)) - {space.shape}:
         raise InputError(f"{name} has shape {shapes.pop()}, and its space {space.shape}")
     given = np.array(values)

@@ -12,15 +12,25 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from disco._src.agents import batching, rollout
+from disco._src.agents import batching
 from disco._src.agents.agent import Agent, AgentState
 from disco._src.agents.lifetime import CURVE_POINTS, Curve, curve_edges
 from disco._src.agents.settings import AgentSettings, steps_at_once
 from disco._src.core import trees
+from disco._src.core.errors import InputError
 from disco._src.core.settings import PositiveCount, Settings, Size
 from disco._src.core.types import Array, Tree
 from disco._src.envs.base import AnyEnvironment, list_evaluation_tasks
-from disco._src.evaluation.resuming import Lifetimes, Outcome, Schedule, Store, finish, take
+from disco._src.envs.host import HostEnvironment, Statistics
+from disco._src.evaluation.resuming import (
+    Lifetimes,
+    Outcome,
+    Schedule,
+    Store,
+    finish,
+    handles_of,
+    take,
+)
 from disco._src.evaluation.scoring import Score, score_episodes
 from disco._src.evaluation.statistics import area_under_curve, mean_curve
 from disco._src.evaluation.training import Algorithm, Life, Span, Training, for_each_agent
@@ -42,6 +52,9 @@ class ScoringSettings(Settings):
     """Whole episodes that the final policy is scored on."""
     max_episode_steps: PositiveCount = 10_000
     """Scoring ends an episode that lasts this long, and reports it as unfinished."""
+    deterministic: bool = False
+    """Scores the policy's mode in place of its draws: the likeliest action, or a Gaussian's mean.
+    A rule that learns action values alone, such as q_lambda, is always scored so."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -73,6 +86,7 @@ class AgentSnapshot(NamedTuple):
     params: Tree
     steps: int
     is_last: bool
+    statistics: Statistics = ()  # Those of a host environment's wrappers, which the policy needs.
 
 
 class Callback(Protocol):
@@ -110,6 +124,12 @@ class Evaluator:
     ):
         """`agents_at_once` limits a device's batch. By default its memory or its cores do."""
         self._env, self._rule, self._agent = env, rule, Agent(env, rule, agent)
+        self._host = env if isinstance(env, HostEnvironment) else None
+        if self._host and self._host.needs_statistics and jax.process_count() > 1:
+            raise InputError(
+                f"{self._host.name} keeps running statistics, which processes cannot share; run it "
+                "in one, or drop that wrapper and set agent.network.normalize_observations=True"
+            )
         self._scoring, self._agents_at_once = scoring or ScoringSettings(), agents_at_once
         self._threaded = devices is None and alone_on_cpu()
         self._devices = mesh = Devices(jax.devices()[:1] if self._threaded else devices)
@@ -210,11 +230,14 @@ class Evaluator:
                 if callback is None or edge not in watched:
                     return
                 params, when = gather(state.learner.params), edge * settings.steps_per_rollout
-                for row in rows:
+                kept: list[Statistics] = [()] * len(rows)
+                if host := self._host:
+                    kept = [host.for_agent(host.statistics(x)) for x in handles_of(state)]
+                for row, numbers in zip(rows, kept, strict=False):
                     _, task_number, place = map(int, np.unravel_index(row, shape))
                     its = take(lives.task, row), take(params, row - rows.start)
-                    last = edge == rollouts
-                    callback.see(AgentSnapshot(seeds[place], task_number, *its, when, last))
+                    moment = AgentSnapshot(seeds[place], task_number, *its, when, edge == rollouts)
+                    callback.see(moment._replace(statistics=numbers))
 
             def on_rollouts(count: int) -> None:
                 report(len(rows) * count * settings.updates_per_rollout)
@@ -228,12 +251,15 @@ class Evaluator:
             advance = functools.partial(self._training.advance, algorithm, batch)
 
             def score(state: AgentState) -> Outcome:
+                if host := self._host:  # Training's copies close, and scoring's take over.
+                    for handle in handles_of(state):
+                        host.hand_on(host.statistics(handle), handle)
                 outcome = gather(self._score_all(algorithm, batch, state))
                 self._env.raise_if_failed()
                 return outcome
 
             with _CORES:
-                done = Lifetimes(self._init_all(algorithm, batch))
+                done = Lifetimes(self._init_all(algorithm, batch), host=self._host)
                 restore = functools.partial(done.restored, devices=self._devices, schedule=schedule)
                 done = (checkpoints and checkpoints.load(name, restore)) or done
                 del restore  # It holds the fresh state.
@@ -316,7 +342,6 @@ class Evaluator:
     def _score(self, algorithm: Algorithm, life: Life, state: AgentState) -> Outcome:
         agent = self._agent.with_hyperparameters(algorithm.of(life).hyperparameters)
         task, params, episodes = life.task, state.learner.params, self._scoring.episodes
-        rollout.stop(self._env, state.actor)
         mean_return, unfinished = score_episodes(
             self._env,
             task,
@@ -325,7 +350,8 @@ class Evaluator:
             episodes,
             self._scoring.max_episode_steps,
             jax.random.wrap_key_data(life.scoring_key),
-            self._rule.greedy,
+            self._rule.greedy or self._scoring.deterministic,
+            state.actor.env_state.handle if self._host else None,
         )
         # NaN logits still pick an action, and its return would pass for a real score.
         mean_return = jnp.where(trees.all_finite(params), mean_return, jnp.nan)

@@ -14,6 +14,7 @@ from disco._src.agents.lifetime import CURVE_POINTS, Curve, curve_edges
 from disco._src.agents.rollout import Episodes
 from disco._src.core import trees
 from disco._src.core.types import Array, Tree
+from disco._src.envs.host import HostEnvironment, from_arrays, to_arrays
 from disco._src.evaluation.scoring import Score
 from disco._src.evaluation.training import Span, Trained
 from disco._src.runtime.devices import SPLIT, Devices, gather
@@ -81,6 +82,7 @@ class Lifetimes:
     seconds: float = 0.0
     curve: Curve | None = None  # [N, P]
     outcome: Outcome | None = None  # [N]
+    host: HostEnvironment | None = None  # Its wrappers' statistics are kept with the state.
 
     def to_arrays(self) -> Arrays:
         """A state's leaves become bytes, since NumPy's files lack some of JAX's types."""
@@ -89,6 +91,9 @@ class Lifetimes:
             begun = self.curve.rollouts[0] > 0
             parts["curves"] = jax.tree.map(lambda x: x.T[begun, :, None], self.curve)
         arrays = {name: np.asarray(x) for name, x in trees.named_leaves(parts).items()}
+        if self.host and self.state:
+            for row, handle in enumerate(handles_of(self.state)):
+                arrays |= to_arrays(self.host.statistics(handle), f"statistics/{row}/")
         leaves = _typed_leaves(self.state)
         plain = [jax.random.key_data(x) if trees.is_key(x) else x for x in leaves.values()]
         as_bytes = (np.ravel(x).view(np.uint8) for x in gather(plain))
@@ -102,6 +107,8 @@ class Lifetimes:
 
         def place(name: str, like: Any) -> jax.Array:
             plain = jax.random.key_data(like) if trees.is_key(like) else like
+            if "/beside/" in name and name not in arrays:  # Version 1 corrected no units.
+                return devices.put(np.zeros(like.shape, like.dtype), SPLIT)
             leaf = devices.put(arrays[name].view(plain.dtype).reshape(plain.shape), SPLIT)
             return leaf if plain is like else jax.random.wrap_key_data(leaf, dtype=like.dtype)
 
@@ -110,7 +117,7 @@ class Lifetimes:
             curve[:, schedule.points[: len(begun)]] = begun[..., 0].T
             return curve
 
-        saved = Lifetimes(None, int(arrays["rollouts"]), float(arrays["seconds"]))
+        saved = Lifetimes(None, int(arrays["rollouts"]), float(arrays["seconds"]), host=self.host)
         if saved.rollouts:
             episodes, counts = Episodes(**under("curves/episodes/")), arrays["curves/rollouts"]
             saved.curve = jax.tree.map(spread, Curve(episodes, under("curves/scalars/"), counts))
@@ -120,6 +127,9 @@ class Lifetimes:
         else:
             leaves = itertools.starmap(place, _typed_leaves(self.state).items())
             saved.state = jax.tree.unflatten(jax.tree.structure(self.state), leaves)
+        if self.host and saved.state:
+            for row, handle in enumerate(handles_of(saved.state)):
+                self.host.hand_on(from_arrays(arrays, f"statistics/{row}/"), handle)
         return saved
 
 
@@ -168,6 +178,11 @@ def finish(
     batch.state, batch.outcome = None, score(state)
     if store:
         store.save(name, batch.to_arrays(), can_wait=True)
+
+
+def handles_of(state: AgentState) -> np.ndarray:
+    """[N, 2]: of each agent's host environments."""
+    return gather(state.actor.env_state.handle)
 
 
 def take(tree: Tree, rows: np.ndarray | int | tuple[Any, ...]) -> Tree:

@@ -25,12 +25,16 @@ def score_episodes(
     max_steps: int,
     key: Key,
     greedy: bool = False,
+    handle: Array | None = None,
 ) -> Score:
-    """Opens so many episodes and plays them. `memory` [episodes, ...] is the policy's first."""
+    """Opens so many episodes and plays them.
+
+    `memory` [episodes, ...] is the policy's first, and `handle` is as for `rollout.start`.
+    """
     start_key, play_key = jax.random.split(key)
     # No episode follows one of a group, so no reset is compiled into the loop, or run there.
     group_size = 1 if isinstance(env, Environment) else None
-    actor = rollout.start(env, task, episodes, start_key, memory, group_size)
+    actor = rollout.start(env, task, episodes, start_key, memory, group_size, handle)
     return score_policy(env, task, policy, actor, max_steps, play_key, greedy, group_size)
 
 
@@ -53,14 +57,14 @@ def score_policy(
         time, actor, running, returns = carry
         step_key = jax.random.fold_in(key, time)
         actor, step, _ = rollout.collect(
-            env, task, policy, actor, 1, step_key, greedy=greedy, group_size=group_size
+            env, task, policy, actor, 1, step_key, greedy=greedy, group_size=group_size, scored=True
         )
         returns += jnp.where(running, step.reward[0], 0)
         return time + 1, actor, running & step.continues[0], returns
 
     def unfinished(carry: Tree) -> Array:
-        time, _, running, _ = carry
-        return running.any() & (time < max_steps)
+        time, _, running, returns = carry
+        return running.any() & (time < max_steps) & ~jnp.isnan(returns).any()
 
     start = (0, actor, actor.first, jnp.zeros_like(actor.episode_return))
     _, actor, running, returns = jax.lax.while_loop(unfinished, play, start)

@@ -10,6 +10,7 @@ import jax
 
 from disco._src.agents.agent import Agent, AgentState, Experience, Hyperparameters
 from disco._src.agents.lifetime import CURVE_POINTS, Curve, train_lifetime
+from disco._src.agents.rollout import check_groups_ended
 from disco._src.core.packing import LARGE
 from disco._src.core.types import Array, Key, Tree
 from disco._src.envs.host import HostEnvironment
@@ -114,6 +115,7 @@ class Training:
             curves.append(gather(curve))
             seconds += time.monotonic() - started
             self._agent.env.raise_if_failed()
+            self._check_groups(curves[-1])
             if should_pause(part.stop - part.start):
                 break
         return Trained(states, _total(curves), seconds, part.stop)
@@ -125,6 +127,12 @@ class Training:
         arguments = (algorithm, self._devices.put(span, COPIED)), lives, states
         train = self._train_threaded if self._gains_from_threads(states) else self._train_all
         return train.program(*arguments), arguments
+
+    def _check_groups(self, curve: Curve) -> None:
+        settings = self._agent.settings
+        if settings.group_size is not None:
+            played = int(curve.rollouts.sum()) * settings.num_envs
+            check_groups_ended(int(curve.episodes.number.sum()), played, settings.rollout_length)
 
     def _gains_from_threads(self, states: AgentState) -> bool:
         """Where other agents want the cores, threads cost up to a tenth."""

@@ -10,7 +10,7 @@ import numpy as np
 from jax.scipy.special import log_ndtr
 
 from disco._src.core.errors import InputError
-from disco._src.core.spaces import ActionSpace, Box, MultiDiscrete
+from disco._src.core.spaces import ActionSpace, Box, Mixed, MultiDiscrete
 from disco._src.core.types import Array, Candidates, Heads, Key, Rollout
 from disco._src.maths import categorical
 
@@ -132,6 +132,12 @@ class Gaussian(Distribution):
     log_std: Array  # [..., D]
     box: Box = dataclasses.field(metadata={"static": True})
 
+    @classmethod
+    def of(cls, box: Box, logits: Array) -> Self:
+        """From `logits` [..., 2D]: the means, and then the log deviations."""
+        mean, log_std = jnp.split(logits, 2, axis=-1)
+        return cls(mean, log_std, box)
+
     def log_prob(self, action: Array) -> Array:
         z, log_slope = self._standardized(action)
         log_p = -0.5 * z**2 - self.log_std - 0.5 * np.log(2 * np.pi) - log_slope
@@ -196,6 +202,46 @@ class Gaussian(Distribution):
         return jnp.sum(x, axis=-1, where=np.less(self.box.low, self.box.high))
 
 
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Product(Distribution):
+    """Discrete parts and real values, independent of each other. Its actions are [..., D] float."""
+
+    parts: MultiCategorical
+    values: Gaussian
+    space: Mixed = dataclasses.field(metadata={"static": True})
+
+    def log_prob(self, action: Array) -> Array:
+        choices, values = self.space.split(action)
+        return self.parts.log_prob(choices) + self.values.log_prob(values)
+
+    def plausibility(self, action: Array) -> Array:
+        choices, values = self.space.split(action)
+        return (self.parts.plausibility(choices) + self.values.plausibility(values)) / 2
+
+    def entropy(self) -> Array:
+        return self.parts.entropy() + self.values.entropy()
+
+    def kl(self, other: Self) -> Array:
+        return self.parts.kl(other.parts) + self.values.kl(other.values)
+
+    def mode(self) -> Array:
+        return jnp.concatenate([self.parts.mode(), self.values.mode()], axis=-1)
+
+    def noise(self, key: Key, leading: tuple[int, ...] = ()) -> Array:
+        """The parts' noise, flattened, and then the values'."""
+        parts_key, values_key = jax.random.split(key)
+        of_parts = jax.lax.collapse(self.parts.noise(parts_key, leading), -2)
+        return jnp.concatenate([of_parts, self.values.noise(values_key, leading)], axis=-1)
+
+    def sample_with(self, noise: Array) -> Array:
+        count = noise.shape[-1] - len(self.space.box.low)
+        of_parts, of_values = jnp.split(noise, [count], axis=-1)
+        of_parts = of_parts.reshape(*noise.shape[:-1], len(self.space.parts.sizes), -1)
+        drawn = self.parts.sample_with(of_parts), self.values.sample_with(of_values)
+        return jnp.concatenate(drawn, axis=-1)
+
+
 def policy_distribution(
     heads: Heads, legal: Array | None = None, action_space: ActionSpace | None = None
 ) -> Distribution:
@@ -210,9 +256,12 @@ def policy_distribution(
         An object with `sample(key)`, `log_prob(action)`, `entropy()`, `kl(other)` and `mode()`.
     """
     logits = categorical.mask_logits(heads["logits"], legal)
+    if isinstance(action_space, Mixed):
+        of_parts, of_box = jnp.split(logits, [action_space.parts.policy_size], axis=-1)
+        parts = MultiCategorical.of(action_space.parts, of_parts)
+        return Product(parts, Gaussian.of(action_space.box, of_box), action_space)
     if isinstance(action_space, Box):
-        mean, log_std = jnp.split(logits, 2, axis=-1)
-        return Gaussian(mean, log_std, action_space)
+        return Gaussian.of(action_space, logits)
     if isinstance(action_space, MultiDiscrete):
         return MultiCategorical.of(action_space, logits)
     return Categorical(logits)

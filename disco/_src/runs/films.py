@@ -17,7 +17,7 @@ from disco._src.core.errors import InputError, describe
 from disco._src.core.imports import import_extra
 from disco._src.core.types import Array, Tree
 from disco._src.envs.base import AnyEnvironment, Environment
-from disco._src.envs.host import HostEnvironment
+from disco._src.envs.host import HostEnvironment, handle_with
 from disco._src.runtime.compilation import Compiled
 from disco._src.storage import files
 from disco._src.storage.agent_file import StoredAgent
@@ -33,7 +33,8 @@ def film(
     key, group = jax.random.key(seed), 1 if isinstance(env, Environment) else None
 
     def start(task: Tree) -> ActorState:
-        return rollout.start(env, task, 1, key, agent.initial_memory(1), group)
+        handle = handle_with(env, agent.statistics)
+        return rollout.start(env, task, 1, key, agent.initial_memory(1), group, handle)
 
     def advance(task: Tree, actor: ActorState, time: Array) -> tuple[ActorState, Array]:
         step_key, greedy = jax.random.fold_in(key, time), agent.design.greedy

@@ -2,29 +2,37 @@
 
 import dataclasses
 import functools
+import math
 import os
 from pathlib import Path
+from typing import Self
 
 import jax
 import numpy as np
 import pydantic
 
+from disco._src.core.byte_bounds import ByteBounds, scaled
 from disco._src.core.errors import InputError
 from disco._src.core.imports import Trust, check_trusted
 from disco._src.core.packing import unpacked
+from disco._src.core.paths import user_path
 from disco._src.core.settings import Count, Size
 from disco._src.core.spaces import ActionSpace, Discrete, StoredSpace
 from disco._src.core.trees import named_leaves
 from disco._src.core.types import Array, Head, Tree
-from disco._src.networks import images
+from disco._src.envs.host import Statistics, from_arrays, to_arrays
+from disco._src.envs.names import split_options
+from disco._src.networks import images, units
 from disco._src.networks.network import Network, NetworkSettings
 from disco._src.storage import archives
 from disco._src.storage.files import validated
 from disco._src.traces.trace import Origin
 
 FORMAT = "disco.agent"
-FORMAT_VERSION = 3  # Written only for actions that are not discrete.
-_PARAMS = "params/"
+FORMAT_VERSION = 4
+_PARAMS, _STATISTICS = "params/", "statistics/"
+# By library: the option that gives the games of versions 1 to 3.
+_EARLIER_GAMES = {"atari": "use_fire_reset", "xminigrid": "see_through_walls"}
 
 
 class AgentDesign(pydantic.BaseModel, frozen=True):
@@ -39,6 +47,17 @@ class AgentDesign(pydantic.BaseModel, frozen=True):
     training_step: Count
     optimizer: str | None = None  # What trained it. It is only a record, and never imported.
     action_space: StoredSpace = None
+    # What scaled the uint8 observations that it knew. A leaf that is not named is as its
+    # environment gives it. None means that all were taken for pixels, as in versions 1 to 3.
+    byte_bounds: ByteBounds | None = {}
+
+    @pydantic.model_validator(mode="after")
+    def _bounds_fit(self) -> Self:
+        sizes = dict(enumerate(map(math.prod, self.observation)))
+        for leaf, ends in (self.byte_bounds or {}).items():
+            if leaf not in sizes or any(len(end) not in (1, sizes[leaf]) for end in ends):
+                raise ValueError("byte_bounds do not fit the observation")
+        return self
 
     @property
     def space(self) -> ActionSpace:
@@ -51,6 +70,7 @@ class StoredAgent:
 
     design: AgentDesign
     params: Tree
+    statistics: Statistics = ()  # Of the wrappers that it saw its observations through.
 
     @functools.cached_property
     def network(self) -> Network:
@@ -65,6 +85,7 @@ class StoredAgent:
         given, needed = leaf_shapes(observation, 1), self.design.observation
         if advice := layout_advice(given, needed):  # A flat network would not notice.
             raise InputError(f"the agent needs observations {needed}, not {given}{advice}")
+        observation = scaled(observation, self.design.byte_bounds or {})
         return self.network.policy(self.params, observation, first, memory)
 
 
@@ -86,8 +107,20 @@ def layout_advice(given: list[tuple[int, ...]], needed: list[tuple[int, ...]]) -
 
 def save_agent(path: str | os.PathLike[str], agent: StoredAgent) -> None:
     arrays = {_PARAMS + name: x for name, x in named_leaves(unpacked(agent.params)).items()}
-    version = FORMAT_VERSION if agent.design.action_space else 2
-    archives.write(Path(path), FORMAT, version, agent.design.model_dump(), arrays)
+    arrays |= to_arrays(agent.statistics, _STATISTICS)
+    archives.write(Path(path), FORMAT, FORMAT_VERSION, agent.design.model_dump(), arrays)
+
+
+def _before_version_4(design: AgentDesign) -> AgentDesign:
+    """So that it plays the game that it learned on, and sees it as it did."""
+    origin = design.origin
+    name, options = split_options(origin.env or "")
+    option = _EARLIER_GAMES.get(name.partition("/")[0])
+    if option and option not in options and ":" not in name:
+        origin = dataclasses.replace(
+            origin, env=f"{origin.env}{',' if options else ':'}{option}=True"
+        )
+    return design.model_copy(update={"byte_bounds": None, "origin": origin})
 
 
 def load_agent(source: str | os.PathLike[str], allow_import: Trust = False) -> StoredAgent:
@@ -100,12 +133,18 @@ def load_agent(source: str | os.PathLike[str], allow_import: Trust = False) -> S
     Returns:
         The agent, with `params`, `policy` and `initial_memory`.
     """
-    path = Path(source).expanduser()
+    path = user_path(source)
     if not path.is_file():
         fault = "is a directory" if path.is_dir() else "does not exist"
         raise InputError(f"the agent file {path} {fault}")
     metadata, arrays = archives.read(path, FORMAT, FORMAT_VERSION)
     design = validated(AgentDesign, metadata, path)
+    if "byte_bounds" not in metadata:
+        design = _before_version_4(design)
+    statistics = from_arrays(arrays, _STATISTICS)
+    if any(x.dtype.kind not in "biuf" for numbers in statistics for x in numbers.values()):
+        raise InputError(f"cannot use the agent file {path}: its statistics are not numbers")
+    arrays = {name: x for name, x in arrays.items() if not name.startswith(_STATISTICS)}
     unpatched = not any(images.PATCH_LAYER in name for name in arrays)  # As in version 1.
     large = any(map(images.is_large, design.observation)) and not design.network.module
     if design.network.image_encoder == "auto" and unpatched and large:
@@ -117,12 +156,14 @@ def load_agent(source: str | os.PathLike[str], allow_import: Trust = False) -> S
     try:
         if (module := design.network.module) is None:
             shapes = jax.eval_shape(blank.network.init, jax.random.key(0), example).shapes()
+            if any(name.startswith(f"{units.LAYER}/") for name in weights):
+                shapes |= jax.eval_shape(units.fresh, example)
         else:  # It may read an observation by its keys, which are not stored. Haiku checks it.
             check_trusted([module], allow_import)
             shapes = {}
             for name, array in weights.items():
                 layer, _, part = name.rpartition("/")
                 shapes.setdefault(layer, {})[part] = array
-        return StoredAgent(design, archives.fit_params(shapes, weights, "network"))
+        return StoredAgent(design, archives.fit_params(shapes, weights, "network"), statistics)
     except (ValueError, TypeError, ZeroDivisionError) as error:
         raise InputError(f"cannot use the agent file {path}: {error}") from error

@@ -8,6 +8,7 @@ from disco._src.core.settings import flatten
 # Settings that 0.1.0 lacked, with the values that mean what it did.
 _LATER_SETTINGS = flatten(
     {
+        "deterministic": False,
         "agent": {
             "candidates": 8,
             "network": {

@@ -16,6 +16,7 @@ from disco._src.core.packing import unpacked
 from disco._src.core.settings import PositiveCount, Settings, Size
 from disco._src.core.types import Array, Key, Rollout, Tree
 from disco._src.envs.base import AnyEnvironment, Environment, action_space_of
+from disco._src.envs.host import Statistics, handle_with
 from disco._src.maths.categorical import mask_logits
 from disco._src.networks.network import Network
 from disco._src.runtime.compilation import Compiled
@@ -51,28 +52,34 @@ class Recorder:
         self._advance = Compiled(self._play, "recording")
 
     def record(
-        self, params: Tree, task: Tree, origin: Origin, training_step: int, seed: int
+        self,
+        params: Tree,
+        task: Tree,
+        origin: Origin,
+        training_step: int,
+        seed: int,
+        statistics: Statistics = (),
     ) -> Iterator[Trace]:
         """The starts depend on `seed` alone, so two policies can be compared on them."""
         settings, size = self._settings, self._settings.group_size
         origin = dataclasses.replace(origin, shared_starts=self._shared is not None)
         for first in range(0, settings.num_groups, self._at_once):
             seeds = np.array([seed, first], np.uint32)
-            actor = self._start(task, seeds)
-            narrators = self._narrators(task, actor)
+            actor = self._start(task, seeds, handle_with(self._env, statistics))
+            starts = self._starts(task, actor)
             for column, episode in episodes_of(self._first_episodes(params, task, actor, seeds)):
                 if (group := first + column // size) == settings.num_groups:
                     return
-                narrate = narrators[column // size] if narrators else None
+                start, narrate = starts[column // size]
                 text = narrate(episode.action[:, 0].tolist()) if narrate else None
                 about = text.task if text else origin.env or ""
                 reward = float(episode.reward.sum())
-                yield Trace(origin, str(group), training_step, about, reward, episode, text)
+                yield Trace(origin, str(group), training_step, about, reward, episode, text, start)
 
-    def _open(self, task: Tree, seeds: Array) -> ActorState:
+    def _open(self, task: Tree, seeds: Array, handle: Array | None) -> ActorState:
         size = self._at_once * self._settings.group_size
         memory = self._network.initial_memory(size)
-        return rollout.start(self._env, task, size, _key(seeds, 0), memory, self._shared)
+        return rollout.start(self._env, task, size, _key(seeds, 0), memory, self._shared, handle)
 
     def _play(self, params: Tree, task: Tree, actor: ActorState, seeds: Array, time: Array) -> Tree:
         def behaviour(logits: Array, legal: Array | None) -> Array:
@@ -91,15 +98,17 @@ class Recorder:
             behaviour=behaviour,
             greedy=self._greedy,
             group_size=self._shared,
+            scored=True,
         )[:2]
 
-    def _narrators(self, task: Tree, actor: ActorState) -> list[Tree]:
-        """One for each group, from its first state. Host environments have none."""
+    def _starts(self, task: Tree, actor: ActorState) -> list[tuple[str, Tree]]:
+        """For each group, the digest of its first state and its narrator. A host has neither."""
         if not isinstance(self._env, Environment):
-            return []
+            return [("", None)]
         states = jax.device_get(actor.env_state[0])
         rows = range(0, len(actor.first), self._settings.group_size)
-        return [self._env.narrator(task, jax.tree.map(itemgetter(row), states)) for row in rows]
+        firsts = (jax.tree.map(itemgetter(row), states) for row in rows)
+        return [(_digest((task, state)), self._env.narrator(task, state)) for state in firsts]
 
     def _first_episodes(self, params: Tree, task: Tree, actor: ActorState, seeds: Tree) -> Rollout:
         """A rollout in which only each trajectory's first episode is valid."""
@@ -117,6 +126,13 @@ class Recorder:
         truncated[-1] |= going[-1]
         valid = np.concatenate([np.ones_like(going[:1]), going[:-1]])
         return dataclasses.replace(whole, valid=valid, truncated=truncated)  # type: ignore[arg-type]
+
+
+def _digest(tree: Tree) -> str:
+    def plain(x: Tree) -> Tree:
+        return jax.random.key_data(x) if isinstance(x, jax.Array) and trees.is_key(x) else x
+
+    return trees.digest(jax.tree.map(plain, tree))
 
 
 def _key(seeds: Array, number: Array | int) -> Key:
