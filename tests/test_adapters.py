@@ -349,3 +349,56 @@ def test_a_missing_extra_gives_its_install_command(monkeypatch, library, package
     monkeypatch.delitem(sys.modules, f"disco._src.envs.{library}_adapter", raising=False)
     with pytest.raises(InputError, match=rf"-m pip install '\.\[{library}\]'"):
         make_env(f"{library}/any")
+
+
+def test_atari_leaves_fire_to_the_agent():
+    """Breakout serves no ball until FIRE is pressed, so nothing moves."""
+
+    def moves(name):
+        copies = load(f"atari/breakout:num_threads=1,noop_max=0{name}").open(1)
+        copies.reset(0)
+        screens = [copies.step(np.zeros(1, np.int32)).view.observation.copy() for _ in range(12)]
+        return (screens[-1] != screens[-2]).any()
+
+    assert not moves("")
+    assert moves(",use_fire_reset=True")
+
+
+def test_walls_hide_what_the_librarys_minigrid_view_hides():
+    env = load("xminigrid/MiniGrid-FourRooms")
+    from xminigrid.core.constants import NUM_TILES
+    from xminigrid.core.observation import minigrid_field_of_view, transparent_field_of_view
+
+    def views(key):
+        state, seen = env.reset(None, key)
+        whole = transparent_field_of_view(state.grid, state.agent, 7, 7)
+        hidden = minigrid_field_of_view(state.grid, state.agent, 7, 7)
+        return seen["view"][..., :NUM_TILES].argmax(axis=-1), hidden[..., 0], whole[..., 0]
+
+    ours, hidden, whole = jax.jit(jax.vmap(views))(jax.random.split(KEY, 300))
+    assert (ours == hidden).all()
+    assert (ours != whole).any(axis=(1, 2)).mean() > 0.2
+
+
+def test_a_pgx_game_that_reaches_its_move_limit_is_truncated():
+    env = load("pgx/animal_shogi")
+    limit = pytest.importorskip("pgx.animal_shogi").MAX_TERMINATION_STEPS
+
+    def move(key, moves_made):
+        state, _ = env.reset(None, key)
+        state = state.replace(_step_count=jnp.int32(moves_made))
+        return env.step(None, state, state.legal_action_mask.argmax(), key)
+
+    moves = jax.jit(jax.vmap(move, (None, 0)))(KEY, np.array([0, limit - 2, limit - 1]))
+    assert moves.truncated.tolist() == [False, True, True]
+    assert not moves.terminated.any()
+    assert (moves.observation[..., :12] == moves.observation[0, ..., :12]).all(axis=(1, 2, 3))[1]
+
+
+def test_the_move_limits_are_pgxs_own():
+    load("pgx/animal_shogi")
+    from disco._src.envs.pgx_adapter import _MOVE_LIMITS
+
+    for name, limit in _MOVE_LIMITS.items():
+        module = f"pgx._src.games.{name}" if name in ("chess", "shogi") else f"pgx.{name}"
+        assert limit == pytest.importorskip(module).MAX_TERMINATION_STEPS

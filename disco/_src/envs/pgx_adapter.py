@@ -11,6 +11,13 @@ from disco._src.core.types import Array, Key, Tree
 from disco._src.envs.base import Environment, Step
 
 _AGENT = 0  # Pgx draws which player opens, so a fixed id takes every seat.
+# Pgx cuts these games short with no result. At Go's limit the board is counted, which ends it.
+_MOVE_LIMITS = {
+    "animal_shogi": 256,
+    "chess": 512,
+    "gardner_chess": 256,
+    "shogi": 512,
+}
 
 
 def names() -> list[str]:
@@ -31,6 +38,7 @@ class Pgx(Environment):
         if options:
             raise InputError(f"Pgx's games have no options, so leave out {', '.join(options)}")
         self._env = pgx.make(name)
+        self._move_limit = _MOVE_LIMITS.get(name)
         self.num_actions = jax.eval_shape(self._env.init, jax.random.key(0)).legal_action_mask.size
 
     def reset(self, task: Tree, key: Key) -> tuple[Tree, Tree]:
@@ -46,7 +54,12 @@ class Pgx(Environment):
     def step(self, task: Tree, state: Tree, action: Array, key: Key) -> Step:
         chance_key, others_key = jax.random.split(key)
         game, reward = self._others_move(self._env.step(state, action, chance_key), others_key)
-        return Step(game, game.observation, reward, game.terminated)
+        if self._move_limit is None:
+            return Step(game, game.observation, reward, game.terminated)
+        is_cut = (game._step_count >= self._move_limit) & (reward == 0)
+        # The limit may fall at the opponent's turn, and a value is read from the agent's side.
+        observation = self._env._observe(game, jnp.int32(_AGENT))
+        return Step(game, observation, reward, game.terminated & ~is_cut, is_cut)
 
     def action_mask(self, task: Tree, state: Tree) -> Array:
         return state.legal_action_mask

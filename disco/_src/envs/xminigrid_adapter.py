@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import xminigrid
-from xminigrid.core.constants import NUM_COLORS, NUM_TILES
+from xminigrid.core.constants import LOS_BLOCKING, NUM_COLORS, NUM_TILES, Tiles
 
 from disco._src.core.errors import InputError, check_known
 from disco._src.core.types import Array, Key, Tree
@@ -21,7 +21,10 @@ def names() -> list[str]:
 
 
 class XMiniGrid(Environment):
-    """The agent sees the tiles ahead of it, the way that it faces, and what it carries."""
+    """The agent sees the tiles ahead of it, the way that it faces, and what it carries.
+
+    The library shows every tile. Here walls and shut doors hide those behind them, as in MiniGrid.
+    """
 
     costly_reset = True
 
@@ -31,7 +34,11 @@ class XMiniGrid(Environment):
                 "its goals come from rule sets that are pickles, which are never loaded; "
                 "choose one of the MiniGrid-* games"
             )
-        check_known("option", options, _OPTIONS)
+        check_known("option", options, [*_OPTIONS, "see_through_walls"])
+        # MiniGrid's own empty rooms hide nothing.
+        self._sees_through = options.pop("see_through_walls", name.startswith("MiniGrid-Empty"))
+        if not isinstance(self._sees_through, int):
+            raise InputError(f"see_through_walls is True or False, not {self._sees_through!r}")
         for key, value in options.items():
             if type(value) is not int or value < _OPTIONS[key]:
                 raise InputError(f"{key} is a whole number from {_OPTIONS[key]}, not {value!r}")
@@ -43,7 +50,7 @@ class XMiniGrid(Environment):
 
     def reset(self, task: Tree, key: Key) -> tuple[Tree, Tree]:
         timestep = self._env.reset(self._params, key)
-        return timestep.state, _observe(timestep)
+        return timestep.state, _observe(timestep, self._sees_through)
 
     def step(self, task: Tree, state: Tree, action: Array, key: Key) -> Step:
         # Under `vmap`, a rule or goal that is read from the state runs the code of every kind.
@@ -52,7 +59,11 @@ class XMiniGrid(Environment):
         timestep = self._env.step(self._params, blank.replace(state=state), action)
         terminated = timestep.discount == 0
         return Step(
-            timestep.state, _observe(timestep), timestep.reward, terminated, timestep.last()
+            timestep.state,
+            _observe(timestep, self._sees_through),
+            timestep.reward,
+            terminated,
+            timestep.last(),
         )
 
     def _is_constant(self, name: str) -> bool:
@@ -67,13 +78,37 @@ class XMiniGrid(Environment):
         return False
 
 
-def _observe(timestep: Any) -> dict[str, Array]:
+def _observe(timestep: Any, sees_through: bool) -> dict[str, Array]:
     agent = timestep.state.agent
+    tiles = timestep.observation
+    if not sees_through:
+        is_clear = ~jnp.isin(tiles[..., 0], LOS_BLOCKING)
+        tiles = jnp.where(_visible(is_clear)[..., None], tiles, Tiles.EMPTY)
     return {
-        "view": _one_hot(timestep.observation),  # [V, V, 25] bool
+        "view": _one_hot(tiles),  # [V, V, 25] bool
         "direction": agent.direction == jnp.arange(_DIRECTIONS),  # [4] bool
         "pocket": _one_hot(agent.pocket),  # [25] bool
     }
+
+
+def _visible(is_clear: Array) -> Array:
+    """[V, V] bool: what is seen from the middle of the last row, past tiles that are `is_clear`.
+
+    Light spreads along a row as far as a wall, and from each clear tile to the three ahead of it.
+    The library's own version takes one tile at a time.
+    """
+
+    def widened(x: Array, sides: Array) -> Array:
+        padded = jnp.pad(sides, 1)
+        return x | padded[:-2] | padded[2:]
+
+    lit, rows = jnp.arange(len(is_clear)) == len(is_clear) // 2, []
+    for clear in is_clear[::-1]:
+        stretch = jnp.cumsum(~clear)  # [V]: equal for clear tiles with no wall between them.
+        through = clear & ((stretch[:, None] == stretch) & lit & clear).any(axis=1)
+        rows.append(widened(lit | through, through))
+        lit = widened(through, through)
+    return jnp.stack(rows[::-1])
 
 
 def _one_hot(tiles: Array) -> Array:
