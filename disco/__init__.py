@@ -15,7 +15,7 @@ with _importing():
     from disco._src.core.conversation import Call, Conversation, Message
     from disco._src.core.errors import InputError
     from disco._src.core.settings import Settings
-    from disco._src.core.spaces import Box, MultiDiscrete
+    from disco._src.core.spaces import Box, Mixed, MultiDiscrete
     from disco._src.core.types import Head, Outputs, Rollout
     from disco._src.core.version import __version__
     from disco._src.envs.base import Environment, ReferenceScores, Step
@@ -54,6 +54,7 @@ __all__ = [
     "InputError",
     "LoggedSteps",
     "Message",
+    "Mixed",
     "MultiDiscrete",
     "Outputs",
     "ReferenceScores",

@@ -18,7 +18,7 @@ import pydantic
 from disco._src.core.conversation import Conversation, Message
 from disco._src.core.errors import InputError
 from disco._src.core.paths import user_path
-from disco._src.core.spaces import Box, Discrete, MultiDiscrete, StoredSpace
+from disco._src.core.spaces import Discrete, StoredSpace, VectorSpace, box_of, is_after_0_2
 from disco._src.core.trees import named_leaves
 from disco._src.core.types import Rollout
 from disco._src.storage import archives, files
@@ -118,7 +118,7 @@ def _write_shard(path: Path, traces: Sequence[Trace]) -> None:
     space = arrays and arrays.action_space
     index = _Index(origin=traces[0].origin, tool_sets=tool_sets, traces=entries, action_space=space)
     metadata = index.model_dump(exclude_defaults=True)
-    version = max(3 if space else 1, *map(_version_needed, entries))
+    version = max(4 if is_after_0_2(space) else 3 if space else 1, *map(_version_needed, entries))
     archives.write(path, FORMAT, version, metadata, named_leaves(arrays), compress=True)
 
 
@@ -218,9 +218,7 @@ def _read_shard(path: Path) -> list[Trace]:
     return traces
 
 
-def _fit(
-    arrays: Mapping[str, np.ndarray], lengths: list[int], given: MultiDiscrete | Box | None
-) -> bool:
+def _fit(arrays: Mapping[str, np.ndarray], lengths: list[int], given: VectorSpace | None) -> bool:
     if not arrays:
         return not any(lengths)
     if not all(lengths) or not arrays.keys() >= {"first", *STEP_FIELDS}:
@@ -239,10 +237,10 @@ def _fit(
         ):
             return False
     is_real = arrays["action"].dtype.kind == "f"
-    return is_real == isinstance(space, Box) and space.holds(arrays["action"])
+    return is_real == (box_of(space) is not None) and space.holds(arrays["action"])
 
 
-def _as_rollout(arrays: Mapping[str, np.ndarray], space: MultiDiscrete | Box | None) -> Rollout:
+def _as_rollout(arrays: Mapping[str, np.ndarray], space: VectorSpace | None) -> Rollout:
     columns: dict[str, Any] = {name: array[:, None] for name, array in arrays.items()}
     # A network reads an observation's leaves in order, which a plain dictionary would sort.
     leaves = collections.OrderedDict(
