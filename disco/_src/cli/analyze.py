@@ -27,6 +27,8 @@ class AnalyzeFlags(ConfigFlags):
     """The directory to write to."""
     overwrite: bool = False
     """Replace an analysis of this rule and environment that had other settings."""
+    keep_results: bool = False
+    """Keep such an analysis although the code has changed."""
 
 
 def _run(flags: AnalyzeFlags) -> None:
@@ -35,7 +37,7 @@ def _run(flags: AnalyzeFlags) -> None:
         flags.path("workdir"),
         flags.settings(AnalyzeConfig),
     )
-    options = flags.pick("steps", "overwrite", "allow_import")
+    options = flags.pick("steps", "overwrite", "allow_import", "keep_results")
     for env in flags.required("env"):
         print(layout(analyze(rule, env, directory, config, **options)))
 

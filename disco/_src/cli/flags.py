@@ -13,7 +13,7 @@ from disco._src.runs.selection import Selection
 from disco._src.runs.writers import DEFAULT_WRITERS, check_writers
 
 SettingsT = TypeVar("SettingsT", bound=Settings)
-RUN_OPTIONS = ("overwrite", "writers", "checkpoint_seconds", "profile")
+RUN_OPTIONS = ("overwrite", "writers", "checkpoint_seconds", "profile", "keep_results")
 
 
 class Flags(Settings):
@@ -59,6 +59,9 @@ class RunFlags(ConfigFlags):
     """The directory to write to."""
     overwrite: bool = False
     """Start afresh, replacing the results there."""
+    keep_results: bool = False
+    """Go on from the results there although the code has changed. Only for a change that cannot
+    alter a result, as one that mends a crash."""
     checkpoint_seconds: float = pydantic.Field(300, ge=0, allow_inf_nan=True)
     """Time between checkpoints. A stop has one too, and so does each validation of a discovery."""
     profile: bool = False

@@ -2,7 +2,7 @@
 
 import re
 import typing
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 from absl import flags
@@ -33,12 +33,17 @@ _SHELL_SYNTAX = {
 FlagsT = TypeVar("FlagsT", bound=Flags)
 
 
+class _Line(str):
+    """An argument from a flag file, which a later one may replace."""
+
+
 def flag_fields(flags_type: type[Flags]) -> dict[str, Any]:
     return {name: field for name, field in flags_type.model_fields.items() if not field.exclude}
 
 
-def parse(flags_type: type[FlagsT], arguments: Sequence[str], keys: Sequence[str]) -> FlagsT:
-    """`keys` are the command's `--config.KEY`s, if it takes any."""
+def parse(flags_type: type[FlagsT], arguments: Sequence[str], keys: Mapping[str, Any]) -> FlagsT:
+    """`keys` are the command's `--config.KEY`s with their defaults, if it takes any."""
+    _refuse_dropped(arguments, keys)
     fields, values = flag_fields(flags_type), flags.FlagValues()
     values.set_gnu_getopt()  # Flags may follow operands.
     for name, field in fields.items():
@@ -59,6 +64,22 @@ def parse(flags_type: type[FlagsT], arguments: Sequence[str], keys: Sequence[str
             given[name] = parse_value(value)  # So 1e6 is an integer.
     overrides = {name.removeprefix(OVERRIDE): value for name, value in pairs if value is not None}
     return flags_type.from_dict(given | {"operands": operands, "overrides": overrides}, "--")
+
+
+def _refuse_dropped(arguments: Sequence[str], keys: Mapping[str, Any]) -> None:
+    """A repeated flag keeps its last value. Where one may well mean both, that must be clear."""
+
+    def holds_names(key: str) -> bool:
+        return isinstance(keys.get(key), tuple) and all(isinstance(x, str) for x in keys[key])
+
+    typed = [x for x in arguments if not isinstance(x, _Line)]
+    given: dict[str, str] = {}
+    for name, value in _take_valued(typed, lambda name: name == "--config" or holds_names(name)):
+        if value is None or parse_value(value) == ():
+            given.pop(name, None)
+        elif (first := given.setdefault(name, value)) != value:
+            both = f"write {name}={first},{value} for both" if name in keys else "give one"
+            raise InputError(f"{name} is given twice, and takes one value; {both}")
 
 
 def expand_flagfiles(arguments: Sequence[str], depth: int = 0) -> Iterator[str]:
@@ -85,7 +106,7 @@ def _read_flagfile(path: str) -> Iterator[str]:
         for pattern, fault in _SHELL_SYNTAX.items():
             if not literal and re.search(pattern, line):
                 raise InputError(f"line {number} of {path}, `{line}`, {fault}")
-        yield line
+        yield _Line(line)
 
 
 def _take_valued(

@@ -64,7 +64,7 @@ def _run(flags: SweepFlags) -> int:
     fixed = {*flags.overrides, *_SWEPT_FLAGS & flags.model_fields_set}
     if twice := points[0].values.keys() & fixed:
         raise InputError(f"{min(twice)} is both swept and set; give it once")
-    options = flags.pick("overwrite", "parallel", "slurm")
+    options = flags.pick("overwrite", "parallel", "slurm", "keep_results")
     statuses = sweep(points, workdir, flags.command_line, prepare, **options)
     print(sweep_table(statuses))
     return int(any(status.status == "failed" for status in statuses))

@@ -41,7 +41,8 @@ def _run(flags: TuneFlags) -> None:
     directory, config = flags.path("workdir"), load_config(flags.config, flags.overrides)
     what = flags.required("rule"), flags.required("env"), flags.test_env, flags.steps, space
     run = TuningRun(TuningPlan(*what, flags, config, flags.allow_import))
-    result = run.complete(directory, **flags.pick("overwrite", "writers", "checkpoint_seconds"))
+    options = flags.pick("overwrite", "writers", "checkpoint_seconds", "keep_results")
+    result = run.complete(directory, **options)
     print(result)
     say(f"Saved {', '.join(f'{name}.npz' for name in result.rules)} in {directory}")
 

@@ -10,6 +10,10 @@ class InputError(ValueError):
     """Something that the user supplied is wrong. The message is one line and names the cause."""
 
 
+class IdleSettingError(InputError):
+    """The user gave a setting that cannot act."""
+
+
 class InputWarning(UserWarning):
     """The work goes on, but not as the user may expect. Commands print it as one line."""
 

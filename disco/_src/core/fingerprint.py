@@ -1,5 +1,6 @@
 """A digest of Python objects by what they do and hold, and not by their names or addresses."""
 
+import contextlib
 import dis
 import enum
 import functools
@@ -12,9 +13,9 @@ import sys
 import sysconfig
 import types
 from collections import deque
-from collections.abc import Iterator, Mapping, Set
+from collections.abc import Collection, Iterator, Mapping, Set
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -44,15 +45,40 @@ _HANDLES |= {"_io", "tempfile", "socket", "weakref", "typing", "tqdm", "pygame",
 _DEEPEST = 60
 
 
-def fingerprint(*objects: Any) -> str:
+class _Variable(NamedTuple):
+    """A global, a closure's cell or a class's attribute."""
+
+    name: str
+    value: Any
+
+
+def fingerprint(*objects: Any, without: Collection[str] = ()) -> str:
     """The same in every process, for objects that act alike.
 
     The user's functions and classes count by their bytecode, their closures and the globals that
     they read, so comments and line numbers do not matter. An installed library's count by name.
+    `without` names `variables` to leave out.
     """
-    walk = _Walk()
+    walk = _Walk(without)
     walk.add(objects)
     return walk.digest.hexdigest()[:16]
+
+
+def variables(*objects: Any) -> dict[str, str]:
+    """By name, the fingerprint of each piece of data that the code of `objects` can reach."""
+    walk = _Walk(())
+    walk.add(objects)
+    return {name: fingerprint(x) for name, x in walk.variables if not _is_code(x)}
+
+
+def reaches_users_code(*objects: Any) -> bool:
+    walk = _Walk(())
+    walk.add(objects)
+    return walk.met_users_code
+
+
+def _is_code(x: Any) -> bool:
+    return callable(x) or inspect.ismodule(x) or type(x) in _HOLDERS
 
 
 def is_users(code: Any) -> bool:
@@ -67,8 +93,11 @@ def is_users(code: Any) -> bool:
 
 
 class _Walk:
-    def __init__(self) -> None:
+    def __init__(self, without: Collection[str]):
         self.digest = hashlib.sha256()
+        self.variables: list[_Variable] = []
+        self.met_users_code = False
+        self._without = without
         # Each with its number. Holding the object keeps its id from going to another.
         self._seen: dict[int, tuple[int, Any]] = {}
 
@@ -78,11 +107,17 @@ class _Walk:
             self.digest.update(f"{text};".encode(errors="backslashreplace"))
         elif isinstance(x, np.ndarray | np.generic | jax.Array):
             self._add_array(x, depth)
+        elif isinstance(x, _Variable):
+            if x.name not in self._without:
+                self.variables.append(x)
+                self.add(x.value, depth)
         elif id(x) in self._seen:
             self.add(f"seen {self._seen[id(x)][0]}")
         elif depth < _DEEPEST:
             if not isinstance(x, tuple | frozenset):  # Python shares equal ones as it likes.
                 self._seen[id(x)] = len(self._seen), x
+            if inspect.isfunction(x) or inspect.isclass(x):
+                self.met_users_code |= is_users(x)
             self.add("(")
             for part in _parts(x):
                 self.add(part, depth + 1)
@@ -97,7 +132,7 @@ class _Walk:
         if x.dtype == object:
             self.add(x.tolist(), depth + 1)
         else:
-            self.digest.update(np.asarray(x).tobytes())
+            self.digest.update(np.ravel(np.asarray(x)).view(np.uint8))
 
 
 def _parts(x: Any) -> Iterator[Any]:
@@ -136,8 +171,10 @@ def _contents(x: Any) -> Iterator[Any]:
         yield wrapped
     elif hasattr(type(x), "__array__") and not is_users(type(x)):  # As a data frame.
         yield np.asarray(x.detach().cpu() if _library(x) == "torch" else x)
-    else:
-        yield object.__getstate__(x)
+    elif (state := object.__getstate__(x)) is not None:
+        yield state
+    elif "0x" not in (text := repr(x)):  # As a date or a regular expression, which C holds.
+        yield text
 
 
 def _instructions(code: types.CodeType) -> Iterator[Any]:
@@ -150,8 +187,9 @@ def _instructions(code: types.CodeType) -> Iterator[Any]:
 
 def _function_parts(function: types.FunctionType) -> Iterator[Any]:
     """A library's function counts by its name and its closure, as optax's schedules need."""
-    for cell in function.__closure__ or ():
-        yield cell.cell_contents if cell != types.CellType() else None
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        with contextlib.suppress(ValueError):  # It is not yet assigned.
+            yield _Variable(name, cell.cell_contents)
     if not is_users(function):
         yield function.__module__, function.__qualname__
         return
@@ -162,7 +200,7 @@ def _function_parts(function: types.FunctionType) -> Iterator[Any]:
     own = {name: x for name, x in imported.items() if is_users(x)}
     yield from _read(own | function.__globals__, names, set())
     if names.keys() & {"environ", "getenv"}:
-        yield [os.environ[x] for x in _texts(function.__code__) if x.isascii() and x in os.environ]
+        yield [os.environ.get(x) for x in _texts(function.__code__) if x.isidentifier()]
 
 
 def _read(scope: Mapping[str, Any], names: Mapping[str, None], seen: set[str]) -> Iterator[Any]:
@@ -172,7 +210,7 @@ def _read(scope: Mapping[str, Any], names: Mapping[str, None], seen: set[str]) -
             continue
         value = scope[name]
         if not (inspect.ismodule(value) and is_users(value)):
-            yield name, value
+            yield _Variable(name, value)
         elif value.__name__ not in seen:
             seen.add(value.__name__)
             yield from _read(vars(value), names, seen)
@@ -202,4 +240,4 @@ def _class_parts(kind: type) -> Iterator[Any]:
     for name, member in sorted(vars(kind).items()):
         is_bookkeeping = name.startswith(("__", "_abc_")) and not inspect.isfunction(member)
         if not is_bookkeeping:
-            yield name, member
+            yield name, _Variable(name, member)

@@ -16,6 +16,7 @@ from typing import Annotated, Any, TypeAlias
 import pydantic
 
 from disco._src.core.errors import InputError, describe, unknown_name
+from disco._src.core.fingerprint import fingerprint
 from disco._src.core.paths import user_path
 
 Trust: TypeAlias = bool | str | Iterable[str]  # All code, none, or these import paths.
@@ -96,21 +97,9 @@ def name_of(code: Any) -> str:
         package = module.__name__.partition(".")[0]  # So optax:lion, and not its private module.
         exported = getattr(sys.modules.get(package), name, None) is code
         return f"{package if exported else module.__name__}:{name}"
-    fingerprint = hashlib.sha256(_definition(code).encode()).hexdigest()[:8]
-    path = f"unimportable:{re.sub(r'[^0-9A-Za-z_]', '', name)}_{fingerprint}"
+    path = f"unimportable:{re.sub(r'[^0-9A-Za-z_]', '', name)}_{fingerprint(code)[:8]}"
     _UNIMPORTABLE[path] = code
     return path
-
-
-def _definition(code: Any) -> str:
-    """Text that two objects share only if they act alike. A `repr` holds the object's address."""
-    if isinstance(code, functools.partial):
-        return repr((name_of(code.func), code.args, code.keywords))
-    if inspect.isfunction(code):
-        with contextlib.suppress(ValueError):  # A variable that is not yet assigned.
-            body, closure = code.__code__, inspect.getclosurevars(code).nonlocals
-            return repr((body.co_code, body.co_consts, body.co_names, code.__defaults__, closure))
-    return f"{code!r} {id(code)}"
 
 
 def _as_import_path(code: Any) -> str:

@@ -9,7 +9,8 @@ from typing import Annotated, Any, Self, TypeAlias
 
 import pydantic
 
-from disco._src.core.errors import InputError, unknown_name, warn
+from disco._src.core.errors import IdleSettingError, InputError, unknown_name, warn
+from disco._src.core.paths import without_folder
 
 
 def _refuse_truth_value(value: Any) -> Any:
@@ -64,6 +65,8 @@ class Settings(pydantic.BaseModel):
         path = [part for part in problem["loc"] if isinstance(part, str)]
         key = (prefix + ".".join(path)).rstrip(".")
         if problem["type"] == "extra_forbidden":
+            if "." in path[-1] and key in cls.fields_by_key(prefix):
+                raise InputError(f"{path[-1]!r} is one key here; nest each part in the one before")
             raise unknown_name("config key", key, cls.fields_by_key(prefix))
         if problem["type"] == "model_type":
             raise InputError(f"{key} is a group of settings, not one value")
@@ -110,9 +113,9 @@ class Settings(pydantic.BaseModel):
 
 def refuse_idle(uses: Sequence[Mapping[str, str]], given: Collection[str]) -> None:
     """Refuses a `given` key that is idle in all of its `uses`, each from `Settings.idle`."""
-    for key in given:
+    for key in sorted(given):
         if uses and all(key in idle for idle in uses):
-            raise InputError(f"{uses[0][key]}; leave it out, or change that")
+            raise IdleSettingError(f"{uses[0][key]}; leave it out, or change that")
 
 
 def is_off(value: Any) -> bool:
@@ -129,6 +132,17 @@ def merge(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]
     return merged
 
 
+def nested(values: Mapping[str, Any]) -> dict[str, Any]:
+    """The inverse of `flatten`: each dotted key, at any depth, becomes dictionaries."""
+    whole: dict[str, Any] = {}
+    for key, value in values.items():
+        value = nested(value) if isinstance(value, Mapping) else value
+        for part in reversed(key.split(".")):
+            value = {part: value}
+        whole = merge(whole, value)
+    return whole
+
+
 def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """Nested settings by dotted key, with tuples as the lists that JSON makes of them."""
     flat: dict[str, Any] = {}
@@ -140,14 +154,20 @@ def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
-def differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
-    """A phrase for each key whose value differs."""
+def differences(
+    old: Mapping[str, Any], new: Mapping[str, Any], ignored: Collection[str] = ()
+) -> list[str]:
+    """A phrase for each key whose value differs. A file of code may have moved to any folder."""
     old, new = flatten(old), flatten(new)
     return [
         f"{key} ({old.get(key)} there, {new.get(key)} here)"
         for key in old | new
-        if old.get(key) != new.get(key)
+        if key not in ignored and _unplaced(old.get(key)) != _unplaced(new.get(key))
     ]
+
+
+def _unplaced(value: Any) -> Any:
+    return without_folder(value) if isinstance(value, str) else value
 
 
 def split_values(text: str) -> list[str]:
@@ -162,10 +182,21 @@ def split_values(text: str) -> list[str]:
     return [part.strip() for part in parts if part.strip()]
 
 
-def parse_options(text: str) -> dict[str, Any]:
-    """`a=1,b=(2, 3)` as a dictionary. Only a comma that opens another option splits."""
-    pairs = (option.partition("=") for option in re.split(r",\s*(?=[\w-]+\s*=)", text) if option)
-    return {key.strip(): parse_value(value) for key, _, value in pairs}
+def parse_options(text: str, as_text: Collection[str] = ()) -> dict[str, Any]:
+    """`a=1,b=(2, 3)` as a dictionary. Only a comma that opens another option splits.
+
+    The keys `as_text` hold names, which stay as they are typed even if they look like numbers.
+    """
+    options = {}
+    for option in filter(None, re.split(r",\s*(?=[\w-]+\s*=)", text)):
+        key, _, typed = map(str.strip, option.partition("="))
+        value = parse_value(typed)
+        if key in as_text and not isinstance(value, str):
+            value = typed
+        if options.get(key, value) != value:
+            raise InputError(f"{text} gives {key} twice, with different values")
+        options[key] = value
+    return options
 
 
 def parse_value(text: str) -> Any:
@@ -176,5 +207,5 @@ def parse_value(text: str) -> Any:
         return words[text.lower()]
     try:
         return ast.literal_eval(text)
-    except (ValueError, SyntaxError, TypeError):
+    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
         return text

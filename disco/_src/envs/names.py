@@ -1,9 +1,11 @@
 """The parts of an environment's name, and when two names stand for the same environment."""
 
+import functools
 import re
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
+from disco._src.core.paths import without_folder
 from disco._src.core.settings import parse_options
 from disco._src.envs.generated import DISTRIBUTIONS
 
@@ -15,16 +17,19 @@ def split_options(name: str) -> tuple[str, dict[str, Any]]:
 
 
 def same_name(one: str, other: str) -> bool:
-    """Whether two names differ only in spacing, or in the order of their options."""
-    return split_options(one) == split_options(other)
+    return name_key(one) == name_key(other)
+
+
+@functools.lru_cache(maxsize=4096)
+def name_key(name: str) -> Hashable:
+    """Equal for names that differ only in spacing, or in the order of their options."""
+    base, options = split_options(name)
+    values = ((key, x if isinstance(x, int | float) else repr(x)) for key, x in options.items())
+    return base, frozenset(values)
 
 
 def closest_name(name: str, known: Sequence[str]) -> str | None:
     """The same name, or else the same class of a file of that name, by whatever path."""
-
-    def without_folder(name: str) -> str:
-        return re.sub(r"^[^=]*[/\\](?=[^/\\]*\.py:)", "", name)
-
     near = [x for x in known if same_name(without_folder(x), without_folder(name))]
     return next((x for x in near if same_name(x, name)), near[0] if len(near) == 1 else None)
 
@@ -33,13 +38,20 @@ def is_generated(name: str) -> bool:
     return name.strip().partition("/")[0] in DISTRIBUTIONS
 
 
+def is_test_split(name: str) -> bool:
+    """Whether it names the held-out tasks of a generated distribution."""
+    return is_generated(name) and lineage(name)[1:2] == ("test",)
+
+
 def same_environment(one: str, other: str) -> bool:
     """Whether to train on one is to have seen the other, in any library, version or size."""
-    a, b = _identity(one), _identity(other)
+    a, b = lineage(one), lineage(other)
     return a[: len(b)] == b[: len(a)]  # A split of generated tasks holds its families.
 
 
-def _identity(name: str) -> tuple[str, ...]:
+@functools.lru_cache(maxsize=4096)
+def lineage(name: str) -> tuple[str, ...]:
+    """What is left of a name without its library, version and size."""
     parts = split_options(name)[0].split("/")
     if parts[0] in DISTRIBUTIONS:
         return tuple(parts)

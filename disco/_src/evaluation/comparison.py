@@ -3,10 +3,12 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Generator, Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
+from disco._src.agents.agent import Agent
+from disco._src.agents.idle import idle_settings
 from disco._src.agents.settings import AgentSettings
 from disco._src.core.errors import InputError
 from disco._src.core.settings import differences, merge
@@ -14,12 +16,17 @@ from disco._src.core.trees import digest
 from disco._src.core.types import Tree
 from disco._src.envs import suites
 from disco._src.envs.base import AnyEnvironment
+from disco._src.envs.identity import env_identity
 from disco._src.evaluation.evaluator import Callback, Evaluator, Result, ScoringSettings, sized_for
+from disco._src.evaluation.identity import agent_identity, attributes
 from disco._src.evaluation.resuming import Store
 from disco._src.rules.base import Rule
 from disco._src.runtime.threads import Progress, one_of, side_by_side
 
 Record: TypeAlias = dict[str, Any]
+
+
+IDENTITIES = ("identity", "env_identity")  # Fields of a record: see core/identity.py.
 
 
 class EvaluationJob(NamedTuple):
@@ -33,18 +40,40 @@ class EvaluationJob(NamedTuple):
     agent: AgentSettings
     steps: int
     scoring: ScoringSettings
-    notes: Record  # Fields for its records that do not decide their raw scores.
+    notes: Record  # Further fields for its records, which are no settings.
+
+    @property
+    def names(self) -> tuple[str, str]:
+        return self.rule_name, self.env_name
+
+    @property
+    def identities(self) -> dict[str, str]:
+        return {field: self.notes[field] for field in IDENTITIES if field in self.notes}
+
+
+def identified(jobs: Sequence[EvaluationJob]) -> list[EvaluationJob]:
+    """With their identities among their notes. It traces each job's step."""
+    envs = {job.env_name: job.env for job in jobs}
+    of_env = {name: env_identity(env) for name, env in envs.items()}
+
+    def notes(job: EvaluationJob) -> Record:
+        own = agent_identity(Agent(job.env, job.rule, job.agent))
+        return job.notes | {"identity": own, "env_identity": of_env[job.env_name]}
+
+    return [job._replace(notes=notes(job)) for job in jobs]
+
+
+class Keeper(Callback, Protocol):
+    def has_kept(self, record: Record) -> bool:
+        """Whether it holds all that it wants of this run."""
 
 
 class _PreparedJob(NamedTuple):
     spec: EvaluationJob
     evaluator: Evaluator
     hyperparameters: dict[str, float]
-    about: Record  # The fields that its records share: all that decides their scores.
-    callback: Callback | None
-
-    def owns(self, record: Record) -> bool:
-        return all(record[field] == self.about[field] for field in ("rule", "env"))
+    about: Record  # The fields that its records share: the settings that decide their scores.
+    callback: Keeper | None
 
     def record(self, result: Result) -> Record:
         names = {field: self.about[field] for field in ("rule", "env")}
@@ -58,7 +87,7 @@ class Comparison:
         self,
         jobs: Sequence[EvaluationJob],
         seeds: Sequence[int],
-        callback: Callable[[EvaluationJob, Record], Callback] | None = None,
+        callback: Callable[[EvaluationJob, Record], Keeper] | None = None,
         evaluators: dict[Any, Evaluator] | None = None,
     ):
         """`callback` makes one for each job, from that and the fields that decide its scores.
@@ -71,7 +100,7 @@ class Comparison:
             rule, agent, scoring = spec.rule, spec.agent, spec.scoring
             own = Evaluator(spec.env, rule, agent, scoring)
             # Rules that differ only in what is traced share their compiled programs.
-            evaluator = evaluators.setdefault((spec.env_name, own.design), own)
+            evaluator = evaluators.setdefault((spec.env_name, own.design, attributes(rule)), own)
             about = {
                 "rule": spec.rule_name,
                 "env": spec.env_name,
@@ -96,21 +125,35 @@ class Comparison:
 
     def check_agrees_with(self, earlier: Sequence[Record]) -> None:
         """Refuses records that share a rule's and an environment's name but not their settings."""
+        by_job = records_by_job(earlier)
         for job in self._jobs:
-            rule_defaults = job.spec.rule.settings.defaults()
-            defaults = {"agent": AgentSettings.defaults(), "rule_settings": rule_defaults}
-            for record in filter(job.owns, earlier):
-                stated = merge(defaults, {key: record.get(key) for key in job.about})
-                scale = {"reference_scores": job.spec.notes.get("reference_scores")}
-                stated["reference_scores"] = record.get("reference_scores")
-                if changed := differences(stated, job.about | scale):
+            spec = job.spec
+            defaults = {"agent": AgentSettings.defaults(), **ScoringSettings.defaults()}
+            defaults["rule_settings"] = spec.rule.settings.defaults()
+            wanted = job.about | {"reference_scores": spec.notes.get("reference_scores")}
+            idle = idle_settings(spec.env, spec.rule, spec.agent)
+            ignored = [key.replace("rule.", "rule_settings.") for key in idle]
+            for record in by_job.get(spec.names, ()):
+                stated = merge(defaults, {key: record[key] for key in wanted if key in record})
+                if changed := differences(stated, wanted, ignored):
                     names = f"{record['rule']} on {record['env']}"
                     raise InputError(f"its {names} differs in {', '.join(changed)}")
 
     def select(self, records: Sequence[Record]) -> list[Record]:
         """Those of `records` that this comparison asks for, in its order."""
         asked = sorted((r for r in records if r["seed"] in self._seeds), key=lambda r: r["seed"])
-        return [record for job in self._jobs for record in filter(job.owns, asked)]
+        by_job = records_by_job(asked)
+        return [record for job in self._jobs for record in by_job.get(job.spec.names, ())]
+
+    def unfinished(
+        self, earlier: Sequence[Record], look_up: Callable[[Record, list[int]], list[Record]]
+    ) -> list[Record]:
+        """What `look_up` finds for each job's settings and seeds left, with the job's names."""
+        return [
+            {"rule": job.spec.rule_name, "env": job.spec.env_name} | found
+            for job, seeds in self._missing(earlier)
+            for found in look_up(job.about, seeds)
+        ]
 
     def updates_left(self, earlier: Sequence[Record] = ()) -> int | None:
         """What the calls of `on_progress` will add up to, or None if no run is missing."""
@@ -122,11 +165,11 @@ class Comparison:
         self,
         on_progress: Progress,
         earlier: Sequence[Record] = (),
-        checkpoints: Callable[[Record, list[int]], Store] | None = None,
+        checkpoints: Callable[[EvaluationJob, Record, list[int]], Store] | None = None,
     ) -> Generator[list[Record]]:
         """Does the runs that `earlier` lacks. Whenever some end, yields every record so far.
 
-        `checkpoints` gives the store for a job's settings and seeds. It is emptied after the yield.
+        `checkpoints` gives the store for a job, its settings and seeds. A yield empties it.
         """
 
         @one_of(self.num_runs)
@@ -148,7 +191,9 @@ class Comparison:
         # Seed by seed, so that the first threads compile different programs.
         missing = sorted(self._missing(earlier), key=lambda part: part[1][0])
         threads = min((job.evaluator.threads for job, _ in missing), default=1)
-        stores = [checkpoints(job.about, seeds) if checkpoints else None for job, seeds in missing]
+        stores = [
+            checkpoints(x.spec, x.about, seeds) if checkpoints else None for x, seeds in missing
+        ]
         parts = [functools.partial(run_seeds, *x, y) for x, y in zip(missing, stores, strict=True)]
         new: list[Record] = []
         for place, records in side_by_side(parts, threads, on_progress):
@@ -161,9 +206,10 @@ class Comparison:
     def _missing(self, earlier: Sequence[Record]) -> list[tuple[_PreparedJob, list[int]]]:
         """The seeds still to run, in the smallest groups that keep the devices busy."""
         missing = []
+        by_job = records_by_job(earlier)
         for job in self._jobs:
-            done = {record["seed"] for record in filter(job.owns, earlier)}
-            done = {seed for seed in done if job.callback is None or job.callback.has_seen(seed)}
+            records = by_job.get(job.spec.names, ())
+            done = {x["seed"] for x in records if job.callback is None or job.callback.has_kept(x)}
             if not done.issuperset(self._seeds):
                 job = self._sized(job)
                 # Grouped as if none were done, so that a resumed run finds its checkpoints.
@@ -175,6 +221,14 @@ class Comparison:
     def _sized(self, job: _PreparedJob) -> _PreparedJob:
         """It may trace an agent's whole step, so it is left until the job has work to do."""
         return job._replace(evaluator=sized_for(job.evaluator, len(self._seeds), job.spec.steps))
+
+
+def records_by_job(records: Sequence[Record]) -> dict[tuple[str, str], list[Record]]:
+    """By the `names` of their jobs."""
+    by_job: dict[tuple[str, str], list[Record]] = {}
+    for record in records:
+        by_job.setdefault((record["rule"], record["env"]), []).append(record)
+    return by_job
 
 
 def _run_name(record: Record) -> tuple[str, str, int]:

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import numpy as np
 import pydantic
@@ -43,11 +43,22 @@ class Search(pydantic.BaseModel):
     objective: Literal["score", "area", "both"]
     trials_at_once: pydantic.PositiveInt
     fixed: dict[str, Any]  # By environment, all else that decides a trial's scores.
+    identities: dict[str, dict[str, str]] = {}  # By environment, those of the rule's own values.
     max_trials: int | None = None
     max_seconds: float | None = None
     evolved: int = 0  # Further trials, whose steps went to evolving the meta-parameters first.
     trials: list[Trial] = []
     saved: int | None = None  # The trial whose values are in the rule's file.
+
+    def renamed(self, envs: Mapping[str, str]) -> Self:
+        """A copy with new names for its environments."""
+        copy = self.model_copy(deep=True)
+        copy.envs = [envs[name] for name in self.envs]
+        copy.fixed = {envs[name]: x for name, x in self.fixed.items()}
+        copy.identities = {envs[name]: x for name, x in self.identities.items()}
+        for run in (run for trial in copy.trials for run in trial.runs):
+            run.env = envs[run.env]
+        return copy
 
     def is_done(self, trial: Trial) -> bool:
         return bool(trial.error) or len(trial.runs) >= len(self.envs) * len(self.seeds)
@@ -94,14 +105,15 @@ class Search(pydantic.BaseModel):
             waiting = {number: trial for number, trial in planned if not self.is_done(trial)}
             if waiting or self.share_spent >= 1 or self._is_exhausted():
                 return waiting
-            # A round is always drawn whole, so a budget that is raised later changes no trial.
+            # A round is drawn from its start, so a budget that is raised later changes no trial.
             start = len(self.trials) // size * size
             earlier = self.trials[:start]
             tried = [(x.values, y) for x, y in zip(earlier, self.merits(earlier), strict=True)]
-            values = suggest(self.space, tried, size, seed=(self.seeds[0] + start) % 2**32)
+            count = min(size, (self.max_trials or 2**31) - start)
+            values = suggest(self.space, tried, count, seed=(self.seeds[0] + start) % 2**32)
             if not start:
                 values[0] = {**defaults, **{key: values[0][key] for key in drawn}}
-            for new in values[len(self.trials) - start : (self.max_trials or 2**31) - start]:
+            for new in values[len(self.trials) - start :]:
                 # The same values on the same seeds would only give the same scores again.
                 twin = next((x for x in earlier if x.values == new), Trial(values=new))
                 runs = [run.model_copy(update={"seconds": 0.0}) for run in twin.runs]

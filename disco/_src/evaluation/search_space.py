@@ -1,6 +1,7 @@
 """The values that a hyperparameter may take in a search, and the choice of the next to try."""
 
 import dataclasses
+import logging
 import math
 import re
 import warnings
@@ -12,6 +13,7 @@ import scipy.special
 
 from disco._src.core.errors import InputError
 from disco._src.core.settings import parse_value, split_values
+from disco._src.runtime.host import log_level
 
 _RANGE = re.compile(r"(?:(log|logit)(?:\s+|\s*:\s*))?([^\s,]+?)\s*\.\.\s*([^\s,]+)")
 _SCALES: dict[str, Any] = {
@@ -139,7 +141,6 @@ def _study(space: Space, tried: Tried, seed: int) -> tuple[Any, dict[str, Any]]:
     """Optuna sees positions, so that any scale and any kind of choice will do."""
     import optuna  # It takes half a second.
 
-    optuna.logging.set_verbosity(optuna.logging.WARNING)
     distributions: dict[str, Any] = {
         key: optuna.distributions.FloatDistribution(0, 1)
         if isinstance(x, Range)
@@ -155,6 +156,7 @@ def _study(space: Space, tried: Tried, seed: int) -> tuple[Any, dict[str, Any]]:
     # Defaults that lie outside the space must not cost their rule a further random round.
     random_trials = _RANDOM_TRIALS - (len(tried) - len(trials))
     sampler = optuna.samplers.TPESampler(n_startup_trials=random_trials, seed=seed)
-    study = optuna.create_study(direction="maximize", sampler=sampler)
+    with log_level("optuna", logging.WARNING):
+        study = optuna.create_study(direction="maximize", sampler=sampler)
     study.add_trials(trials)
     return study, distributions

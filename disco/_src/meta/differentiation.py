@@ -10,7 +10,7 @@ from disco._src.agents import rollout
 from disco._src.agents.agent import Agent, AgentState, Experience
 from disco._src.agents.rollout import ActorState
 from disco._src.core import trees
-from disco._src.core.errors import warn
+from disco._src.core.errors import InputError
 from disco._src.core.imports import is_import_path
 from disco._src.core.types import Array, Key, Tree
 from disco._src.meta.critic import Critic, CriticState
@@ -39,9 +39,10 @@ class Differentiation(Estimator):
         batches = settings.rollouts * inner.updates_per_rollout
         steps = batches * inner.trajectories_per_batch * inner.rollout_length
         check_fits(steps * _LEAST_BYTES_OF_A_STEP, "the batches of one meta-gradient")
-        if is_import_path(inner.optimizer):
-            _warn_if_flat(agent)
-        self._settings, self._critic = settings, Critic(settings.critic)
+        if is_import_path(inner.optimizer) and not agent.learner.shapes_step:
+            _refuse_if_flat(agent)
+        self._settings = settings
+        self._critic = Critic(settings.critic, inner.network.correct_units)
         self.rollouts = settings.rollouts + (settings.bootstrap_rollouts or 0)
 
     def init(self, rule_params: Tree, task: Tree, agent: AgentState, key: Key) -> ValidationState:
@@ -101,6 +102,7 @@ class Differentiation(Estimator):
             loss=loss,
             entropy=entropy,
             episodes=jax.tree.map(jnp.sum, experience.episodes),
+            played=settings.rollouts,
             scalars=jax.tree.map(jnp.mean, experience.updates.scalars),
             finite=trees.all_finite(critic.params),
         )
@@ -109,7 +111,7 @@ class Differentiation(Estimator):
         rollout.stop(self.agent.env, state.actor, condition)
 
 
-def _warn_if_flat(agent: Agent) -> None:
+def _refuse_if_flat(agent: Agent) -> None:
     """An optimiser that steps by signs, as Lion does, has a derivative of 0 almost everywhere."""
 
     def sensitivity(key: Key) -> Array:
@@ -126,7 +128,8 @@ def _warn_if_flat(agent: Agent) -> None:
         return optax.tree.norm(jax.grad(third_step)(second))
 
     if agent.settings.learning_rate and jax.jit(sensitivity)(jax.random.key(0)) == 0:
-        warn(
+        raise InputError(
             f"the step of {agent.settings.optimizer} has no derivative by the gradient, so no "
-            "meta-gradient reaches the rule's targets through it; estimator=evolution needs none"
+            "meta-gradient reaches the rule through it; choose another agent.optimizer, or "
+            "estimator=evolution, which needs none"
         )

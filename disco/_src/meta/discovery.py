@@ -159,6 +159,8 @@ class Discovery:
         state, report = self._compiled_step(state)
         agents = jax.device_get(report.agents)
         self.raise_if_failed()
+        for cohort, reports in zip(self._cohorts, agents, strict=True):
+            cohort.check_groups(reports)
         return state, summarize(self._envs, agents, float(report.agreement))
 
     def raise_if_failed(self) -> None:

@@ -4,6 +4,7 @@ import abc
 from typing import NamedTuple
 
 import jax.numpy as jnp
+from jax.typing import ArrayLike
 
 from disco._src.agents.agent import Agent, AgentState
 from disco._src.agents.rollout import Episodes
@@ -36,6 +37,7 @@ class Estimate(NamedTuple):
     loss: Array  # []
     entropy: Array  # []: of the agent's policy.
     episodes: Episodes
+    played: ArrayLike  # [] int: the rollouts that those episodes are from.
     scalars: dict[str, Array]  # []: the means of those that the rule logs.
     finite: Array  # [] bool: of the estimator's own state.
 

@@ -98,6 +98,7 @@ class Evolution(Estimator):
             loss=-fitness.mean(),
             entropy=done.tracker.entropy.mean() / count,
             episodes=jax.tree.map(jnp.sum, done.curve.episodes),
+            played=2 * count,
             scalars={name: x.mean() / count for name, x in done.curve.scalars.items()},
             finite=trees.all_finite(minus.learner.params),
         )

@@ -53,6 +53,7 @@ class Report(NamedTuple):
     fitness: Array  # [F]
     scalars: dict[str, Array]
     episodes: Episodes
+    played: Array  # int: the rollouts that those episodes are from.
     regret: Regrets | None  # With a curriculum.
 
 
@@ -128,6 +129,14 @@ class Cohort:
         members, results = map_in_place(step_one, members, indices, at_once, wanted)
         return members, *results
 
+    def check_groups(self, reports: Report) -> None:
+        """On the host: refuses groups whose episodes were cut. `reports` are [N]."""
+        settings = self.agent.settings
+        if settings.group_size is not None:
+            ended = int(reports.episodes.number[reports.finite].sum())
+            played = int(reports.played[reports.finite].sum()) * settings.num_envs
+            rollout.check_groups_ended(ended, played, settings.rollout_length)
+
     def normalize(self, members: Member, gradients: Packed) -> tuple[Member, Packed]:
         normalized, state = jax.vmap(self._normalizer.update)(gradients, members.normalizer_state)
         return members._replace(normalizer_state=state), normalized
@@ -168,6 +177,7 @@ class Cohort:
             fitness=found.fitness,
             scalars=found.scalars,
             episodes=found.episodes,
+            played=jnp.asarray(found.played),
             regret=regret,
         )
         member = member._replace(agent=found.agent, estimator=found.state, trial=trial, clock=clock)

@@ -4,13 +4,17 @@ from pathlib import Path
 from typing import Any
 
 from disco._src.agents.agent import Agent
+from disco._src.agents.idle import idle_settings
 from disco._src.analysis.lifetime import Analysis, AnalysisSettings
 from disco._src.core.errors import InputError
 from disco._src.core.imports import file_digests
-from disco._src.core.settings import differences, merge
+from disco._src.core.settings import differences, flatten, merge, refuse_idle
 from disco._src.core.trees import digest
+from disco._src.envs.identity import env_identity
 from disco._src.envs.loading import make_env
-from disco._src.runs.directory import warn_of_edits
+from disco._src.evaluation.identity import agent_identity, users_code
+from disco._src.runs.continuity import Part, check_unchanged
+from disco._src.runs.directory import WAYS_OUT
 from disco._src.runtime.progress import progress_bar, say
 from disco._src.storage import workdir
 from disco._src.storage.analysis_file import Findings, read_analyses, write_analyses
@@ -33,13 +37,18 @@ def analyze(
     steps: int,
     overwrite: bool,
     allow_import: bool,
+    keep_results: bool,
 ) -> Any:
     """Returns the rows of the table of terms."""
     from disco._src.report import analysis, contents, ownership, page, plots  # It takes a second.
 
-    stored, made = load_rule(rule, allow_import), make_env(env)
+    stored = load_rule(rule, allow_import)
+    made = make_env(env)
     stored = stored.for_env(env, made).updated(config.rule, config.agent)
-    lifetime = Analysis(Agent(made, stored.rule, stored.agent), stored.params, config, steps)
+    given = flatten({"agent": config.agent, "rule": config.rule})
+    refuse_idle([idle_settings(made, stored.rule, stored.agent)], given)
+    agent = Agent(made, stored.rule, stored.agent)
+    lifetime = Analysis(agent, stored.params, config, steps)
     settings = config.model_dump() | {
         "steps": steps,
         "agent": stored.agent.model_dump(),
@@ -47,22 +56,28 @@ def analyze(
         "rule_digest": digest(stored.params),
     }
     code = file_digests([stored.kind, env, *stored.agent.import_paths])
-    if not overwrite:
-        warn_of_edits(directory, code)
+    identities = {
+        f"the environment {env}": env_identity(made),
+        f"the code of {rule}, or of its agent,": agent_identity(agent, users_code(agent)),
+    }
     with workdir.claim(directory):
         analyses = {(found.rule, found.env): found for found in read_analyses(directory)}
-        if (rule, env) not in analyses or overwrite:
+        if (old := analyses.get((rule, env))) is None or overwrite:
             record_start(directory, code)
             with progress_bar(lifetime.rollouts, "Analysing") as bar:
                 found = lifetime.run(bar.update)
-            analyses[rule, env] = Findings(rule=rule, env=env, settings=settings, snapshots=found)
-            write_analyses(directory, list(analyses.values()))
-        defaults = {"agent": stored.agent.defaults(), "rule": stored.rule.settings.defaults()}
-        if changed := differences(merge(defaults, analyses[rule, env].settings), settings):
-            raise InputError(
-                f"{directory} holds this analysis with another {', '.join(changed)}; "
-                "choose another --workdir, or pass --overwrite"
+            analyses[rule, env] = Findings(
+                rule=rule, env=env, settings=settings, identities=identities, snapshots=found
             )
+            write_analyses(directory, list(analyses.values()))
+        else:
+            defaults = {"agent": stored.agent.defaults(), "rule": stored.rule.settings.defaults()}
+            if changed := differences(merge(defaults, old.settings), settings):
+                raise InputError(
+                    f"{directory} holds this analysis with another {', '.join(changed)}; {WAYS_OUT}"
+                )
+            parts = [Part(name, old.identities.get(name), x) for name, x in identities.items()]
+            check_unchanged(directory, parts, code, keep_results)
         with plots.styled():
             html = page.render_page([*contents.analysis_sections([*analyses.values()])])
         ownership.save({directory / workdir.ANALYSIS_PAGE: html.encode(errors="replace")})

@@ -14,7 +14,8 @@ from disco._src.core.errors import InputError
 from disco._src.core.settings import ONE_OR_MORE, Fraction
 from disco._src.core.spaces import unless_discrete
 from disco._src.envs.base import action_space_of
-from disco._src.evaluation.comparison import EvaluationJob, Record
+from disco._src.envs.host import HostEnvironment
+from disco._src.evaluation.comparison import IDENTITIES, EvaluationJob, Record
 from disco._src.evaluation.evaluator import AgentSnapshot, tasks_of
 from disco._src.runtime.devices import in_any_process, is_leader
 from disco._src.runtime.progress import say
@@ -54,11 +55,12 @@ class TraceWriter:
         network = self._network = network_for(job.rule, job.agent, action_space_of(env))
         self._recorder = Recorder(env, network, job.rule.greedy, settings) if traces else None
 
-    def has_seen(self, seed: int) -> bool:
+    def has_kept(self, record: Record) -> bool:
         wanted = []
-        for origin in (self._origin(seed, number) for number in range(self._num_tasks)):
-            wanted += [self._folder(origin) / _COMPLETE] if self._traces else []
-            wanted += [self._agent_file(origin)] if self._agents else []
+        about = self._about_with(record)
+        for origin in (self._origin(record["seed"], number) for number in range(self._num_tasks)):
+            wanted += [self._folder(origin, about) / _COMPLETE] if self._traces else []
+            wanted += [self._agent_file(origin, about)] if self._agents else []
         return not in_any_process(is_leader() and not all(map(Path.exists, wanted)))
 
     def see(self, snapshot: AgentSnapshot) -> None:
@@ -67,20 +69,26 @@ class TraceWriter:
         origin, params = self._origin(snapshot.seed, snapshot.task_number), snapshot.params
         if snapshot.task is not None:
             origin = dataclasses.replace(origin, task_digest=trees.digest(snapshot.task))
+        about = self._about_with(self._job.notes)
         if not trees.all_finite(params):
             say(f"warning: {origin.name} is not finite at step {snapshot.steps:,}, and is not kept")
             return
         if self._recorder is not None:
-            folder, named = self._folder(origin), origin.identified_by(self._about, self._settings)
+            folder = self._folder(origin, about)
+            named = origin.identified_by(about, self._settings)
             traces = self._recorder.record(
-                params, snapshot.task, named, snapshot.steps, snapshot.seed
+                params, snapshot.task, named, snapshot.steps, snapshot.seed, snapshot.statistics
             )
             write_traces(folder, traces, f"step{snapshot.steps:010d}")
             if snapshot.is_last:
                 (folder / _COMPLETE).touch()
         if self._agents is not None and snapshot.is_last:
             self._agents.mkdir(parents=True, exist_ok=True)
-            save_agent(self._agent_file(origin), self._agent(snapshot, origin))
+            save_agent(self._agent_file(origin, about), self._agent(snapshot, origin))
+
+    def _about_with(self, record: Record) -> Record:
+        """With its identities, so that other code never replaces a run's files."""
+        return self._about | {field: record[field] for field in IDENTITIES if record.get(field)}
 
     def _origin(self, seed: int, task_number: int) -> Origin:
         name = f"{self._job.rule_name} on {self._job.env_name}, seed {seed}"
@@ -99,13 +107,14 @@ class TraceWriter:
             origin=origin,
             training_step=snapshot.steps,
             optimizer=job.agent.optimizer,
+            byte_bounds=job.env.byte_bounds if isinstance(job.env, HostEnvironment) else {},
         )
-        return StoredAgent(design, snapshot.params)
+        return StoredAgent(design, snapshot.params, snapshot.statistics)
 
-    def _folder(self, origin: Origin) -> Path:
+    def _folder(self, origin: Origin, about: Record) -> Path:
         assert self._traces is not None
-        return self._traces / run_folder(origin.identified_by(self._about, self._settings))
+        return self._traces / run_folder(origin.identified_by(about, self._settings))
 
-    def _agent_file(self, origin: Origin) -> Path:
+    def _agent_file(self, origin: Origin, about: Record) -> Path:
         assert self._agents is not None
-        return self._agents / f"{run_folder(origin.identified_by(self._about))}.npz"
+        return self._agents / f"{run_folder(origin.identified_by(about))}.npz"

@@ -16,6 +16,7 @@ from disco._src.meta.metrics import Metrics, mean_validation_score, validation_s
 from disco._src.runs import directory as directories
 from disco._src.runs.config import Config, Overrides, PathLike
 from disco._src.runs.discovery_run import DiscoveryRun
+from disco._src.runs.process import borrowing_process, mention_idle_cores
 from disco._src.runs.writers import DEFAULT_WRITERS, Writers, check_writers, open_writers
 from disco._src.runtime.devices import in_any_process, is_leader, wait_for_all_processes
 from disco._src.runtime.progress import progress_bar, say
@@ -47,6 +48,7 @@ class DiscoveryResult:
             return plots.discovery_curves({self.rule.kind: self.records})
 
 
+@borrowing_process()
 def discover(
     config: Config,
     workdir: PathLike | None = None,
@@ -57,6 +59,7 @@ def discover(
     writers: Writers = DEFAULT_WRITERS,
     checkpoint_seconds: float = 300,
     profile: bool = False,
+    keep_results: bool = False,
 ) -> DiscoveryResult:
     """Meta-learns an update rule over a population of agents, as `meta_train` does.
 
@@ -70,14 +73,23 @@ def discover(
         writers: "tensorboard", "wandb", "mlflow", or objects with `write_scalars(step, scalars)`.
         checkpoint_seconds: Time between checkpoints.
         profile: Also write a trace of one meta-step.
+        keep_results: Go on from `workdir` although the code has changed, as to mend a crash.
 
     Returns:
         The `rule`, `untrained_rule` and `best_rule`, the `records` of metrics, and a `figure()`.
     """
-    directories.prepare_process()
     with directories.given_or_temporary(workdir) as directory:
         run = DiscoveryRun(config, overrides, allow_import, None if overwrite else directory)
-        run_discovery(run, directory, overwrite, writers, checkpoint_seconds, profile)
+        mention_idle_cores()
+        run_discovery(
+            run,
+            directory,
+            overwrite,
+            writers,
+            checkpoint_seconds,
+            profile,
+            keep_results=keep_results,
+        )
         wait_for_all_processes()
 
         def load(name: str) -> Any:
@@ -96,6 +108,7 @@ def run_discovery(
     checkpoint_seconds: float = 300,
     profile: bool = False,
     more_follows: bool = False,
+    keep_results: bool = False,
 ) -> None:
     """Does what `directory` lacks of the run.
 
@@ -104,12 +117,12 @@ def run_discovery(
     writers = check_writers(writers)
     run.check_spares_init_rule(directory)
     with files.claim(directory):
-        if not overwrite:
-            directories.warn_of_edits(directory, run.code)
-        if not overwrite and run.is_finished(directory):
+        if not overwrite and run.is_finished(directory, keep_results):
             say(f"{directory} already holds all {run.config.meta_steps} meta-steps of this run.")
         else:
-            _train(run, directory, overwrite, writers, checkpoint_seconds, more_follows)
+            _train(
+                run, directory, overwrite, writers, checkpoint_seconds, more_follows, keep_results
+            )
         if profile:
             directories.save_profile(directory, run.profile())
     if more_follows:
@@ -123,6 +136,7 @@ def _train(
     writers: Writers,
     checkpoint_seconds: float,
     more_follows: bool,
+    keep_results: bool,
 ) -> None:
     config, discovery, total = run.config, run.discovery, run.config.meta_steps
     if discovery.num_slots > 1.25 * config.population.size:
@@ -130,6 +144,7 @@ def _train(
             f"{config.population.size} agents are padded to {discovery.num_slots}, to fill equal "
             "batches; change population.size or population.agents_at_once"
         )
+    identities = run.identities  # Before any environment has run.
     say("Compiling. The first time can take a minute or two.")
     resume_at, inherited = None if overwrite else latest_step(directory), None
     for stage in run.stages if overwrite else [run]:
@@ -139,13 +154,21 @@ def _train(
         files.remove(directory, files.RUN_FILES if overwrite else files.DISCOVERY_FILES)
     if run.earlier is not None and resume_at is None:
         folder = directory / files.EARLIER_STAGE
-        run_discovery(run.earlier, folder, False, writers, checkpoint_seconds, more_follows=True)
+        run_discovery(
+            run.earlier,
+            folder,
+            False,
+            writers,
+            checkpoint_seconds,
+            more_follows=True,
+            keep_results=keep_results,
+        )
         inherited = load_rule(folder / files.RULE, run.earlier.import_paths).params
     if len(run.stages) > 1:
         say(f"Stage {len(run.stages)}, by {config.estimator.replace('_', '-')}.")
     if is_leader():
         files.write_config(directory, config.model_dump())
-        record_start(directory, run.code)
+        record_start(directory, run.code, identities)
     wait_for_all_processes()
 
     def save(name: str) -> None:
@@ -157,7 +180,7 @@ def _train(
         if run.validation_is_due(step) and not validation_scores(rows[-1]):
             params = jax.device_get(state.rule_params)
             folder = directory / files.VALIDATION_LIFETIMES
-            settings = config.model_dump(exclude={"meta_steps"})
+            settings = config.model_dump(exclude={"meta_steps"}), identities
             try:
                 with LifetimeCheckpoints(folder, checkpoint_seconds, settings) as lifetimes:
                     scores = run.validate(

@@ -12,7 +12,13 @@ import numpy as np
 from disco._src.core.errors import InputError, unknown_name, warn
 from disco._src.core.imports import Trust, file_digests
 from disco._src.core.paths import user_path
-from disco._src.evaluation.comparison import Comparison, Record, mean_score
+from disco._src.evaluation.comparison import (
+    Comparison,
+    EvaluationJob,
+    Record,
+    identified,
+    mean_score,
+)
 from disco._src.evaluation.statistics import Interval, interquartile_mean
 from disco._src.meta.metrics import Metrics
 from disco._src.report.summary import Scores, group_by, normalized_scores
@@ -21,7 +27,16 @@ from disco._src.runs import directory as directories
 from disco._src.runs import objects
 from disco._src.runs.artifacts import TraceWriter
 from disco._src.runs.config import Config, Overrides, PathLike, load_config
-from disco._src.runs.jobs import EvaluateConfig, continuing, make_jobs, num_seeds, steps_by_env
+from disco._src.runs.continuity import as_stored, check_unchanged, parts_of, respellings
+from disco._src.runs.jobs import (
+    EvaluateConfig,
+    check_settings_act,
+    continuing,
+    make_jobs,
+    num_seeds,
+    steps_by_env,
+)
+from disco._src.runs.process import borrowing_process
 from disco._src.runs.writers import DEFAULT_WRITERS, Writers, check_writers, open_writers
 from disco._src.runtime.devices import is_leader, wait_for_all_processes
 from disco._src.runtime.progress import progress_bar, say
@@ -70,6 +85,7 @@ class EvaluationResult:
         return results_table(self.records)
 
 
+@borrowing_process()
 def evaluate(
     rules: Any,
     envs: Any,
@@ -86,6 +102,7 @@ def evaluate(
     writers: Writers = DEFAULT_WRITERS,
     checkpoint_seconds: float = 300,
     profile: bool = False,
+    keep_results: bool = False,
 ) -> EvaluationResult:
     """Trains fresh agents with each rule on each environment, and scores their final policies.
 
@@ -106,16 +123,16 @@ def evaluate(
         writers: As for `discover`. They get the learning curves and the scores.
         checkpoint_seconds: Time between checkpoints of unfinished lifetimes.
         profile: Also write a trace of a few rollouts.
+        keep_results: Go on from `workdir` although the code has changed, as to mend a crash.
 
     Returns:
         The `records`, with their `iqm()` and `figure()`. It prints as a table.
     """
-    directories.prepare_process()
     kept = save_traces, save_agents
     run = EvaluationRun(rules, envs, steps, seeds, config, overrides, *kept, allow_import)
     with directories.given_or_temporary(workdir) as directory:
         seconds = None if workdir is None else checkpoint_seconds
-        return run.complete(directory, overwrite, writers, profile, checkpoint_seconds=seconds)
+        return run.complete(directory, overwrite, writers, profile, (), seconds, keep_results)
 
 
 class EvaluationRun:
@@ -132,7 +149,9 @@ class EvaluationRun:
         save_traces: PathLike | None = None,
         save_agents: PathLike | None = None,
         allow_import: Trust = False,
+        related: Sequence[EvaluationJob] = (),
     ):
+        """A setting that acts in none of its jobs is refused, unless it acts in a `related` one."""
         if "meta_steps" in (given := load_config(config, overrides)):
             raise InputError(
                 "that is a config for meta_train; evaluate needs none, as a rule has its own"
@@ -144,6 +163,7 @@ class EvaluationRun:
         budgets, seeds = steps_by_env(steps, envs), num_seeds(seeds, envs)
         rules = {name: objects.as_stored_rule(x, allow_import) for name, x in rules.items()}
         jobs = make_jobs(rules, budgets, settings, envs)
+        check_settings_act([*jobs, *related], settings)
         paths = [path for job in jobs for path in job.agent.import_paths]
         self.code = file_digests([*(stored.kind for stored in rules.values()), *envs, *paths])
 
@@ -154,18 +174,21 @@ class EvaluationRun:
         # A lifetime that began without them has not recorded its early traces.
         self._kept = [x and x.resolve() for x in (traces, agents)], settings.traces.model_dump()
         every_seed = range(settings.seed, settings.seed + seeds)
-        self._jobs, callback = jobs, keep if traces or agents else None
+        callback = keep if traces or agents else None
         self._compare = functools.partial(Comparison, seeds=every_seed, callback=callback)
+        self._jobs = jobs
         self.comparison = self._compare(jobs)
 
-    def is_finished(self, directory: Path) -> bool:
-        """Whether `directory` holds every run. Refuses one that holds them with other settings."""
-        earlier = self._earlier(directory)
+    def is_finished(self, directory: Path, keep_results: bool = False) -> bool:
+        """Whether `directory` holds every run. Refuses one whose runs are not these."""
+        if not (directory / files.RESULTS).exists():
+            return False
+        earlier = self._join(directory, False, keep_results)
         return self.comparison.updates_left(earlier) is None
 
     def scores(self, directory: Path) -> dict[str, float | None]:
         """The mean over seeds for each environment and rule, normalised where it can be."""
-        by_rule = group_by(self.comparison.select(read_results(directory)), "rule")
+        by_rule = group_by(self.comparison.select(self._read(directory)), "rule")
         return {
             env if len(by_rule) == 1 else f"{rule} on {env}": mean_score(runs)
             for rule, of_rule in by_rule.items()
@@ -180,20 +203,19 @@ class EvaluationRun:
         profile: bool = False,
         metrics: Sequence[Metrics] = (),
         checkpoint_seconds: float | None = 300,
+        keep_results: bool = False,
     ) -> EvaluationResult:
         """Does what is missing, saving as it goes. A discovery's `metrics` are plotted too."""
         from disco._src.report.plots import save_curves  # Importing matplotlib takes a second.
 
         writers = check_writers(writers)
         with files.claim(directory):
-            records = earlier = [] if overwrite else self._earlier(directory)
+            records = earlier = self._join(directory, overwrite, keep_results)
             comparison = self.comparison
             if skipped := len(comparison.select(earlier)):
                 say(f"{directory / files.RESULTS} already holds {skipped} of these runs.")
             if overwrite and is_leader():
                 files.remove(directory, [files.LIFETIMES])
-            elif earlier or (directory / files.LIFETIMES).exists():
-                directories.warn_of_edits(directory, self.code)
             wait_for_all_processes()
             if (updates := comparison.updates_left(earlier)) is not None:
                 if is_leader():
@@ -253,18 +275,31 @@ class EvaluationRun:
                         write(row)
         return records
 
-    def _earlier(self, directory: Path) -> list[Record]:
+    def _read(self, directory: Path) -> list[Record]:
+        """Its records, with each file's name spelled as it is in this run."""
+        records = read_results(directory)
+        rules = respellings({x["rule"] for x in records}, {job.rule_name for job in self._jobs})
+        envs = respellings({x["env"] for x in records}, {job.env_name for job in self._jobs})
+        return [x | {"rule": rules[x["rule"]], "env": envs[x["env"]]} for x in records]
+
+    def _join(self, directory: Path, overwrite: bool, keep_results: bool) -> list[Record]:
+        """The records that are to stay. It refuses those of other settings or of other code."""
         try:
-            records = read_results(directory)
+            records = [] if overwrite else self._read(directory)
             jobs = [continuing(job, records) for job in self._jobs]
-            if any(new is not old for new, old in zip(jobs, self._jobs, strict=True)):
-                self.comparison = self._compare(jobs)
-            self.comparison.check_agrees_with(records)
+            self._compare(jobs).check_agrees_with(records)
         except InputError as error:
             raise InputError(
                 f"cannot add to the results in {directory}: {error}; "
                 f"choose another --workdir, or move {files.RESULTS} away"
             ) from error
+        self.comparison = self._compare(jobs := identified(jobs))
+        if not overwrite:
+            lifetimes = LifetimeCheckpoints(directory / files.LIFETIMES, 0, self._kept)
+            stored = [*records, *self.comparison.unfinished(records, lifetimes.identities_of)]
+            check_unchanged(directory, parts_of(jobs, stored), self.code, keep_results)
+            if keep_results:
+                self.comparison = self._compare([as_stored(job, stored) for job in jobs])
         return records
 
 

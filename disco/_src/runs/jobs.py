@@ -5,10 +5,11 @@ from typing import Any
 
 import jax
 
+from disco._src.agents.idle import idle_settings
 from disco._src.agents.rollout import observation_shapes
 from disco._src.core.errors import check_known
-from disco._src.core.settings import Count, Settings, Size, flatten, merge
-from disco._src.core.spaces import Box
+from disco._src.core.settings import Count, Settings, Size, flatten, merge, refuse_idle
+from disco._src.core.spaces import box_of
 from disco._src.envs import suites
 from disco._src.envs.base import AnyEnvironment, action_space_of
 from disco._src.evaluation.comparison import EvaluationJob, Record
@@ -82,7 +83,7 @@ def make_jobs(
     jobs = []
     for (rule_name, env_name), stored in settled.items():
         asked, game = steps[env_name], games[env_name]
-        if isinstance(envs[env_name].action_space, Box):
+        if box_of(action_space_of(envs[env_name])):
             stored = settle(rule_name, env_name, envs[env_name])
         needs_candidates(stored.rule, action_space_of(envs[env_name]))  # Before any job runs.
         notes: Record = {"seen": stored.has_seen(env_name), "changes": flatten(changes)}
@@ -104,6 +105,12 @@ def make_jobs(
             )
         )
     return jobs
+
+
+def check_settings_act(jobs: Sequence[EvaluationJob], config: EvaluateConfig) -> None:
+    """Refuses a setting of the user's that has no effect in any of `jobs`."""
+    given = flatten({"agent": config.agent, "rule": config.rule})
+    refuse_idle([idle_settings(job.env, job.rule, job.agent) for job in jobs], given)
 
 
 def continuing(job: EvaluationJob, records: Sequence[Record]) -> EvaluationJob:

@@ -6,12 +6,14 @@ from typing import Any
 
 from disco._src.core.errors import InputError
 from disco._src.core.imports import Trust, name_of
+from disco._src.core.paths import whole_name
 from disco._src.envs import suites
 from disco._src.envs.base import AnyEnvironment, ReferenceScores
 from disco._src.envs.loading import make_env
+from disco._src.envs.names import is_test_split
 from disco._src.rules.base import Rule
-from disco._src.rules.loading import BASELINES, KINDS, make_rule
-from disco._src.storage.rule_file import StoredRule, load_rule
+from disco._src.rules.loading import BASELINES, KINDS
+from disco._src.storage.rule_file import StoredRule, check_rebuilds, load_rule
 from disco._src.storage.suite_file import Game, Split, SuiteFile, SuiteGame, find_games
 
 
@@ -24,11 +26,7 @@ def rule_config(rule: Any) -> dict[str, Any]:
     if rule is rule_type:
         return {"kind": kind}
     settings = rule.settings.model_dump(exclude_unset=True)
-    for name, _ in _plain_fields(rule).items() - _plain_fields(make_rule(kind, settings)).items():
-        raise InputError(
-            f"{rule_type.__name__}.{name} would be lost, since a run stores a rule as its class "
-            "and its settings; make it a field of the rule's settings_type"
-        )
+    check_rebuilds(kind, rule)
     return {"kind": kind, **settings}
 
 
@@ -95,6 +93,17 @@ def suites_of(envs: Iterable[Any]) -> list[SuiteFile]:
     return list({x.suite.name: x.suite for x in envs if isinstance(x, SuiteGame)}.values())
 
 
+def check_held_out(used: Mapping[str, Any], beside: Mapping[str, Any], purpose: str) -> None:
+    """Refuses a `used` environment that is in a test split: its own, or that of one `beside` it."""
+    for suite in suites_of([*used.values(), *beside.values()]):
+        suite.check_held_out(used, purpose)
+    for name in filter(is_test_split, used):
+        raise InputError(
+            f"{name} is a test split, so it cannot be used for {purpose}; "
+            f"take {name.replace('/test', '/validation', 1)}"
+        )
+
+
 def as_env(env: Any) -> AnyEnvironment:
     if not isinstance(env, SuiteGame):
         return env if isinstance(env, AnyEnvironment) else make_env(env)
@@ -110,8 +119,10 @@ def _named(given: Any, name: Callable[[Any], str], noun: str) -> dict[str, Any]:
     if isinstance(given, Mapping):
         return {str(key): item for key, item in given.items()}
     named: dict[str, Any] = {}
+    spellings: dict[str, str] = {}  # One file counts once, by whatever paths it is given.
     for item in given if isinstance(given, Iterable) and not isinstance(given, str) else [given]:
-        if named.setdefault(key := name(item), item) is not item and not isinstance(item, str):
+        key = spellings.setdefault(whole_name(key := name(item)), key)
+        if named.setdefault(key, item) is not item and not isinstance(item, str | os.PathLike):
             raise InputError(f"two {noun}s are called {key}; name them, as in {{'a': x, 'b': y}}")
     return named
 

@@ -18,10 +18,12 @@ def specialization(
     lifetimes: Mapping[str, int],
     budget: int,
     seed: int,
+    agent: Mapping[str, Any] | None = None,
 ) -> DiscoveryRun | None:
     """An evolution of up to `budget` environment steps, or None if the rule has nothing to evolve.
 
-    `envs` are what `as_env` takes, and `lifetimes` their steps, both by name.
+    `envs` are what `as_env` takes, and `lifetimes` their steps, both by name. `agent` holds
+    the user's settings, which beat a suite file's.
     """
     if (space := stored.rule.evolution_space()) is None:
         return None
@@ -37,6 +39,7 @@ def specialization(
             "seed": seed,
             "init_rule": stored,
             "envs": envs,
+            "agent": agent or {},
             "meta_steps": budget // cost,
             "estimator": "evolution",
             "trained": trained,

@@ -9,11 +9,10 @@ from typing import TypeAlias
 from disco._src.core.errors import InputError
 from disco._src.core.settings import parse_options
 from disco._src.runs import launchers
-from disco._src.runs.directory import warn_of_edits
 from disco._src.runs.discovery_run import DiscoveryRun
 from disco._src.runs.evaluate import EvaluationRun
 from disco._src.runs.points import Point
-from disco._src.runs.slurm import checked_options, run_on_slurm
+from disco._src.runs.slurm import check_workdir, checked_options, run_on_slurm
 from disco._src.runtime.progress import progress_bar, say
 from disco._src.storage import workdir
 from disco._src.storage.sweep_file import PointStatus, read_sweep, write_sweep
@@ -23,6 +22,8 @@ Run: TypeAlias = DiscoveryRun | EvaluationRun
 # A check takes about a second, so a larger sweep starts once one point has passed.
 _CHECKED_IN_FULL = 8
 _MAX_FAILED_CHECKS = 32
+_SLURM_NAMES = {"job_name", "partition", "account", "qos", "comment", "constraint", "wckey"}
+_SLURM_NAMES |= {"dependency", "nodelist", "exclude"}
 
 
 def sweep(
@@ -33,11 +34,14 @@ def sweep(
     overwrite: bool,
     parallel: int | None,
     slurm: str | None,
+    keep_results: bool = False,
 ) -> list[PointStatus]:
     """`prepare` checks a point's `command_line`, and makes the run that it describes."""
     by_name, checked = {point.name: point for point in points}, dict[str, PointStatus]()
     if slurm is not None:
-        options = parse_options(slurm) | ({"array_parallelism": parallel} if parallel else {})
+        check_workdir(directory)
+        options = parse_options(slurm, _SLURM_NAMES)
+        options |= {"array_parallelism": parallel} if parallel else {}
         options = checked_options(options)
 
     def job(name: str) -> launchers.Job:
@@ -48,10 +52,8 @@ def sweep(
         status = checked[name] = PointStatus(name=name, values=by_name[name].values)
         try:
             run = prepare(job(name).arguments + ["--overwrite"] * afresh)
-            if not afresh:
-                warn_of_edits(directory / name, run.code)
-                if run.is_finished(directory / name):
-                    status.status, status.scores = "finished", run.scores(directory / name)
+            if not afresh and run.is_finished(directory / name, keep_results):
+                status.status, status.scores = "finished", run.scores(directory / name)
         except InputError as error:
             status.status, status.error = "failed", str(error)
         return status

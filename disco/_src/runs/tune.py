@@ -12,14 +12,17 @@ from disco._src.core.imports import Trust
 from disco._src.core.paths import user_path
 from disco._src.core.settings import differences
 from disco._src.evaluation.comparison import Comparison, EvaluationJob, Record
+from disco._src.evaluation.evaluator import ScoringSettings
 from disco._src.evaluation.search import Search, Trial, TrialRun
 from disco._src.report import searches as search_tables
 from disco._src.runs import directory as directories
 from disco._src.runs.config import Config, Overrides, PathLike, load_config
 from disco._src.runs.contenders import tuned_rule
+from disco._src.runs.continuity import check_unchanged, parts_of, respellings
 from disco._src.runs.directory import WAYS_OUT
 from disco._src.runs.discover import run_discovery
 from disco._src.runs.evaluate import EvaluationResult
+from disco._src.runs.process import borrowing_process
 from disco._src.runs.tuning_plan import TRIALS_AT_ONCE, TuningPlan, TuningSettings
 from disco._src.runs.writers import DEFAULT_WRITERS, Writers, check_writers
 from disco._src.runtime.progress import progress_bar, say
@@ -58,6 +61,7 @@ class TuningResult(EvaluationResult):
         return "\n\n".join([search_tables.winners_table(self.searches), *scores])
 
 
+@borrowing_process()
 def tune(
     rules: Any,
     envs: Any,
@@ -80,6 +84,7 @@ def tune(
     allow_import: Trust = False,
     writers: Writers = DEFAULT_WRITERS,
     checkpoint_seconds: float = 300,
+    keep_results: bool = False,
 ) -> TuningResult:
     """Gives each rule the same search for its hyperparameters, and scores the winners afresh.
 
@@ -106,18 +111,19 @@ def tune(
         allow_import: Import the code that rule files name: all, or these import paths.
         writers: As for `evaluate`. They get the winners' curves and scores, and any evolution's.
         checkpoint_seconds: Time between checkpoints of unfinished lifetimes.
+        keep_results: As for `evaluate`.
 
     Returns:
         The tuned `rules`, their `searches`, and the winners' `records` with `iqm()` and `figure()`.
     """
-    directories.prepare_process()
     budget = {"trials": trials, "seconds": seconds, "seeds": seeds, "test_seeds": test_seeds}
     budget["evolve"] = evolve
     method = {"per_env": per_env, "objective": objective, "trials_at_once": trials_at_once}
     settings, given = TuningSettings.from_dict(budget | method), load_config(config, overrides)
     plan = TuningPlan(rules, envs, test_envs, steps, space or {}, settings, given, allow_import)
     with directories.given_or_temporary(workdir) as directory:
-        return TuningRun(plan).complete(directory, overwrite, writers, checkpoint_seconds)
+        run = TuningRun(plan)
+        return run.complete(directory, overwrite, writers, checkpoint_seconds, keep_results)
 
 
 class TuningRun:
@@ -130,6 +136,7 @@ class TuningRun:
         overwrite: bool = False,
         writers: Writers = DEFAULT_WRITERS,
         checkpoint_seconds: float = 300,
+        keep_results: bool = False,
     ) -> TuningResult:
         """Does what `directory` lacks, saving as it goes."""
         writers, searches = check_writers(writers), [search for search, _ in self._plan.searches]
@@ -140,16 +147,19 @@ class TuningRun:
                 raise InputError(f"tuning would replace {path}; choose another --workdir")
         with files.claim(directory):
             others = self._other_searches(directory, overwrite)
+            self._plan.identify()
             if overwrite:
+                self._check_code(directory, others, keep_results)
                 _forget_scores(directory, self._plan.rules)
                 lifetimes = files.TRIAL_LIFETIMES, files.LIFETIMES
                 files.remove(directory / files.EVOLUTION, list(self._plan.rules))
                 files.remove(directory, [*lifetimes, *(path.name for path in paths.values())])
                 write_searches(directory, others)
             self._resume(directory)
+            if not overwrite:
+                self._check_code(directory, self._read(directory), keep_results)
             everyone = [*others, *searches]
-            directories.warn_of_edits(directory, self._plan.code)
-            self._evolve(directory, writers, checkpoint_seconds)
+            self._evolve(directory, writers, checkpoint_seconds, keep_results)
             self._search(directory, everyone, checkpoint_seconds)
             winners = {}
             for name, stored in self._plan.rules.items():
@@ -165,14 +175,31 @@ class TuningRun:
             return TuningResult([], winners, searches)
         say("Scoring each rule's best hyperparameters, on seeds that no trial has had.")
         scoring = self._plan.evaluation(winners, self._plan.scoring)
-        scored = scoring.complete(directory, False, writers, checkpoint_seconds=checkpoint_seconds)
+        scored = scoring.complete(
+            directory, False, writers, False, (), checkpoint_seconds, keep_results
+        )
         return TuningResult(scored.records, winners, searches)
+
+    def _read(self, directory: Path) -> list[Search]:
+        """Its searches, with each file's name spelled as it is in this run."""
+        stored = read_searches(directory)
+        given = {env for search, _ in self._plan.searches for env in search.envs}
+        names = respellings({env for search in stored for env in search.envs}, given)
+        return [search.renamed(names) for search in stored]
+
+    def _check_code(self, directory: Path, stored: list[Search], keep_results: bool) -> None:
+        records = [
+            {"rule": search.rule, "env": env, **search.identities.get(env, {})}
+            for search in stored
+            for env in search.envs
+        ]
+        jobs = [job for _, contender in self._plan.searches for job in contender.jobs]
+        parts = parts_of(jobs, records, tried_in_part=True)
+        check_unchanged(directory, parts, self._plan.code, keep_results)
 
     def _other_searches(self, directory: Path, overwrite: bool) -> list[Search]:
         """Those of rules that were tuned here before. They must have been tuned alike."""
-        others = [
-            search for search in read_searches(directory) if search.rule not in self._plan.rules
-        ]
+        others = [search for search in self._read(directory) if search.rule not in self._plan.rules]
         for other, (search, _) in itertools.product(others, self._plan.searches):
             if set(other.envs) != set(search.envs):
                 continue
@@ -184,20 +211,24 @@ class TuningRun:
                     * (not overwrite)
                 )
             if other.budget != search.budget:
-                warn(f"{other.rule} had another budget in {directory}; name it too, to even that")
+                raise InputError(
+                    f"{other.rule} had another budget in {directory}; give the same --trials and "
+                    "--seconds, name it too in --rule, or choose another --workdir"
+                )
         return others
 
     def _resume(self, directory: Path) -> None:
         """Takes over the stored trials of these rules."""
-        earlier, scored = read_searches(directory), {x["rule"] for x in read_results(directory)}
+        earlier, scored = self._read(directory), {x["rule"] for x in read_results(directory)}
         for name in self._plan.rules:
             before = [x for x in earlier if x.rule == name]
             if not before and (name in scored or (directory / f"{name}.npz").exists()):
                 raise InputError(f"{directory} holds a {name} that no tuning made; {WAYS_OUT}")
-            now = [x for x, _ in self._plan.searches if x.rule == name]
-            if before and [sorted(x.envs) for x in before] != [sorted(x.envs) for x in now]:
+            now = [(x, contender) for x, contender in self._plan.searches if x.rule == name]
+            if before and [sorted(x.envs) for x in before] != [sorted(x.envs) for x, _ in now]:
                 raise InputError(f"{directory} has {name} tuned on other environments; {WAYS_OUT}")
-            for old, new in zip(before, now, strict=False):
+            for old, (new, contender) in zip(before, now, strict=False):
+                old.fixed = contender.with_defaults(old.fixed)
                 if changed := differences(_deciding(old), _deciding(new)):
                     raise InputError(
                         f"{directory} holds a search for {name} that differs in "
@@ -205,13 +236,23 @@ class TuningRun:
                     )
                 new.trials, new.saved = old.trials, old.saved
 
-    def _evolve(self, directory: Path, writers: Writers, checkpoint_seconds: float) -> None:
+    def _evolve(
+        self, directory: Path, writers: Writers, checkpoint_seconds: float, keep_results: bool
+    ) -> None:
         """From here on, each rule that evolves has its new meta-parameters."""
         for place, (search, contender) in enumerate(self._plan.searches):
             if run := self._plan.evolutions.get(name := search.rule):
                 say(f"Evolving {name} on {', '.join(run.envs)}.")
                 folder = directory / files.EVOLUTION / name
-                run_discovery(run, folder, False, writers, checkpoint_seconds, more_follows=True)
+                run_discovery(
+                    run,
+                    folder,
+                    False,
+                    writers,
+                    checkpoint_seconds,
+                    more_follows=True,
+                    keep_results=keep_results,
+                )
                 evolved = load_rule(folder / files.RULE, run.import_paths)
                 new = {"params": evolved.params, "provenance": evolved.provenance}
                 self._plan.rules[name] = dataclasses.replace(self._plan.rules[name], **new)
@@ -228,6 +269,7 @@ class TuningRun:
         if not (jobs := self._next_round()):
             return
         record_start(directory, self._plan.code)
+        write_searches(directory, everyone)  # Its identities vouch for the unfinished lifetimes.
         folder, seeds = directory / files.TRIAL_LIFETIMES, searches[0].seeds
         with (
             stopping_later() as signals,
@@ -275,8 +317,11 @@ def _deciding(search: Search) -> dict[str, Any]:
 
 def _terms(search: Search) -> dict[str, Any]:
     """What two searches must share for their merits to compare. Rollouts round the steps later."""
-    keys = "steps", "episodes", "max_episode_steps", "reference_scores"
-    by_env = {env: {key: its.get(key) for key in keys} for env, its in search.fixed.items()}
+    defaults = {"steps": None, **ScoringSettings.defaults(), "reference_scores": None}
+    by_env = {
+        env: {key: its.get(key, x) for key, x in defaults.items()}
+        for env, its in search.fixed.items()
+    }
     return {"seeds": search.seeds, "objective": search.objective, **by_env}
 
 

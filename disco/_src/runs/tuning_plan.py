@@ -1,5 +1,6 @@
 """What a tuning will search, checked in full before anything is trained or written."""
 
+import math
 import os
 import re
 from collections import Counter
@@ -9,9 +10,10 @@ from typing import Any, Literal
 
 import jax
 
-from disco._src.core.errors import InputError, check_known, unknown_name, warn
+from disco._src.core.errors import InputError, check_known, unknown_name
 from disco._src.core.imports import Trust, file_digests, is_import_path
-from disco._src.core.settings import Count, Positive, Settings, Size, flatten
+from disco._src.core.settings import Count, Positive, Settings, Size, flatten, nested
+from disco._src.evaluation.comparison import identified
 from disco._src.evaluation.evaluator import tasks_of
 from disco._src.evaluation.search import Search
 from disco._src.runs import objects
@@ -25,6 +27,7 @@ from disco._src.storage.rule_file import StoredRule
 
 # More than an evaluation can have seeds, so no tuning seed is ever among those that are reported.
 TUNING_SEED_OFFSET = 2_000_000
+_LARGEST_ROUND = 1024
 DEFAULT_TRIALS, DEFAULT_SEEDS, TRIALS_AT_ONCE = 32, 2, 4
 
 
@@ -66,6 +69,9 @@ class TuningPlan:
     ):
         if jax.process_count() > 1:
             raise InputError("tuning runs in one process, on all of its devices")
+        max_trials = settings.trials or (None if settings.seconds else DEFAULT_TRIALS)
+        if min(settings.trials_at_once, max_trials or math.inf) > _LARGEST_ROUND:
+            raise InputError(f"--trials_at_once is at most {_LARGEST_ROUND:,}")
         sources = file_names(rules)
         self.sources = [Path(x) for x in sources.values() if isinstance(x, str | os.PathLike)]
         rules = {name: objects.as_stored_rule(x, allow_import) for name, x in sources.items()}
@@ -80,21 +86,21 @@ class TuningPlan:
         self.per_env = settings.per_env
         if settings.per_env and self.test_seeds != 0:
             check_known("environment with a setting of its own", self._test_envs, tuned_on)
-        for suite in objects.suites_of([*tuned_on.values(), *self._test_envs.values()]):
-            try:
-                suite.check_held_out(tuned_on, "tuning, if it is to stay held out")
-            except InputError as error:
-                warn(str(error))
+        objects.check_held_out(trained_on | tuned_on, self._test_envs, "tuning")
 
+        config = EvaluateConfig.from_dict(given)
+        jobs = make_jobs(rules, {x: budgets[x] for x in tuned_on}, config, tuned_on)
+        self._jobs = jobs
         self.code = self.evaluation(rules, given).code  # It refuses what the scoring would.
         self.code |= file_digests([*trained_on, *tuned_on])
-        config = EvaluateConfig.from_dict(given)
-        self.scoring = {key: x for key, x in given.items() if key not in ("agent", "rule")}
-        jobs = make_jobs(rules, {x: budgets[x] for x in tuned_on}, config, tuned_on)
         asked = [objects.game_of(env).agent for env in tuned_on.values()]
-        held = {
-            k for x in [*asked, config.agent] for k in flatten({"agent": x, "rule": config.rule})
-        }
+        on_test = [objects.game_of(env).agent for env in self._test_envs.values()]
+        suites_set = {key for x in [*asked, *on_test] for key in flatten(x, "agent.")}
+        user_sets = flatten({"agent": config.agent, "rule": config.rule})
+        held = suites_set | user_sets.keys()
+        # The winners hold the user's settings, but a suite file beats a rule's own.
+        again = nested({key: x for key, x in user_sets.items() if key in suites_set})
+        self.scoring = {key: x for key, x in given.items() if key not in ("agent", "rule")} | again
         # What all the suite's games ask of the agent is part of what was tuned.
         shared = asked[0] if asked.count(asked[0]) == len(asked) else {}
         self.rules = {
@@ -103,10 +109,8 @@ class TuningPlan:
         }
         first_seed, self.searches = config.seed + TUNING_SEED_OFFSET, []
         for name, changes in changes_by_rule(space, rules).items():
-            for game in map(objects.game_of, (tuned_on | self._test_envs).values()):
-                for key in flatten(game.agent, "agent."):
-                    if changes.get(key) is not None:
-                        raise InputError(f"{key} cannot be searched, since the suite file sets it")
+            for key in (key for key in sorted(suites_set) if changes.get(key) is not None):
+                raise InputError(f"{key} cannot be searched, since the suite file sets it")
             own = [job for job in jobs if job.rule_name == name]
             for group in [[job] for job in own] if settings.per_env else [own]:
                 contender = Contender(name, rules[name], group, changes)
@@ -118,17 +122,22 @@ class TuningPlan:
                     objective=settings.objective,
                     trials_at_once=settings.trials_at_once,
                     fixed=contender.fixed(),
-                    max_trials=settings.trials or (None if settings.seconds else DEFAULT_TRIALS),
+                    max_trials=max_trials,
                     max_seconds=settings.seconds,
                 )
+                contender.check_acts(search.space)
                 self.searches.append((search, contender))
         self.evolutions: dict[str, DiscoveryRun] = {}
         if settings.evolve:
             lifetimes = {k: budgets[k] or default_steps(k, x) for k, x in trained_on.items()}
-            self._plan_evolutions(settings, trained_on, lifetimes)
+            self._plan_evolutions(settings, trained_on, lifetimes, config.agent)
 
     def _plan_evolutions(
-        self, settings: TuningSettings, envs: Mapping[str, Any], lifetimes: Mapping[str, int]
+        self,
+        settings: TuningSettings,
+        envs: Mapping[str, Any],
+        lifetimes: Mapping[str, int],
+        agent: Mapping[str, Any],
     ) -> None:
         if settings.seconds or settings.per_env:
             raise InputError("--evolve needs a budget of --trials alone, and no --per_env")
@@ -138,15 +147,24 @@ class TuningPlan:
             per_seed = sum(job.steps * len(tasks_of(job.env, 0)) for job in contender.jobs)
             budget = settings.evolve * len(search.seeds) * per_seed
             stored = self.rules[search.rule]
-            if run := specialization(stored, envs, lifetimes, budget, search.seeds[0]):
+            if run := specialization(stored, envs, lifetimes, budget, search.seeds[0], agent):
                 self.evolutions[search.rule] = run
                 search.evolved, search.max_trials = settings.evolve, trials - settings.evolve
         if not self.evolutions:
-            warn("--evolve has no effect, because no rule has meta-parameters to evolve")
+            raise InputError("--evolve needs a rule with meta-parameters to evolve; leave it out")
+
+    def identify(self) -> None:
+        """Gives each search its identities, which its trials share. It traces each job's step."""
+        by_name = {job.names: job for job in identified(self._jobs)}
+        for place, (search, contender) in enumerate(self.searches):
+            jobs = [by_name[job.names] for job in contender.jobs]
+            search.identities = {job.env_name: job.identities for job in jobs}
+            self.searches[place] = search, contender._replace(jobs=jobs)
 
     def evaluation(self, rules: Mapping[str, StoredRule], config: Config) -> EvaluationRun:
         steps = {name: x for name, x in self._test_steps.items() if x is not None}
-        return EvaluationRun(rules, self._test_envs, steps, self.test_seeds or None, config)
+        seeds = self.test_seeds or None
+        return EvaluationRun(rules, self._test_envs, steps, seeds, config, related=self._jobs)
 
 
 def file_names(rules: Any) -> dict[str, Any]:

@@ -15,7 +15,8 @@ FORMAT_VERSION = 1
 class Findings(pydantic.BaseModel):
     rule: str
     env: str
-    settings: dict[str, Any]  # All that decides the snapshots.
+    settings: dict[str, Any]
+    identities: dict[str, str] = {}  # Of the environment, and of the rule with its agent.
     snapshots: list[Snapshot] = pydantic.Field(min_length=1)
 
 

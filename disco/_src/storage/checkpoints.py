@@ -2,13 +2,9 @@
 
 import contextlib
 import errno
-import functools
 import hashlib
-import logging
 import math
 import os
-import sys
-import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Self
@@ -24,9 +20,12 @@ from disco._src.runtime.devices import SPLIT
 from disco._src.storage import workdir
 from disco._src.storage.files import check_version, read_object, write_json
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 # Version 3 kept evolution's returns by agent. Those by environment start again from zeros.
 _ONLY_IN_3, _SINCE_4 = ".estimator.latest_returns", ".estimator.last_ending."
+_SINCE_5 = (
+    ".beside."  # The units of agents and critics. Zeros leave those uncorrected, as they were.
+)
 _KEPT = 2
 _CHECKSUMS = "checksums.json"
 _DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
@@ -55,7 +54,6 @@ class Checkpoints:
     def __init__(self, directory: Path, shapes: Tree):
         import orbax.checkpoint as ocp  # It takes seconds, and most commands never need it.
 
-        _quieten_orbax()
         self._ocp, self._folder = ocp, (directory / workdir.CHECKPOINTS).resolve()
         self._shapes = shapes
         self._layout = {name: _fixed_shape(x) for name, x in _stored_arrays(shapes).items()}
@@ -102,6 +100,8 @@ class Checkpoints:
         names = list(self._layout | about["arrays"])
         if about["format_version"] == 3:
             names = [name for name in names if _ONLY_IN_3 not in name and _SINCE_4 not in name]
+        if about["format_version"] <= 4:
+            names = [name for name in names if _SINCE_5 not in name]
             wanted = {name: wanted[name] for name in names if name in wanted}
         for name in names:
             if (saved := about["arrays"].get(name)) != self._layout.get(name):
@@ -175,24 +175,6 @@ def _checksums(folder: Path) -> dict[str, str]:
             digest = hashlib.file_digest(file, "sha256").hexdigest()
         checksums[path.relative_to(folder).as_posix()] = digest
     return checksums
-
-
-@functools.cache
-def _quieten_orbax() -> None:
-    """Orbax raises a failed write's error, but first its threads print hundreds of tracebacks.
-
-    Some are logged. The rest come from writes that its closed event loop leaves behind.
-    """
-    for name in ("absl", "asyncio"):
-        logging.getLogger(name).setLevel(logging.CRITICAL)
-    warnings.filterwarnings("ignore", "coroutine '.*' was never awaited", RuntimeWarning)
-    print_error = sys.unraisablehook
-
-    def print_other_errors(unraisable: Any) -> None:
-        if str(unraisable.exc_value) != "Event loop is closed":
-            print_error(unraisable)
-
-    sys.unraisablehook = print_other_errors
 
 
 def _stored_arrays(state: Tree) -> dict[str, Any]:

@@ -11,16 +11,23 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from disco._src.core.errors import InputError, describe
+from disco._src.evaluation.comparison import EvaluationJob, Record
 from disco._src.evaluation.resuming import Arrays
 from disco._src.runtime.devices import in_any_process, is_leader
 from disco._src.storage import archives
 from disco._src.storage.migrations import naming_settings
 
-FORMAT, FORMAT_VERSION = "disco.lifetimes", 1
+FORMAT, FORMAT_VERSION = "disco.lifetimes", 2
+_WAY_OUT = "delete it to start those lifetimes again"
+
+
+class _Content(NamedTuple):
+    identities: Mapping[str, str]  # By a record's field. They are the archive's metadata.
+    arrays: Arrays
 
 
 class LifetimeCheckpoints:
-    """A file for each batch, named after all that decides it, so that others' are never read.
+    """A file for each batch, named after its settings, so that others' are never read.
 
     Finished lifetimes may be many and short, so they wait in memory for the next checkpoint.
     """
@@ -29,7 +36,7 @@ class LifetimeCheckpoints:
         """`settings` is any JSON that all its runs share."""
         self._folder, self._seconds, self._settings = folder, seconds, settings
         self._started, self._lock = time.monotonic(), threading.Lock()
-        self._waiting: dict[Path, Arrays] = {}
+        self._waiting: dict[Path, _Content] = {}
         self._is_due = self.timer()
 
     def __enter__(self) -> Self:
@@ -46,8 +53,13 @@ class LifetimeCheckpoints:
         text = json.dumps([self._settings, settings], sort_keys=True, default=str)
         return RunCheckpoints(self, self._folder, hashlib.sha256(text.encode()).hexdigest()[:16])
 
-    def of_job(self, about: Mapping[str, Any], seeds: list[int]) -> "RunCheckpoints":
-        return self.of(naming_settings(about), seeds)
+    def of_job(self, job: EvaluationJob, about: Record, seeds: list[int]) -> "RunCheckpoints":
+        return self.of(naming_settings(about), seeds)._replace(identities=job.identities)
+
+    def identities_of(self, about: Record, seeds: list[int]) -> list[Record]:
+        """Those in each file that `of_job` would resume from."""
+        prefix = self.of(naming_settings(about), seeds).prefix
+        return [_read(path)[0] for path in sorted(self._folder.glob(f"{prefix}-*.npz"))]
 
     def timer(self) -> Callable[[], bool]:
         """All timers fall due together, however late each was made."""
@@ -66,12 +78,12 @@ class LifetimeCheckpoints:
 
         return is_due
 
-    def save(self, path: Path, arrays: Arrays, can_wait: bool) -> None:
+    def save(self, path: Path, content: _Content, can_wait: bool) -> None:
         if can_wait:
             with self._lock:
-                self._waiting[path] = arrays
+                self._waiting[path] = content
         else:
-            _write(path, arrays)
+            _write(path, content)
         if self._is_due():
             self._flush()
 
@@ -93,6 +105,7 @@ class RunCheckpoints(NamedTuple):
     owner: LifetimeCheckpoints
     folder: Path
     prefix: str
+    identities: Mapping[str, str] = {}
 
     def timer(self) -> Callable[[], bool]:
         return self.owner.timer()
@@ -100,16 +113,15 @@ class RunCheckpoints(NamedTuple):
     def load(self, name: str, parse: Callable[[Arrays], Any]) -> Any:
         if not (path := self._path(name)).exists():
             return None
+        arrays = _read(path)[1]
         try:
-            return parse(archives.read(path, FORMAT, FORMAT_VERSION, path.stat().st_size)[1])
-        except InputError as error:
-            fault = str(error)
+            return parse(arrays)
         except (KeyError, TypeError, ValueError) as error:
             fault = f"{path} does not fit this run, whose code may have changed ({describe(error)})"
-        raise InputError(f"{fault}; delete it to start those lifetimes again")
+            raise InputError(f"{fault}; {_WAY_OUT}") from error
 
     def save(self, name: str, arrays: Arrays, can_wait: bool = False) -> None:
-        self.owner.save(self._path(name), arrays, can_wait)
+        self.owner.save(self._path(name), _Content(self.identities, arrays), can_wait)
 
     def discard(self) -> None:
         self.owner.discard(self.prefix)
@@ -118,7 +130,14 @@ class RunCheckpoints(NamedTuple):
         return self.folder / f"{self.prefix}-{name}.npz"
 
 
-def _write(path: Path, arrays: Arrays) -> None:
+def _read(path: Path) -> tuple[dict[str, Any], Arrays]:
+    try:
+        return archives.read(path, FORMAT, FORMAT_VERSION, path.stat().st_size)
+    except InputError as error:
+        raise InputError(f"{error}; {_WAY_OUT}") from error
+
+
+def _write(path: Path, content: _Content) -> None:
     if is_leader():
         path.parent.mkdir(exist_ok=True)
-        archives.write(path, FORMAT, FORMAT_VERSION, {}, arrays, limit=math.inf)
+        archives.write(path, FORMAT, FORMAT_VERSION, *content, limit=math.inf)

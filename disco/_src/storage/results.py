@@ -19,6 +19,7 @@ _Score = Annotated[
     pydantic.BeforeValidator(lambda x: math.nan if x is None else x),
     pydantic.AfterValidator(lambda x: x if math.isfinite(x) else math.nan),
 ]
+_Identity = Annotated[str | None, pydantic.Field(exclude_if=lambda x: x is None)]
 
 
 class _Record(pydantic.BaseModel, extra="allow"):
@@ -38,6 +39,8 @@ class _Record(pydantic.BaseModel, extra="allow"):
     agent: dict[str, Any] = {}
     rule_settings: dict[str, Any] = {}
     rule_digest: str = ""
+    identity: _Identity = None
+    env_identity: _Identity = None
     seen: Literal["training", "tuning"] | None = None
     changes: dict[str, Any] | None = None
 

@@ -12,9 +12,11 @@ import pydantic
 
 from disco._src.agents.settings import AgentSettings
 from disco._src.core.errors import InputError, unknown_name, warn
+from disco._src.core.fingerprint import fingerprint, is_users
 from disco._src.core.imports import Trust, check_trusted, is_import_path
 from disco._src.core.paths import user_path
 from disco._src.core.settings import Settings, merge
+from disco._src.core.spaces import box_of
 from disco._src.core.trees import named_leaves
 from disco._src.core.types import Tree
 from disco._src.envs.base import AnyEnvironment, action_space_of
@@ -54,7 +56,7 @@ class StoredRule:
         envs = [key for key in self.suites if key not in _GROUPS]
         if (own := closest_name(name, envs)) is None and envs and name not in SUITES:
             warn(f"this rule was tuned for each of {', '.join(envs)}, and is untuned on {name}")
-        keys = env and action_space_of(env).kind, suite_of(name), own
+        keys = env and box_of(action_space_of(env)) and "box", suite_of(name), own
         changes = functools.reduce(merge, (self.suites.get(str(key), {}) for key in keys))
         settled = self.updated(changes.get("rule", {}), changes.get("agent", {}))
         return dataclasses.replace(settled, suites={})
@@ -63,6 +65,7 @@ class StoredRule:
         """A copy with some settings changed, on every suite. The parameters must still fit."""
         changed, params = self.rule, self.params
         if rule:
+            check_rebuilds(self.kind, self.rule)
             changed = make_rule(self.kind, merge(self.rule.settings.model_dump(), rule))
             params = _fit_params(changed, named_leaves(self.params))
         suites = {
@@ -78,6 +81,20 @@ class StoredRule:
         if any(same_environment(env, name) for name in expand(trained)):
             return "training"
         return "tuning" if any(same_environment(env, name) for name in expand(tuned)) else None
+
+
+def check_rebuilds(kind: str, rule: Rule) -> None:
+    """Refuses a rule that is more than its class and its settings, which are all that is stored."""
+    if not is_users(type(rule)):
+        return
+    fresh = vars(make_rule(kind, rule.settings.model_dump()))
+    for name, value in vars(rule).items():
+        is_cached = isinstance(getattr(type(rule), name, None), functools.cached_property)
+        if not is_cached and fingerprint(value) != fingerprint(fresh.get(name)):
+            raise InputError(
+                f"{type(rule).__name__}.{name} would be lost, since a run stores a rule as its "
+                "class and its settings; make it a field of the rule's settings_type"
+            )
 
 
 class _Provenance(pydantic.BaseModel):
@@ -104,6 +121,7 @@ class _Metadata(Settings):
 
 def save_rule(path: str | os.PathLike[str], stored: StoredRule) -> None:
     """Writes `stored` to `path` as a rule file, which `load_rule` opens with no config."""
+    check_rebuilds(stored.kind, stored.rule)
     fields = {
         "kind": stored.kind,
         "settings": stored.rule.settings.model_dump(),

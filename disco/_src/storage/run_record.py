@@ -30,10 +30,16 @@ class Start(pydantic.BaseModel, extra="allow"):
     devices: list[str]
     processes: int
     code: dict[str, str] = {}  # A hash of each of the user's files that the run takes code from.
+    identities: dict[str, str] = {}  # Of each part of a discovery, by the name that messages use.
 
 
 def read_starts(directory: Path) -> list[Start]:
     return files.read_list(directory / workdir.RUN_RECORD, FORMAT_VERSION, "starts", Start)
+
+
+def read_identities(directory: Path) -> dict[str, str]:
+    """Each as the last start that had it recorded it."""
+    return {name: x for start in read_starts(directory) for name, x in start.identities.items()}
 
 
 def edited_files(directory: Path, code: Mapping[str, str]) -> list[str]:
@@ -52,7 +58,9 @@ def recording_arguments(arguments: Sequence[str]) -> Iterator[None]:
         _ARGUMENTS.reset(token)
 
 
-def record_start(directory: Path, code: Mapping[str, str]) -> None:
+def record_start(
+    directory: Path, code: Mapping[str, str], identities: Mapping[str, str] | None = None
+) -> None:
     versions = {"disco": __version__, "python": platform.python_version()}
     start = Start(
         time=datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
@@ -62,6 +70,7 @@ def record_start(directory: Path, code: Mapping[str, str]) -> None:
         devices=[device.device_kind for device in jax.devices()],
         processes=jax.process_count(),
         code=dict(code),
+        identities=dict(identities or {}),
     )
     starts = [*read_starts(directory), start]
     files.write_list(directory / workdir.RUN_RECORD, FORMAT_VERSION, "starts", starts)

@@ -1,11 +1,11 @@
 """Suite files: environments with their budgets and reference scores, in three splits."""
 
+import collections
 import dataclasses
 import hashlib
-import itertools
 import re
 import tomllib
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeAlias, get_args
 
@@ -13,10 +13,10 @@ import pydantic
 
 from disco._src.agents.settings import AgentSettings
 from disco._src.core.errors import InputError, check_known, unknown_name
-from disco._src.core.paths import user_path
-from disco._src.core.settings import ONE_OR_MORE, PositiveCount, Real, Settings, Size, merge
+from disco._src.core.paths import shortest, user_path
+from disco._src.core.settings import ONE_OR_MORE, PositiveCount, Real, Settings, Size, merge, nested
 from disco._src.envs import suites
-from disco._src.envs.names import is_generated, same_environment, same_name
+from disco._src.envs.names import is_generated, lineage, name_key, same_environment, split_options
 from disco._src.storage import files
 
 FORMAT_VERSION = 1
@@ -76,16 +76,21 @@ class SuiteFile:
 
     @property
     def digest(self) -> str:
-        """Of what it says, so that a resumed run can tell of an edit."""
+        """Of what it says, as releases before 0.3.0 recorded it."""
         return hashlib.sha256(repr(self.splits).encode()).hexdigest()[:16]
 
     def check_held_out(self, envs: Iterable[str], purpose: str) -> None:
         """Refuses a test game. So too another size of one, unless the file itself lists that."""
-        listed = [game.env for game in self.splits["train"] + self.splits["validation"]]
-        for env, game in itertools.product(envs, self.splits["test"]):
+        listed = {name_key(game.env) for game in self.splits["train"] + self.splits["validation"]}
+        by_name = {name_key(game.env): [game] for game in self.splits["test"]}
+        by_lineage = collections.defaultdict(list)
+        for game in self.splits["test"]:
+            by_lineage[lineage(game.env)[0]].append(game)
+        for env in envs:
             # Generated tasks have no other sizes: a family of a split is a part of it.
-            is_listed = any(same_name(env, name) for name in listed) and not is_generated(env)
-            if (same_name if is_listed else same_environment)(env, game.env):
+            is_listed = name_key(env) in listed and not is_generated(env)
+            near = by_name.get(name_key(env), []) if is_listed else by_lineage[lineage(env)[0]]
+            for game in (x for x in near if same_environment(env, x.env)):
                 as_what = "" if env == game.env else f", as {game.env}"
                 raise InputError(
                     f"{env} is in the test split of {self.name}{as_what}, so it cannot be used "
@@ -104,8 +109,8 @@ def find_games(name: str, splits: Iterable[Split]) -> list[SuiteGame] | None:
 
     Where it names no split, it stands for the first of `splits` that the suite has.
     """
-    pattern = rf"({'|'.join(BUNDLED)}|[^=]*\.(?i:toml))(?:[/:](\w+)(?:/([\w-]+))?)?/?"
-    if not (match := re.fullmatch(pattern, name.strip())):
+    pattern = rf"({'|'.join(BUNDLED)}|.*\.(?i:toml))(?:[/:](\w+)(?:/([\w-]+))?)?/?"
+    if split_options(name)[1] or not (match := re.fullmatch(pattern, name.strip())):
         return None
     source, asked, tag = match.groups()
     suite = read_suite(source)
@@ -127,7 +132,7 @@ def read_suite(source: str) -> SuiteFile:
         values = tomllib.loads(text)
     except (ValueError, RecursionError) as error:
         raise InputError(f"{source} is not valid TOML: {files.parsing_fault(error)}") from error
-    values = files.without_version(values, FORMAT_VERSION, source)
+    values = files.without_version(nested(values), FORMAT_VERSION, source)
     try:
         content = _File.from_dict(values)
         if sum(len(getattr(content, split)) for split in SPLITS) > MAX_GAMES:
@@ -143,10 +148,11 @@ def read_suite(source: str) -> SuiteFile:
 
 def _games(content: _File, split: Split, folder: Path) -> list[Game]:
     shared = content.model_dump(include=set(_Protocol.model_fields))
-    games: list[Game] = []
+    games: dict[Hashable, Game] = {}
+    place = shortest(folder)  # So that an environment has one name, by whatever path it came.
     for number, entry in enumerate(getattr(content, split), start=1):
         try:
-            own = entry if isinstance(entry, dict) else {"env": entry}
+            own = nested(entry) if isinstance(entry, dict) else {"env": entry}
             if "env" not in own:
                 raise InputError('it needs a name, as in env = "gymnax/CartPole-v1"')
             # TOML gives a key to the table above it, which is easy to overlook.
@@ -155,16 +161,16 @@ def _games(content: _File, split: Split, folder: Path) -> list[Game]:
             game = Game.from_dict(merge(shared, own))
             AgentSettings().updated(game.agent, "agent.")
             agent = _with_code_beside(folder, game.agent)
-            names = [_beside(folder, name.strip()) for name in suites.expand([game.env])]
+            names = [_beside(place, name.strip()) for name in suites.expand([game.env])]
             if len(names) > 1 and game.references:
                 raise InputError(f"{game.env} is several environments, with other scores each")
             for name in names:
-                if any(same_name(name, earlier.env) for earlier in games):
+                if name_key(name) in games:
                     raise InputError(f"{name} is listed twice")
-                games.append(game.model_copy(update={"env": name, "agent": agent}))
+                games[name_key(name)] = game.model_copy(update={"env": name, "agent": agent})
         except InputError as error:
             raise InputError(f"entry {number} of {split}: {error}") from error
-    return games
+    return list(games.values())
 
 
 def _with_code_beside(folder: Path, settings: Any) -> Any:
@@ -175,5 +181,7 @@ def _with_code_beside(folder: Path, settings: Any) -> Any:
 
 def _beside(folder: Path, name: str) -> str:
     """A file of code is found from the suite's folder, wherever the command is given."""
-    match = re.fullmatch(r"([^=]+?\.py)(:.*)", name)
-    return f"{folder / user_path(match[1])}{match[2]}" if match else name
+    match = re.fullmatch(r"(.+?\.py)(:.*)", name)
+    if match is None or split_options(match[1])[1]:  # The file is an option's value.
+        return name
+    return f"{folder / user_path(match[1])}{match[2]}"

@@ -1,0 +1,121 @@
+"""An environment's identity: its traced program, or what can be learned of a Python one."""
+
+import contextlib
+import random
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from disco._src.core import identity
+from disco._src.core.fingerprint import fingerprint, is_users, reaches_users_code, variables
+from disco._src.core.spaces import ActionSpace, Box, box_of
+from disco._src.core.types import Key, Tree
+from disco._src.envs.base import AnyEnvironment, Environment, action_space_of, list_evaluation_tasks
+from disco._src.envs.gymnasium_wrappers import layers
+from disco._src.envs.host import _first_legal as first_legal
+
+_EPISODES, _STEPS = 6, 16  # Of one trial of a Python environment.
+_SECONDS = 3.0  # A trial that takes longer is given up.
+
+
+def env_identity(env: AnyEnvironment) -> str:
+    if isinstance(env, Environment):
+        return _traced_identity(env)
+    if (build := getattr(env, "build", None)) is None:  # An emulator, which its name decides.
+        return identity.of_host(fingerprint(getattr(env, "options", None)))
+    return _python_identity(env, build)
+
+
+def _traced_identity(env: Environment) -> str:
+    space = action_space_of(env)
+
+    def one_step(key: Key, action: jax.Array) -> Tree:
+        task = env.sample_task(key)
+        state, observation = env.reset(task, key)
+        step = env.step(task, state, action, key)
+        tasks = list_evaluation_tasks(env, key)
+        return observation, step, env.action_mask(task, step.state), tasks
+
+    program = identity.program_digest(one_step, jax.random.key(0), jnp.asarray(space.blank))
+    own = [x for x in (env, *vars(env).values()) if is_users(type(x))]
+    return identity.of_program(fingerprint(own), program, space)
+
+
+def _python_identity(env: Any, build: Callable[[], Any]) -> str:
+    """Its code with the data that it reaches, a new instance's attributes, and a short play."""
+    with build() as first:
+        code = build, [type(layer) for layer in layers(first)]
+        spec = first.unwrapped.spec
+    chosen = env.options, env.terminal_time_limit, str(action_space_of(env))
+    if not reaches_users_code(code):
+        return identity.of_host(fingerprint(spec and spec.kwargs, chosen))
+    before = variables(code)
+    found = [_if_repeatable(lambda: _attributes(build)), _if_repeatable(lambda: _play(env))]
+    # What its own running changes is a counter or a log, and no input.
+    written = [name for name, digest in variables(code).items() if before.get(name) != digest]
+    return identity.of_host(fingerprint(code, chosen, without=written), *found)
+
+
+def _if_repeatable(trial: Callable[[], str]) -> str:
+    found = set()
+    for _ in range(2):
+        try:
+            with _seeded_globally():
+                found.add(trial())
+        except Exception:  # The run itself will meet it, and say what it is.
+            return identity.UNKNOWN
+    return found.pop() if len(found) == 1 else identity.UNKNOWN
+
+
+@contextlib.contextmanager
+def _seeded_globally() -> Iterator[None]:
+    """Many environments draw from these generators, and not from their own."""
+    python_state = random.getstate()
+    numpy_state = np.random.get_state()
+    random.seed(0)
+    np.random.seed(0)
+    try:
+        yield
+    finally:
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)
+
+
+def _attributes(build: Callable[[], Any]) -> str:
+    """They hold whatever the constructor has read from files."""
+    with build() as env:
+        held = [x for layer in layers(env) for x in vars(layer).values()]
+        data = [x for x in held if not any(x is layer for layer in layers(env))]
+        return fingerprint(data, without=variables(data))
+
+
+def _play(env: Any) -> str:
+    space = action_space_of(env)
+    rng = np.random.default_rng(0)
+    deadline = time.monotonic() + _SECONDS
+    seen = []
+    with contextlib.closing(env.open(1)) as copies:
+        for seed in range(_EPISODES):
+            view = copies.reset(seed)
+            seen.append(fingerprint(view))
+            for _ in range(_STEPS):
+                step = copies.step(_random_action(space, view.action_mask, rng)[None])
+                view = step.view
+                seen.append(fingerprint(step))
+                if time.monotonic() > deadline:
+                    return identity.UNKNOWN
+    return fingerprint(seen)
+
+
+def _random_action(space: ActionSpace, mask: Any, rng: np.random.Generator) -> np.ndarray:
+    """A legal one, by a `mask` [1, A] or None."""
+    weights = rng.random((1, space.policy_size)) * (True if mask is None else mask)
+    action = space.blank if isinstance(space, Box) else first_legal(space, weights)
+    if box := box_of(space):
+        drawn = box.centre + box.scale * rng.uniform(-1, 1, len(box.low))
+        action[-len(drawn) :] = np.clip(drawn, box.low, box.high)
+    return action
