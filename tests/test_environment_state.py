@@ -267,6 +267,21 @@ def test_chance_that_no_seed_controls_is_not_taken_for_state():
     assert not any(make_env(Chancy).needs_statistics for _ in range(20))
 
 
+class Straying(Cue):
+    """Its third episode alone is a little off, as happens in a Box2D world."""
+
+    def __init__(self):
+        self.seen = []
+
+    def step(self, action):
+        self.seen.append(action)
+        return ONE + 0.01 * (16 < len(self.seen) <= 24), 0.0, False, False, {}
+
+
+def test_a_simulator_that_strays_once_is_not_refused():
+    assert not make_env(Straying).needs_statistics
+
+
 def test_the_check_leaves_the_global_generators_as_they_were():
     before = random.getstate(), np.random.get_state()[1].tolist()
     make_env(Cue)

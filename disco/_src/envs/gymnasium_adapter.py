@@ -129,7 +129,7 @@ class Gymnasium(HostEnvironment):
             _reset(env, seed=0)
             self.masks = MaskReader(_reset(env), space, wanted, discretize, factored)
         self._sort_layers()
-        if check_state:
+        if check_state and not all(map(is_stock, self._layers.values())):
             self.memory = find_memory(self._new, lambda env: _Copies(self, [env]), space)
             if self.memory.refusal:
                 raise InputError(self.memory.refusal)

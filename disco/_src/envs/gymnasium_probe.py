@@ -4,6 +4,7 @@ Scoring opens new copies, so whatever training's copies have learned must be han
 """
 
 import contextlib
+import itertools
 import random
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, TypeAlias
@@ -21,6 +22,7 @@ New: TypeAlias = Callable[[], gymnasium.Env]
 Open: TypeAlias = Callable[[gymnasium.Env], Copies]
 _STEPS = 8
 _ROUNDS = 6  # Chance that no seed controls may look like memory once, but not so often.
+_REPEATS = 3  # A reused Box2D world strays from an episode now and then.
 _IGNORE = "the option check_state=False skips this check"
 
 
@@ -82,13 +84,19 @@ def _examine(new: New, open_one: Open, space: ActionSpace) -> Memory:
         if remembers and any(hidden := play(young).against(first)):
             if any(_record(_steps(other, others, space, 0)).against(first)):
                 return Memory()  # No seed decides it, so nothing can be told.
-            return _of_hidden(hidden, any(play(young).against(play(young))))
-        if any(play(young, _steps(other, others, space, 1)).against(first)):
+            later = itertools.pairwise(play(young) for _ in range(_REPEATS + 1))
+            return _of_hidden(hidden, all(any(a.against(b)) for a, b in later))
+
+        def is_disturbed() -> bool:
+            crowded = play(young, _steps(other, others, space, 1))
+            return any(crowded.against(first)) and not any(play(young).against(first))
+
+        if all(is_disturbed() for _ in range(_REPEATS)):
             return Memory(
                 refusal="stepping one copy changes another, so they share a global or an attribute "
                 f"of their class; keep all state on self ({_IGNORE})"
             )
-        if not remembers:
+        if not remembers or any(play(grown).against(second)):
             return Memory()
         effects = {key: play(grown | {key: young[key]}).against(second) for key in young}
         return _of_effects(effects, next(iter(named_layers(env))))

@@ -53,7 +53,10 @@ def acting_space(env: gymnasium.Env) -> gymnasium.Space:
 
 
 def is_stock(layer: Any) -> bool:
-    return type(layer).__module__.startswith("gymnasium.wrappers.")
+    """Whether all its code is Gymnasium's or ale-py's. A Transform wrapper runs a user's."""
+    kind = type(layer)
+    is_theirs = kind.__module__.startswith(("gymnasium.", "ale_py."))
+    return is_theirs and not kind.__name__.startswith("Transform")
 
 
 class Meter(gymnasium.Wrapper):

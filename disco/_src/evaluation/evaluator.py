@@ -75,6 +75,8 @@ class Result:
     seconds: float  # Of training, without compiling. Agents that train together share the time.
     area: float = math.nan  # Under the learning curve, over its length: the mean training return.
     normalized_area: float | None = None
+    # How many training episodes each of `curve_returns` is the mean of.
+    curve_episodes: list[float] = dataclasses.field(default_factory=list)
 
 
 class AgentSnapshot(NamedTuple):
@@ -397,6 +399,7 @@ class Evaluator:
             seconds=float(seconds.sum()),
             area=float(areas.mean()),
             normalized_area=normalized_area,
+            curve_episodes=np.mean(curve.episodes.number, axis=0).tolist() if curve else [],
         )
 
 
