@@ -1,6 +1,7 @@
 """What an environment learns in training reaches scoring, saved agents, traces and checkpoints."""
 
 import collections
+import json
 import random
 
 import gymnasium
@@ -184,6 +185,33 @@ class Paying(Cue):
 def test_a_reward_normaliser_of_ones_own_is_scored_beneath():
     [result] = evaluator(lambda: Rescaling(Paying())).run({}, [0], 64)
     assert (result.score, result.curve_returns) == (3, [3])
+
+
+class Sparse(Cue):
+    def pay(self, reward):
+        return 0.0
+
+
+def test_a_reward_normaliser_is_found_though_the_game_seldom_pays():
+    assert make_env(lambda: Rescaling(Sparse())).scored_beneath == "Rescaling"
+
+
+@pytest.mark.parametrize(("name", "has_changed"), [("normalized", True), ("Cue", False)])
+def test_scores_that_0_2_got_wrong_are_not_reused(name, has_changed, tmp_path):
+    def run():
+        options = {"steps": 0, "seeds": 1, "workdir": tmp_path, "writers": ()}
+        return disco.evaluate("actor_critic", f"{__name__}:{name}", **options).records
+
+    score = run()[0]["score"]
+    stored = json.loads((tmp_path / "results.json").read_text())
+    for record in stored:
+        del record["identity"], record["env_identity"]
+    (tmp_path / "results.json").write_text(json.dumps(stored))
+    if has_changed:
+        with pytest.raises(InputError, match="normalized has changed since"):
+            run()
+    else:
+        assert run()[0]["score"] == score
 
 
 class SelfRescaling(Cue):

@@ -5,7 +5,7 @@ Scoring opens new copies, so whatever training's copies have learned must be han
 
 import contextlib
 import itertools
-import random
+import numbers
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, TypeAlias
 
@@ -13,10 +13,10 @@ import gymnasium
 import jax
 import numpy as np
 
-from disco._src.core.spaces import ActionSpace, Discrete, box_of, parts_of
+from disco._src.core.spaces import ActionSpace
 from disco._src.envs import gymnasium_state as state
-from disco._src.envs.gymnasium_wrappers import named_layers
-from disco._src.envs.host import Copies, View
+from disco._src.envs.gymnasium_wrappers import Inserted, layers, named_layers
+from disco._src.envs.host import Copies, View, random_action, seeded_globally
 
 New: TypeAlias = Callable[[], gymnasium.Env]
 Open: TypeAlias = Callable[[gymnasium.Env], Copies]
@@ -58,21 +58,34 @@ class _Record(NamedTuple):
         return _Difference(differ(self.views, other.views), differ(self.outcomes, other.outcomes))
 
 
+class _Tipping(Inserted):
+    """Adds to every reward of the game, since a normaliser above it would leave zeros alone."""
+
+    def step(self, action: Any) -> Any:
+        result = self.env.step(action)
+        match result:
+            case (observation, numbers.Real() as reward, *others):
+                return observation, reward + 1, *others
+        return result
+
+
 def find_memory(new: New, open_one: Open, space: ActionSpace) -> Memory:
-    with _global_generators_kept():
-        memory = _examine(new, open_one, space)
-        repeats = (_examine(new, open_one, space) for _ in range(_ROUNDS - 1))
-        if memory == Memory() or all(x.verdict == memory.verdict for x in repeats):
-            return memory
+    memory = _examine(new, open_one, space)
+    repeats = (_examine(new, open_one, space) for _ in range(_ROUNDS - 1))
+    if memory == Memory() or all(x.verdict == memory.verdict for x in repeats):
+        return memory
     return Memory()
 
 
 def _examine(new: New, open_one: Open, space: ActionSpace) -> Memory:
     with new() as env, new() as other:
+        for wrapped in (env, other):
+            for innermost in layers(wrapped)[-2:-1]:
+                _Tipping(innermost)
         copies, others = open_one(env), open_one(other)
 
-        def play(numbers: dict[str, Any], beside: Iterator[Any] | None = None) -> _Record:
-            state.put_back(env, numbers)
+        def play(values: dict[str, Any], beside: Iterator[Any] | None = None) -> _Record:
+            state.put_back(env, values)
             return _record(_steps(env, copies, space, 0), beside)
 
         born = state.numbers(env)
@@ -159,48 +172,22 @@ def _steps(
     yield view, ()
     for _ in range(_STEPS):
         with _seeded(env, rng):
-            step = copies.step(_any_legal(space, view.action_mask, rng)[None])
+            step = copies.step(random_action(space, view.action_mask, rng)[None])
         view = step.view
         score = step.reward if step.score is None else step.score
         yield view, (score, step.terminated, step.truncated)
-
-
-def _any_legal(space: ActionSpace, mask: Any, rng: np.random.Generator) -> np.ndarray:
-    """One action, by a `mask` [1, A] or None."""
-    liking = rng.random(space.policy_size) + (0 if mask is None else mask[0])
-    if isinstance(space, Discrete):
-        return np.asarray(liking.argmax())
-    action = []
-    if parts := parts_of(space):
-        action += map(np.argmax, np.split(liking, np.cumsum(parts.sizes))[:-1])
-    if box := box_of(space):
-        values = box.centre + box.scale * rng.uniform(-1, 1, len(box.low))
-        action += list(values.clip(box.low, box.high))
-    return np.array(action, space.blank.dtype)
 
 
 @contextlib.contextmanager
 def _seeded(env: gymnasium.Env, rng: np.random.Generator) -> Iterator[None]:
     """For one call, the global generators and all that `env` can reach are decided by `rng`."""
     seed = int(rng.integers(2**31))
-    random.seed(seed)
-    np.random.seed(seed)
     held = [(place, place.value) for place in state.generators(env)]
     for place, _ in held:
         state.seed_generator(place, seed)
     try:
-        yield
+        with seeded_globally(seed):
+            yield
     finally:
         for place, generator in held:
             place.set(generator)
-
-
-@contextlib.contextmanager
-def _global_generators_kept() -> Iterator[None]:
-    of_python = random.getstate()
-    of_numpy = np.random.get_state()
-    try:
-        yield
-    finally:
-        random.setstate(of_python)
-        np.random.set_state(of_numpy)

@@ -15,7 +15,7 @@ import numpy as np
 from disco._src.core.errors import InputError
 from disco._src.envs.gymnasium_wrappers import named_layers
 
-_DEPTH = 3
+_DEPTH = 5
 _MOST_ATTRIBUTES, _MOST_NUMBERS = 256, 2**20  # Anything larger is a table or a data set.
 _GENERATORS = np.random.Generator, np.random.RandomState, random.Random
 
@@ -106,15 +106,19 @@ def seed_generator(place: Place, seed: int) -> None:
     place.set(np.random.default_rng(seed) if kind is np.random.Generator else kind(seed))
 
 
-def seed_own_generators(env: gymnasium.Env, seed: int) -> None:
-    """One that `__init__` seeded with a constant would give every copy the same episodes."""
-    own = [
+def own_generators(env: gymnasium.Env) -> list[Place]:
+    """Those among its layers' attributes, but for Gymnasium's, which `reset` seeds."""
+    return [
         Place(vars(layer), name)
         for layer in named_layers(env).values()
         for name, value in vars(layer).items()
         if type(value) in _GENERATORS and name != "_np_random"
     ]
-    for number, place in enumerate(own):
+
+
+def seed_own_generators(env: gymnasium.Env, seed: int) -> None:
+    """One that `__init__` seeded with a constant would give every copy the same episodes."""
+    for number, place in enumerate(own_generators(env)):
         seed_generator(place, np.random.SeedSequence([seed, number]).generate_state(1).item())
 
 

@@ -27,7 +27,7 @@ def layers(env: Any) -> list[Any]:
 def named_layers(env: gymnasium.Env) -> dict[str, Any]:
     """Its layers by class, innermost first. A second of one class is `Name#2`."""
     named: dict[str, Any] = {}
-    for layer in (x for x in reversed(layers(env)) if not isinstance(x, Meter)):
+    for layer in (x for x in reversed(layers(env)) if not isinstance(x, Inserted)):
         name = type(layer).__name__
         earlier = sum(other.partition("#")[0] == name for other in named)
         named[f"{name}#{earlier + 1}" if earlier else name] = layer
@@ -59,12 +59,19 @@ def is_stock(layer: Any) -> bool:
     return is_theirs and not kind.__name__.startswith("Transform")
 
 
-class Meter(gymnasium.Wrapper):
-    """Lies beneath a wrapper that changes rewards, and keeps those that the game pays."""
+class Inserted(gymnasium.Wrapper):
+    """A layer of ours, which puts itself beneath one of the user's."""
 
     def __init__(self, above: gymnasium.Wrapper):
         super().__init__(above.env)
         above.env = self
+
+
+class Meter(Inserted):
+    """Lies beneath a wrapper that changes rewards, and keeps those that the game pays."""
+
+    def __init__(self, above: gymnasium.Wrapper):
+        super().__init__(above)
         self.paid: list[Any] = []
 
     def step(self, action: Any) -> Any:

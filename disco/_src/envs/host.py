@@ -5,9 +5,11 @@ the evaluator and the meta-step are the same code for both kinds of environment.
 """
 
 import abc
+import contextlib
+import random
 import secrets
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import jax
@@ -84,6 +86,7 @@ class HostEnvironment(AnyEnvironment):
     terminal_time_limit = False
     has_own_score = False  # Whether a wrapper changes the rewards, beneath which it is scored.
     needs_statistics = False  # Whether its observations are known to depend on its statistics.
+    differs_from_0_2 = False  # Whether that release trained or scored something else on it.
     options: dict[str, Any]  # The adapter's own.
     byte_bounds: ByteBounds
 
@@ -101,7 +104,8 @@ class HostEnvironment(AnyEnvironment):
         copies = self.open(1)
         try:
             view = copies.reset(0)
-            copies.step(_first_legal(action_space_of(self), view.action_mask)[None])
+            rng = np.random.default_rng(0)
+            copies.step(random_action(action_space_of(self), view.action_mask, rng)[None])
         finally:
             copies.close()
         self.view_shapes = jax.eval_shape(lambda view: trees.index(view, 0), view)
@@ -148,16 +152,32 @@ class HostEnvironment(AnyEnvironment):
             raise interrupt
 
 
-def _first_legal(space: ActionSpace, mask: np.ndarray | Array | None) -> np.ndarray:
-    """One action, by a `mask` [1, A]."""
-    if mask is None:
-        return space.blank
-    if (parts := parts_of(space)) is None:
-        return np.asarray(np.argmax(mask))
-    action = space.blank
-    by_part = np.split(np.ravel(mask), np.cumsum(parts.sizes))[:-1]
-    action[: len(by_part)] = [*map(np.argmax, by_part)]
-    return action
+def random_action(space: ActionSpace, mask: Any, rng: np.random.Generator) -> np.ndarray:
+    """One legal action, by a `mask` [1, A] or None."""
+    liking = rng.random(space.policy_size) + (0 if mask is None else mask[0])
+    if isinstance(space, Discrete):
+        return np.asarray(liking.argmax(), space.blank.dtype)
+    action: list[Any] = []
+    if parts := parts_of(space):
+        action += map(np.argmax, np.split(liking, np.cumsum(parts.sizes))[:-1])
+    if box := box_of(space):
+        values = box.centre + box.scale * rng.uniform(-1, 1, len(box.low))
+        action += list(values.clip(box.low, box.high))
+    return np.array(action, space.blank.dtype)
+
+
+@contextlib.contextmanager
+def seeded_globally(seed: int) -> Iterator[None]:
+    """Many environments draw from these generators, and not from their own."""
+    python_state = random.getstate()
+    numpy_state = np.random.get_state()
+    random.seed(seed)
+    np.random.seed(seed)
+    try:
+        yield
+    finally:
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)
 
 
 def _new_handle() -> np.ndarray:

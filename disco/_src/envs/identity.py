@@ -1,9 +1,8 @@
 """An environment's identity: its traced program, or what can be learned of a Python one."""
 
 import contextlib
-import random
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -12,11 +11,10 @@ import numpy as np
 
 from disco._src.core import identity
 from disco._src.core.fingerprint import fingerprint, is_users, reaches_users_code, variables
-from disco._src.core.spaces import ActionSpace, Box, box_of
 from disco._src.core.types import Key, Tree
 from disco._src.envs.base import AnyEnvironment, Environment, action_space_of, list_evaluation_tasks
 from disco._src.envs.gymnasium_wrappers import layers
-from disco._src.envs.host import _first_legal as first_legal
+from disco._src.envs.host import random_action, seeded_globally
 
 _EPISODES, _STEPS = 6, 16  # Of one trial of a Python environment.
 _SECONDS = 3.0  # A trial that takes longer is given up.
@@ -64,25 +62,11 @@ def _if_repeatable(trial: Callable[[], str]) -> str:
     found = set()
     for _ in range(2):
         try:
-            with _seeded_globally():
+            with seeded_globally(0):
                 found.add(trial())
         except Exception:  # The run itself will meet it, and say what it is.
             return identity.UNKNOWN
     return found.pop() if len(found) == 1 else identity.UNKNOWN
-
-
-@contextlib.contextmanager
-def _seeded_globally() -> Iterator[None]:
-    """Many environments draw from these generators, and not from their own."""
-    python_state = random.getstate()
-    numpy_state = np.random.get_state()
-    random.seed(0)
-    np.random.seed(0)
-    try:
-        yield
-    finally:
-        random.setstate(python_state)
-        np.random.set_state(numpy_state)
 
 
 def _attributes(build: Callable[[], Any]) -> str:
@@ -103,19 +87,9 @@ def _play(env: Any) -> str:
             view = copies.reset(seed)
             seen.append(fingerprint(view))
             for _ in range(_STEPS):
-                step = copies.step(_random_action(space, view.action_mask, rng)[None])
+                step = copies.step(random_action(space, view.action_mask, rng)[None])
                 view = step.view
                 seen.append(fingerprint(step))
                 if time.monotonic() > deadline:
                     return identity.UNKNOWN
     return fingerprint(seen)
-
-
-def _random_action(space: ActionSpace, mask: Any, rng: np.random.Generator) -> np.ndarray:
-    """A legal one, by a `mask` [1, A] or None."""
-    weights = rng.random((1, space.policy_size)) * (True if mask is None else mask)
-    action = space.blank if isinstance(space, Box) else first_legal(space, weights)
-    if box := box_of(space):
-        drawn = box.centre + box.scale * rng.uniform(-1, 1, len(box.low))
-        action[-len(drawn) :] = np.clip(drawn, box.low, box.high)
-    return action

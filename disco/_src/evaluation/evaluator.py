@@ -96,9 +96,6 @@ class Callback(Protocol):
 
     def see(self, moment: AgentSnapshot) -> None: ...
 
-    def has_seen(self, seed: int) -> bool:
-        """Whether it holds all that it wants of this seed's run."""
-
 
 class Member(NamedTuple):
     """One of a population of algorithms that share a design."""

@@ -9,8 +9,10 @@ from disco._src.core.errors import InputError
 from disco._src.core.paths import whole_name
 from disco._src.evaluation.comparison import IDENTITIES, EvaluationJob, Record, records_by_job
 from disco._src.runtime.progress import say
+from disco._src.storage.migrations import differs_from_0_2
 from disco._src.storage.run_record import edited_files
 
+_OF_0_2 = identity.of_host("0.2.0")  # Stands for an environment that has changed since.
 WAYS_OUT = (
     "choose another --workdir, or pass --overwrite to start afresh. If the change cannot alter "
     "a result, as when it mends a crash, pass --keep_results"
@@ -69,10 +71,11 @@ def parts_of(
     program is `tried_in_part`: other trials may reach other branches, so all its code counts.
     """
     envs = {job.env_name: job.notes["env_identity"] for job in jobs}
+    earlier = {job.env_name: _OF_0_2 for job in jobs if differs_from_0_2(job.env_name, job.env)}
     parts = [
-        Part(f"the environment {x['env']}", x.get("env_identity"), envs[x["env"]])
+        Part(f"the environment {name}", x.get("env_identity") or earlier.get(name), envs[name])
         for x in stored
-        if x["env"] in envs
+        if (name := x["env"]) in envs
     ]
     by_job = records_by_job(stored)
     has_run = {job.rule_name for job in jobs if job.names in by_job}

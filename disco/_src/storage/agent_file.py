@@ -21,18 +21,16 @@ from disco._src.core.spaces import ActionSpace, Discrete, StoredSpace
 from disco._src.core.trees import named_leaves
 from disco._src.core.types import Array, Head, Tree
 from disco._src.envs.host import Statistics, from_arrays, to_arrays
-from disco._src.envs.names import split_options
 from disco._src.networks import images, units
 from disco._src.networks.network import Network, NetworkSettings
 from disco._src.storage import archives
 from disco._src.storage.files import validated
+from disco._src.storage.migrations import game_of_0_2
 from disco._src.traces.trace import Origin
 
 FORMAT = "disco.agent"
 FORMAT_VERSION = 4
 _PARAMS, _STATISTICS = "params/", "statistics/"
-# By library: the option that gives the games of versions 1 to 3.
-_EARLIER_GAMES = {"atari": "use_fire_reset", "xminigrid": "see_through_walls"}
 
 
 class AgentDesign(pydantic.BaseModel, frozen=True):
@@ -113,13 +111,8 @@ def save_agent(path: str | os.PathLike[str], agent: StoredAgent) -> None:
 
 def _before_version_4(design: AgentDesign) -> AgentDesign:
     """So that it plays the game that it learned on, and sees it as it did."""
-    origin = design.origin
-    name, options = split_options(origin.env or "")
-    option = _EARLIER_GAMES.get(name.partition("/")[0])
-    if option and option not in options and ":" not in name:
-        origin = dataclasses.replace(
-            origin, env=f"{origin.env}{',' if options else ':'}{option}=True"
-        )
+    name = design.origin.env
+    origin = dataclasses.replace(design.origin, env=name and game_of_0_2(name))
     return design.model_copy(update={"byte_bounds": None, "origin": origin})
 
 
