@@ -1,67 +1,206 @@
 """How often the 95% intervals cover the truth, on simulated scores. Rewrites docs/results.md.
 
-python -m benchmarks.coverage
+    python -m benchmarks.coverage
+
+| interval | where it is shown | its truth |
+|---|---|---|
+| IQM | Of final scores and of areas | The IQM of endless seeds, and of a family's endless tasks |
+| raw IQM | One environment with no reference scores | The same |
+| improvement | The verdict, and its table | The chance that one rule's run beats the other's |
+| mean | A final score, and each point of a band | The mean of endless seeds on these tasks |
+| gain | The benchmarks' gains, seed by seed | The mean difference of endless pairs |
+
+Nothing else has an interval: not performance profiles, merits of trials, sweeps, analyses,
+discovery curves or a language model's held-out score.
 """
 
-from collections.abc import Callable
+import collections
+import functools
+import itertools
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.stats
 
 from benchmarks import pages
+from benchmarks.transfer.rivals import STORED
 from disco._src.evaluation import statistics
+from disco._src.report.summary import Records, group_by
+from disco._src.storage.results import read_results
 
-SEEDS = (3, 5, 10)
-TRIALS = 1000
-_POPULATION = 20_000  # Draws that stand for the truth.
+SEEDS = (1, 2, 3, 4, 5, 10, 16, 30)
+TRIALS = 3000
+_SCREENING_TRIALS = 400
+_SURELY_ENOUGH = 0.96  # A case that covers less in screening is simulated afresh, with TRIALS.
+_POPULATION = 400_000  # Draws that stand for the truth.
+_LEAD = 0.15
+_UNTRAINED = 0  # The score that a learning curve starts from.
 
-# From a generator and a number of seeds: the levels of each environment's runs, [seeds, tasks].
-Levels = Callable[[np.random.Generator, int], list[np.ndarray]]
+# From a generator and each run's level, between 0 and 1: its normalised score.
+Noise = Callable[[np.random.Generator, np.ndarray], np.ndarray]
 
-# The levels, and the fraction of runs that fail to learn.
-CASES: dict[str, tuple[Levels, float]] = {
-    "1 environment": (lambda rng, n: [np.full((n, 1), 0.6)], 0),
-    "6 environments": (lambda rng, n: [np.full((n, 1), x) for x in np.linspace(0.3, 1, 6)], 0),
-    "6, and a fifth of runs fail": (lambda rng, n: CASES["6 environments"][0](rng, n), 0.2),
-    "4 tasks, the same for all seeds": (lambda rng, n: [np.tile(rng.random(4), (n, 1))], 0),
-    "16 tasks, the same for all seeds": (lambda rng, n: [np.tile(rng.random(16), (n, 1))], 0),
-    "4 tasks, new for each seed": (lambda rng, n: [rng.random((n, 4))], 0),
+
+def _learns(chance: float, deviation: float) -> Noise:
+    """A run that learns scores its level, and any other 0."""
+    return lambda rng, x: rng.normal(x * (rng.random(x.shape) < chance), deviation)
+
+
+@functools.cache
+def _stored_scores() -> np.ndarray:
+    """[games, seeds]: minidisco2's on the eight games that it never met, worst game first."""
+    games = group_by(read_results(STORED / "fresh" / "minidisco2"), "env").values()
+    return np.array(sorted(([x["normalized_score"] for x in runs] for runs in games), key=np.mean))
+
+
+def _stored(rng: np.random.Generator, levels: np.ndarray) -> np.ndarray:
+    """The level chooses the game."""
+    games, seeds = _stored_scores().shape
+    game = (levels * games).astype(int).clip(0, games - 1)
+    return _stored_scores()[game, rng.integers(seeds, size=levels.shape)]
+
+
+NOISES: dict[str, Noise] = {
+    "normal": lambda rng, x: rng.normal(x, 0.15),
+    "skewed: exponential": lambda rng, x: rng.exponential(np.abs(x)),
+    "skewed: log-normal": lambda rng, x: x * rng.lognormal(-0.5, 1, x.shape),
+    "heavy-tailed: Student's, 3 degrees": lambda rng, x: x + 0.15 * rng.standard_t(3, x.shape),
+    "bounded: cut off at 0 and 1": lambda rng, x: rng.normal(x + 0.3, 0.3).clip(0, 1),
+    "bimodal: a fifth fail, in noise": _learns(0.8, 0.15),
+    "bimodal: a seventh fail": _learns(6 / 7, 0.02),
+    "bimodal: a third fail": _learns(2 / 3, 0.02),
+    "bimodal: half fail": _learns(0.5, 0.02),
+    "bimodal: a fifth learn": _learns(0.2, 0.02),
+    "bimodal: one in twenty fails": _learns(0.95, 0.02),
+    "bimodal: one in twenty learns": _learns(0.05, 0.02),
+    "minidisco2's stored runs": _stored,
 }
 
 
-def coverage(case: str, seeds: int, trials: int = TRIALS) -> np.ndarray:
-    """[3]: for the IQM, the probability of improvement and the last environment's mean."""
-    (levels, failures), rng = CASES[case], np.random.default_rng(0)
+class Layout(NamedTuple):
+    envs: int
+    tasks: int = 1
+    new_tasks: bool = False  # Whether each seed has its own.
 
-    def runs(level: np.ndarray, lead: float = 0) -> np.ndarray:
-        return rng.normal((level + lead) * (rng.random(level.shape) >= failures), 0.15)
+    def levels(self, rng: np.random.Generator, seeds: int) -> np.ndarray:
+        """[environments, seeds, tasks]"""
+        shape = self.envs, seeds, self.tasks
+        if self.tasks > 1:
+            drawn = rng.random(shape if self.new_tasks else (self.envs, 1, self.tasks))
+            return np.broadcast_to(drawn, shape)
+        by_env = np.linspace(0.3, 1, self.envs) if self.envs > 1 else np.array([0.6])
+        return np.broadcast_to(by_env[:, None, None], shape)
 
-    # [environments, draws]. Each draw is of new tasks, and both rules meet the same ones.
-    population = np.hstack([np.stack(levels(rng, 1))[:, 0] for _ in range(_POPULATION)])
-    many, rivals = runs(population), runs(population, -0.15)
-    truths = scipy.stats.trim_mean(many, 0.25, axis=None), np.mean(many > rivals), many[-1].mean()
-    covered = []
+
+LAYOUTS = {
+    "1 environment": Layout(1),
+    "2 environments": Layout(2),
+    "6 environments": Layout(6),
+    "21 environments": Layout(21),
+    "4 tasks": Layout(1, 4),
+    "10 tasks": Layout(1, 10),
+    "16 tasks": Layout(1, 16),
+    "4 new tasks for each seed": Layout(1, 4, new_tasks=True),
+}
+
+
+class Coverage(NamedTuple):
+    share: float  # Of the intervals that were given, those that held the truth.
+    width: float  # The median.
+
+
+def coverage(noise: str, layout: str, seeds: int, trials: int) -> dict[str, Coverage]:
+    """For each kind of interval that is given with so many seeds."""
+    found = collections.defaultdict(list)
+    for kind, (_, low, high), truth in _experiments(noise, layout, seeds, trials):
+        if not np.isnan(low):
+            found[kind].append((low - 1e-9 <= truth <= high + 1e-9, high - low))
+    return {
+        kind: Coverage(float(np.mean(np.array(x)[:, 0])), float(np.median(np.array(x)[:, 1])))
+        for kind, x in found.items()
+    }
+
+
+def _experiments(
+    noise: str, layout: str, seeds: int, trials: int
+) -> Iterator[tuple[str, statistics.Interval, float]]:
+    """Each interval of each trial, with its kind and its truth."""
+    score, shape = NOISES[noise], LAYOUTS[layout]
+    rng = np.random.default_rng([seeds, trials, *shape, *noise.encode()])
+    truth = _truths(noise, layout)
     for _ in range(trials):
-        drawn = levels(rng, seeds)
-        ours, theirs = [runs(x) for x in drawn], [runs(x, -0.15) for x in drawn]
-        estimates = (
-            statistics.interquartile_mean(ours),
-            statistics.probability_of_improvement(ours, theirs),
-            statistics.mean_over_seeds_and_tasks(ours[-1]),
-        )
-        covered.append([x.low <= y <= x.high for x, y in zip(estimates, truths, strict=True)])
-    return np.mean(covered, axis=0)
+        levels = shape.levels(rng, seeds)
+        ours = score(rng, levels)
+        theirs = score(rng, levels - _LEAD)
+        yield "IQM", statistics.interquartile_mean([*ours]), truth["IQM"]
+        chance = statistics.probability_of_improvement([*ours], [*theirs])
+        yield "improvement", chance, truth["improvement"]
+        if shape.envs > 1:
+            continue
+        yield "raw IQM", statistics.interquartile_mean([*ours], normalized=False), truth["IQM"]
+        mean = statistics.mean_over_seeds(ours[0].mean(axis=1), shape.tasks, _UNTRAINED)
+        if shape.tasks == 1 or shape.new_tasks:
+            yield "mean", mean, truth["mean"]
+        else:
+            yield "mean", mean, _mean_by_level(noise)[(levels[0, 0] * 1000).astype(int)].mean()
+        if shape.tasks == 1:
+            yield "gain", pages.paired_gain(theirs[0, :, 0], ours[0, :, 0]), truth["gain"]
+
+
+@functools.cache
+def _truths(noise: str, layout: str) -> dict[str, float]:
+    rng = np.random.default_rng(0)
+    endless = LAYOUTS[layout]._replace(new_tasks=True)
+    levels = endless.levels(rng, _POPULATION // endless.envs // endless.tasks)
+    ours = NOISES[noise](rng, levels)
+    if LAYOUTS[layout].new_tasks:
+        levels = endless.levels(rng, levels.shape[1])  # Runs with other seeds have other tasks.
+    theirs = NOISES[noise](rng, levels - _LEAD)
+    return {
+        "IQM": scipy.stats.trim_mean(ours, 0.25, axis=None),
+        "improvement": np.mean(ours > theirs) + np.mean(ours == theirs) / 2,
+        "mean": ours.mean(),
+        "gain": np.mean(ours - theirs),
+    }
+
+
+@functools.cache
+def _mean_by_level(noise: str) -> np.ndarray:
+    """[1000]: the mean score of a task, for each thousandth of the levels."""
+    rng = np.random.default_rng(0)
+    levels = (np.arange(1000) + 0.5) / 1000
+    return np.array([NOISES[noise](rng, np.full(20_000, x)).mean() for x in levels])
+
+
+def _measured(noise: str, layout: str, seeds: int) -> dict[str, Coverage]:
+    found = coverage(noise, layout, seeds, _SCREENING_TRIALS)
+    if all(x.share >= _SURELY_ENOUGH for x in found.values()):
+        return found
+    return coverage(noise, layout, seeds, TRIALS)
+
+
+def _lowest(cases: Records, rows: str, columns: str) -> str:
+    """A table of the lowest coverage, for each value of two fields."""
+    titles = sorted(group_by(cases, columns), key=lambda x: x if isinstance(x, int) else 0)
+    table = []
+    for name, own in group_by(cases, rows).items():
+        cells = group_by(own, columns).items()
+        lowest = {title: f"{min(case['share'] for case in its):.1%}" for title, its in cells}
+        table.append({rows: name} | {str(title): lowest.get(title, "") for title in titles})
+    return pages.markdown(table)
 
 
 def main() -> None:
-    rows = []
-    for case in CASES:
-        found = np.transpose([coverage(case, seeds) for seeds in SEEDS])  # [3, len(SEEDS)]
-        cells = (", ".join(f"{x:.0%}" for x in row) for row in found)
-        names = ("IQM", "probability of improvement", "mean score")
-        rows.append({"scores from": case, **dict(zip(names, cells, strict=True))})
-    print(table := pages.markdown(rows))
-    pages.rewrite(pages.RESULTS, {"coverage": table})
+    cases: list[dict[str, Any]] = []
+    for noise, layout, seeds in itertools.product(NOISES, LAYOUTS, SEEDS):
+        for kind, (share, width) in _measured(noise, layout, seeds).items():
+            print(f"{kind}, {noise}, {layout}, {seeds} seeds: {share:.1%}, {width:.3f} wide")
+            case = {"kind": kind, "scores": noise, "IQM over": layout, "seeds": seeds}
+            cases.append(case | {"share": share})
+    of_iqms = [case for case in cases if case["kind"] == "IQM"]
+    tables = _lowest(cases, "scores", "kind"), _lowest(of_iqms, "IQM over", "seeds")
+    print(text := "\n\n".join(tables))
+    pages.rewrite(pages.RESULTS, {"coverage": text})
 
 
 if __name__ == "__main__":

@@ -19,7 +19,7 @@ from disco._src.cli import evaluate, meta_train
 from disco._src.core.errors import unknown_name
 from disco._src.envs.families import FAMILIES
 from disco._src.evaluation.comparison import mean_score
-from disco._src.report.summary import group_by
+from disco._src.report.summary import group_by, with_interval
 from disco._src.storage import workdir
 from disco._src.storage.metrics_log import read_metrics
 from disco._src.storage.results import read_results
@@ -107,7 +107,7 @@ def _gain_row(name: str, variant: Variant) -> dict[str, str]:
         np.array([run["normalized_score"] for run in variant.runs(variant.envs[0], file)[0]])
         for file in variant.files
     )
-    gain, low, high = pages.paired_gain(before, after)
+    gain = pages.paired_gain(before, after)
     return {
         "config": name,
         "minutes of discovery": f"{read_metrics(variant.directories[0])[-1]['seconds'] / 60:.1f}",
@@ -115,7 +115,7 @@ def _gain_row(name: str, variant: Variant) -> dict[str, str]:
         "agent seeds": str(variant.agent_seeds),
         "start": f"{before.mean():.3f}",
         "discovered": f"**{after.mean():.3f}**",
-        "gain, with its 95% interval": f"{gain:.3f} [{low:.3f}, {high:.3f}]",
+        "gain, with its 95% interval": with_interval(gain),
     }
 
 

@@ -15,7 +15,7 @@ import disco
 from benchmarks import command, pages
 from configs.group_objective import get_config
 from disco._src.evaluation.statistics import mean_over_seeds
-from disco._src.report.summary import Records, group_by
+from disco._src.report.summary import Records, group_by, with_interval
 from disco._src.rules.group_objective import FEATURES
 
 _WORKDIR = flags.DEFINE_string("workdir", "runs/objectives", "The same command resumes there.")
@@ -51,7 +51,7 @@ def _agent() -> dict[str, object]:
 
 def _score(records: Records) -> str:
     mean = mean_over_seeds(np.array([record["score"] for record in records]))
-    return f"{mean.value:.2f}" + (f" ± {mean.high - mean.value:.2f}" if mean.high > 0 else "")
+    return with_interval(mean)
 
 
 def comparison(by_rule: dict[str, Records]) -> str:

@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
-import scipy.stats
 import tabulate
 
+from disco._src.evaluation.statistics import Interval, mean_over_seeds
 from disco._src.report import summary
 from disco._src.report.summary import Records, group_by
 from disco._src.storage.run_record import read_starts
@@ -50,13 +50,12 @@ def score_table(records: Records) -> str:
     return markdown(rows)
 
 
-def paired_gain(before: np.ndarray, after: np.ndarray) -> tuple[float, float, float]:
-    """The mean gain in scores [seeds], and the ends of its 95% interval.
+def paired_gain(before: np.ndarray, after: np.ndarray) -> Interval:
+    """The mean gain in scores [seeds], with its 95% interval.
 
     Agents with one seed share every random number, so their differences are what vary.
     """
-    low, high = scipy.stats.ttest_rel(after, before).confidence_interval()
-    return (after - before).mean(), low, high
+    return mean_over_seeds(after - before)
 
 
 def _number(value: float) -> str:

@@ -186,7 +186,7 @@ def test_transfer_recipe(run, tmp_path):
 
 @benchmark
 def test_coverage(run, tmp_path):
-    run(cuts="SEEDS, _POPULATION, coverage.__defaults__ = (3,), 200, (4,)")
+    run(cuts="SEEDS, _POPULATION, TRIALS, _SCREENING_TRIALS = (3,), 200, 4, 4")
     assert rows(blocks(tmp_path)["coverage"]) == rows(blocks(ROOT)["coverage"])
 
 

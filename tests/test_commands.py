@@ -120,7 +120,8 @@ def test_evaluate_writes_a_record_for_each_run_and_prints_their_means(discovered
         assert first["steps"] == -(-1000 // per_rollout) * per_rollout > 1000
         assert (first["episodes"], first["format_version"]) == (100, 1)
         [line] = [x for x in lines if x.startswith(first["env"]) and first["rule"] in x]
-        assert f" {(first['score'] + second['score']) / 2:.2f} ± " in line
+        printed = float(line.partition(" ± ")[0].split()[-1])
+        assert printed == pytest.approx((first["score"] + second["score"]) / 2, rel=5e-3)
     assert records[0]["agent"]["network"]["torso"] == [64]
     assert matplotlib.image.imread(tmp_path / "curves.png").std() > 0.05
 

@@ -1,5 +1,6 @@
 """Pages and exports replace what the same command wrote, and never a user's file."""
 
+import hashlib
 import json
 from pathlib import Path
 
@@ -68,13 +69,40 @@ def test_a_file_that_the_user_has_edited_is_theirs(name):
     assert_refused(report, "idle", "--export=out")
 
 
-def test_an_export_removes_what_is_left_of_the_last_and_nothing_else():
-    assert report.main(["evaluation", "--export=out", "--output=out/first.html"]) == 0
-    Path("out/figure_1.pdf").write_bytes(Path("out/iqm.pdf").read_bytes())
-    Path("out/results.csv").write_text("edited")
+def test_an_export_of_the_same_runs_replaces_its_files_and_removes_none(capsys):
+    assert report.main(["evaluation", "--export=out"]) == 0
+    names = set(Path("out").iterdir())
+    Path("evaluation/results.json").write_text("[]")
+    assert report.main(["idle", "evaluation", "--export=out"]) == 0
+    assert set(Path("out").iterdir()) == names
+    assert '"idle"' in Path("out/runs.csv").read_text()
+    assert "of an earlier export, and are kept: areas_and_seconds.csv," in capsys.readouterr().err
+
+
+def test_an_export_of_other_runs_leaves_the_first_as_it_is(capsys):
+    for name in ("a/run", "b/run"):
+        write_run(Path(name), [record(name, "e", 0, 2)])
+    assert report.main(["evaluation", "--export=out"]) == 0
+    first = {path: path.read_bytes() for path in Path("out").iterdir()}
+    for source in ("idle", "a/run", "b/run", "a/run"):
+        assert report.main([source, "--export=out"]) == 0
+    assert {path: path.read_bytes() for path in Path("out").iterdir() if path.is_file()} == first
+    assert {path.name for path in Path("out").iterdir() if path.is_dir()} == {
+        "idle",
+        "run",
+        "run_2",
+    }
+    assert '"a/run"' in Path("out/run/results.csv").read_text()
+    assert '"b/run"' in Path("out/run_2/results.csv").read_text()
+    assert "PDF files in out/run_2" in capsys.readouterr().err
+
+
+def test_a_manifest_of_version_1_is_read():
+    Path("out/runs.csv").write_text("old")
+    entry = {"name": "runs.csv", "sha256": hashlib.sha256(b"old").hexdigest()}
+    Path("out/.disco-export.json").write_text(json.dumps({"format_version": 1, "files": [entry]}))
     assert report.main(["idle", "--export=out"]) == 0
-    left = {path.name for path in Path("out").glob("[!.]*")}
-    assert left == {"first.html", "figure_1.pdf", "results.csv", "runs.csv"}
+    assert '"idle"' in Path("out/runs.csv").read_text()
 
 
 def test_what_the_first_release_wrote_is_recognised():
@@ -86,5 +114,6 @@ def test_what_the_first_release_wrote_is_recognised():
     assert_refused(view, "chats.jsonl", "--output=report.html")
     assert_refused(report, "idle", "--output=analysis.html")
     assert report.main(["evaluation", "--export=out"]) == 0
-    assert not Path("out/discovery_curves.pdf").exists()
+    assert '"evaluation"' in Path("out/results.csv").read_text()
+    assert Path("out/discovery_curves.pdf").exists()
     assert Path("out/my_copy.pdf").exists()

@@ -9,7 +9,8 @@ import pytest
 from browser import open_browser
 from records import record, write_run
 
-from disco._src.report.runs import find_runs, pooled_records
+from disco._src.report.pooling import pool
+from disco._src.report.runs import find_runs
 from disco._src.report.summary import normalized_scores
 from experiments import report
 
@@ -70,21 +71,22 @@ def test_the_page_opens_in_a_browser_alone_and_names_stay_text(runs):
 def test_the_page_has_every_section_and_only_the_settings_that_differ(runs):
     page = make_page(runs).read_text()
     assert re.findall("<h2>(.*)</h2>", page) == [
-        "Discovery curves",
-        "Learning curves",
+        "Verdict",
         "IQM",
         "Probability of improvement",
+        "Learning curves",
+        "Final scores",
         "Performance profiles",
         "Areas and seconds",
-        "Settings that differ between runs",
+        "Discovery curves",
         "Settings that differ between methods",
+        "Settings that differ between runs",
         "Runs",
     ]
-    assert ">agent.rate</th>" in page
-    assert ">seed</th>" not in page
+    assert ">agent.rate</td>" in page
+    assert ">seed</td>" not in page
     assert "<script" not in page
-    # The scores -8 to -5 have the mean -6.5, and a margin of 3.182 * 1.291 / 2.
-    assert "-6.500 [-8.554, -4.446]" in page
+    assert "<td>-6.500</td><td>-8.000</td><td>-5.000</td>" in page
     for image in re.findall('base64,([^"]*)', page):
         assert b"<script" not in base64.b64decode(image)
 
@@ -113,21 +115,21 @@ def test_runs_pool_by_rule_weights_and_settings(tmp_path):
     write_run(tmp_path / "a", [record("r", "e", 0, 1), record("other", "e", 0, 5)])
     write_run(tmp_path / "b", [record("r", "e", 0, 1), record("r", "e", 1, 2)])
     write_run(tmp_path / "c", [record("r", "e", 0, 3, rule_digest="new")])
-    methods = [(r["method"], r["seed"]) for r in pooled_records(find_runs([tmp_path]))]
+    methods = [(r["method"], r["seed"]) for r in pool(find_runs([tmp_path])).records]
     assert methods == [("r (a)", 0), ("other", 0), ("r (a)", 1), ("r (c)", 0)]
 
 
 def test_runs_of_different_lengths_never_pool(tmp_path):
     write_run(tmp_path / "a", [record("r", "e", 0, 1), record("r", "f", 0, 1)])
     write_run(tmp_path / "b", [record("r", "e", 1, 2, steps=200), record("r", "f", 1, 1)])
-    methods = [r["method"] for r in pooled_records(find_runs([tmp_path]))]
+    methods = [r["method"] for r in pool(find_runs([tmp_path])).records]
     assert methods == ["r (a)", "r (a)", "r (b)", "r (b)"]
 
 
 def test_rules_whose_steps_round_differently_still_pool_over_environments(tmp_path):
     for env in "ef":
         write_run(tmp_path / env, [record("r", env, 0, 1), record("s", env, 0, 1, steps=112)])
-    assert [r["method"] for r in pooled_records(find_runs([tmp_path]))] == ["r", "s", "r", "s"]
+    assert [r["method"] for r in pool(find_runs([tmp_path])).records] == ["r", "s", "r", "s"]
 
 
 def test_a_rule_with_other_defaults_on_each_suite_is_one_method(tmp_path):
@@ -135,11 +137,11 @@ def test_a_rule_with_other_defaults_on_each_suite_is_one_method(tmp_path):
         for env, width in (("e", 64), ("f", 128)):
             fields = {"agent": {"width": width}, "changes": changes, "seen": "tuning"}
             write_run(tmp_path / "runs" / f"{name} {env}", [record("r", env, 0, 1, **fields)])
-    methods = [r["method"] for r in pooled_records(find_runs([tmp_path]))]
+    methods = [r["method"] for r in pool(find_runs([tmp_path])).records]
     assert methods == ["r (changed e)"] * 2 + ["r (plain e)"] * 2
     page = make_page(tmp_path / "runs").read_text()
     assert ">r (plain e) †<" in page
-    assert ">r (plain e) on f<" in page
+    assert "Settings that differ" not in page  # On each environment they have one width.
 
 
 @pytest.mark.parametrize(
@@ -148,10 +150,10 @@ def test_a_rule_with_other_defaults_on_each_suite_is_one_method(tmp_path):
 def test_no_record_that_may_be_another_run_is_dropped(tmp_path, changes):
     for name, change in zip("ab", changes, strict=True):
         write_run(tmp_path / name, [record("r", "e", 0, 1, **change)])
-    assert [r["method"] for r in pooled_records(find_runs([tmp_path]))] == ["r (a)", "r (b)"]
+    assert [r["method"] for r in pool(find_runs([tmp_path])).records] == ["r (a)", "r (b)"]
 
 
-def test_scores_are_normalised_on_the_environments_that_every_method_has(tmp_path):
+def test_normalised_scores_are_of_the_environments_with_references_that_every_method_has(tmp_path):
     records = [
         record("a", "known", 0, 9, normalized_score=0.25),
         record("b", "known", 0, None),
@@ -161,10 +163,10 @@ def test_scores_are_normalised_on_the_environments_that_every_method_has(tmp_pat
         record("a", "only a", 0, 1),
     ]
     write_run(tmp_path / "run", records)
-    scores = normalized_scores(pooled_records(find_runs([tmp_path])))
+    scores = normalized_scores(pool(find_runs([tmp_path])).records)
     assert {method: [x.tolist() for x in arrays] for method, arrays in scores.items()} == {
-        "a": [[0.25], [0, 0.25]],
-        "b": [[0], [1]],
+        "a": [[0.25]],
+        "b": [[0]],
     }
 
 

@@ -16,6 +16,7 @@ from benchmarks.transfer import first, ladder, page
 from benchmarks.transfer.ladder import HARDER, LADDER, RECIPES, RUNGS, SECOND_STAGE
 from benchmarks.transfer.rivals import WORKDIR
 from disco._src.report import analysis, plots, summary
+from disco._src.report.standings import standings
 from disco._src.report.summary import Records, Scores, group_by
 from disco._src.rules.controller import network
 from disco._src.runs.analyze import AnalyzeConfig, analyze
@@ -57,10 +58,11 @@ def _with_chances(rows: Records, scores: dict[str, Scores]) -> Iterator[dict[str
 
 
 def _ladder(records: Records) -> Iterator[dict[str, str]]:
-    [shared] = summary.shared_scores(records)
-    timed = summary.overview(records, shared)
+    [standing] = standings(records)
+    order = list(group_by(records, "method"))
+    timed = sorted(standing.overview(), key=lambda row: order.index(row["method"]))
     rows = [{k: x for k, x in row.items() if k != "seconds a seed"} for row in timed]
-    return _with_chances(rows, {"": shared.scores})
+    return _with_chances(rows, {"": standing.scores})
 
 
 def _on_tasks(records: Records) -> Iterator[dict[str, str]]:
@@ -130,7 +132,7 @@ def main() -> None:
         analyze("minidisco2", env, directory, AnalyzeConfig(), 32_768, False, False)
     with plots.styled():
         figure = analysis.scalars_figure({x.env: x.snapshots for x in read_analyses(directory)})
-        figure.savefig(pages.DOCS / "minidisco2.png", dpi=100)
+        figure.savefig(pages.DOCS / "minidisco2.png", dpi=180)
 
 
 if __name__ == "__main__":

@@ -18,7 +18,7 @@ import numpy as np
 
 import disco
 from benchmarks.transfer.rivals import ALL, BETTER, STORED, tuned, untuned
-from disco._src.runs.directory import prepare_process
+from disco._src.runs.process import prepare_process
 from disco._src.storage.files import write_json
 from disco._src.storage.suite_file import read_suite
 

@@ -13,7 +13,7 @@ import numpy as np
 import disco
 from benchmarks.transfer import ladder
 from benchmarks.transfer.games import SEEDS, UNIFORM
-from disco._src.runs.directory import prepare_process
+from disco._src.runs.process import prepare_process
 from disco._src.storage.suite_file import Game, read_suite
 
 

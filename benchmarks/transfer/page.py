@@ -14,6 +14,7 @@ from benchmarks.transfer.rivals import STORED
 from benchmarks.transfer.scores import COMPLETE
 from disco._src.evaluation.statistics import interquartile_mean, probability_of_improvement
 from disco._src.report import plots, searches, summary
+from disco._src.report.standings import standings
 from disco._src.report.summary import Records, Scores, group_by
 from disco._src.storage.results import read_results
 from disco._src.storage.suite_file import read_suite
@@ -31,14 +32,14 @@ def _overview(
     records: Records, suite: str, title: str, chance: Callable[[Scores, str], object]
 ) -> Iterator[dict[str, str]]:
     """Best first. The last column has this `title`, and a method's `chance`."""
-    [shared] = summary.shared_scores(records)
+    [standing] = standings(records)
     dense = [game.env for game in read_suite(suite).splits["test"] if "dense" in game.tags]
     on_dense = summary.normalized_scores([x for x in records if x["env"] in dense])
-    for row in sorted(summary.overview(records, shared), key=lambda row: -row["IQM"].value):
+    for row in standing.overview():
         name = row["method"]
         more = {
             "IQM on dense games": interquartile_mean(on_dense[name]),
-            title: chance(shared.scores, name),
+            title: chance(standing.scores, name),
         }
         yield from summary.as_text([{**row, "method": f"`{name}`", **more}])
 
@@ -138,7 +139,7 @@ def main() -> None:
         pages.rewrite(page, {name: pages.markdown(list(rows))})
     with plots.styled():
         figure = plots.performance_profiles(summary.normalized_scores(records))
-        figure.savefig(pages.DOCS / "transfer.png", dpi=110)
+        figure.savefig(pages.DOCS / "transfer.png", dpi=180)
 
 
 if __name__ == "__main__":

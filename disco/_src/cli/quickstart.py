@@ -9,11 +9,11 @@ Without --workdir it makes a new directory under runs/.
 """
 
 import time
-from pathlib import Path
 
 from disco._src.cli import evaluate, meta_train
 from disco._src.cli.command import Command
 from disco._src.cli.flags import RUN_OPTIONS
+from disco._src.core.paths import user_path
 from disco._src.runs.quickstart import LifetimeStage, discover_and_compare
 from disco._src.runtime import allocator
 
@@ -30,7 +30,7 @@ SEEDS = range(4)
 
 def _run(flags: meta_train.DiscoveryFlags) -> None:
     allocator.choose_arenas(shared=False)  # Its meta-gradient is small, and lifetimes follow.
-    directory = Path(flags.workdir or time.strftime("runs/quickstart-%Y%m%d-%H%M%S")).expanduser()
+    directory = user_path(flags.workdir or time.strftime("runs/quickstart-%Y%m%d-%H%M%S"))
     run, options = meta_train.prepare(flags), flags.pick(*RUN_OPTIONS)
     result = discover_and_compare(run, LIFETIME_STAGE, directory, ENVS, len(SEEDS), **options)
     evaluate.show(result, directory)

@@ -2,8 +2,8 @@
 
   python -m experiments.report runs/first runs/sweep --output=report.html --export=figures
 
-It shows discovery curves, learning curves with intervals, the interquartile mean, performance
-profiles and the settings that differ. Directories are searched for runs at any depth.
+It says which rule is best and how sure that is. Then it shows learning curves, scores, searches,
+discoveries and the settings that differ. Directories are searched for runs at any depth.
 """
 
 from disco._src.cli.command import Command
@@ -15,7 +15,8 @@ class ReportFlags(Flags):
     output: str = "report.html"
     """The page. It replaces an earlier report."""
     export: str | None = None
-    """A directory to write the numbers to as CSV, the tables as LaTeX, and each figure as PDF."""
+    """A directory to write the numbers to as CSV, the tables as LaTeX, and each figure as PDF.
+    If it holds an export of other runs, the files go into a folder inside it."""
 
 
 def _run(flags: ReportFlags) -> None:

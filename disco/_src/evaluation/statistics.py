@@ -2,6 +2,11 @@
 
 `scores` holds one array of normalised scores for each environment: [seeds], or [seeds, tasks] for
 a family of tasks. Every environment weighs the same, whatever its numbers of seeds and tasks.
+
+A few seeds often all learn where one in five would not, and then their spread says nothing of the
+error. So beside Student's margin, an interval allows for the largest share of runs that the sample
+could have missed, as failures at one end and as successes at the other.
+benchmarks/coverage.py measures how often each interval holds the truth.
 """
 
 import math
@@ -13,9 +18,14 @@ import numpy as np
 import scipy.special
 
 CONFIDENCE = 0.95
-_UPPER_TAIL = (1 + CONFIDENCE) / 2
-_RESAMPLES = 2000
-_MIN_RESAMPLED = 3  # A bootstrap of two runs spans just those two, and so misses half the time.
+MIN_SEEDS = 3
+# Where no scale says what success scores, the runs must show it. This many seeds miss an outcome
+# that one in five has 3% of the time.
+MIN_RAW_SEEDS = 16
+MIN_RAW_AGENTS = 40  # Fewer seeds do on a family of tasks, if they train this many agents.
+_MAX_QUARTILES_TRIED = 32
+_NEARLY_ALL = 0.9
+_TAIL = (1 - CONFIDENCE) / 2
 
 
 class Interval(NamedTuple):
@@ -26,57 +36,75 @@ class Interval(NamedTuple):
     high: np.ndarray
 
 
-def mean_over_seeds(values: np.ndarray) -> Interval:
-    """[...]: the mean of `values` [seeds, ...], with Student's interval. NaN counts as missing."""
-    count = np.sum(~np.isnan(values), axis=0)
-    with np.errstate(invalid="ignore", divide="ignore"):
-        mean = np.nansum(values, axis=0) / count
-        variance = np.nansum((values - mean) ** 2, axis=0) / (count - 1)
-        margin = scipy.special.stdtrit(count - 1, _UPPER_TAIL) * np.sqrt(variance / count)
-    return _unless_empty(mean, mean - margin, mean + margin)
+def mean_over_seeds(values: np.ndarray, tasks: int = 1, failure: float = math.inf) -> Interval:
+    """[...]: the mean of `values` [seeds, ...], each the mean of an agent on each of `tasks`.
 
-
-def mean_over_seeds_and_tasks(values: np.ndarray) -> Interval:
-    """[]: the mean of `values` [seeds] or [seeds, tasks], without the seeds that have a NaN.
-
-    The interval is the wider of Student's over the seeds' means and over the tasks' means.
+    The interval is for the mean of endless seeds on the same tasks. A missed seed scores as the
+    worst or the best did. A missed agent scores `failure`, if that is known and reaches lower.
     """
-    values = _by_task(values)
-    values = values[~np.isnan(values).any(axis=1)]
-    seeds = mean_over_seeds(values.mean(axis=1))
-    tasks = mean_over_seeds(mean_over_seeds(values).value)
-    return Interval(seeds.value, np.fmin(seeds.low, tasks.low), np.fmax(seeds.high, tasks.high))
+    seeds = len(values)
+    mean = values.mean(axis=0)
+    if seeds < (MIN_SEEDS if seeds * tasks >= MIN_RAW_AGENTS else MIN_RAW_SEEDS):
+        return _unless_empty(mean, mean, mean)
+    margin = scipy.special.stdtrit(seeds - 1, 1 - _TAIL) * values.std(axis=0, ddof=1) / seeds**0.5
+    below = margin + _missed_share(seeds) * (mean - values.min(axis=0))
+    above = margin + _missed_share(seeds) * (values.max(axis=0) - mean)
+    unseen = _missed_share(seeds * tasks) * np.maximum(mean - failure, 0)
+    return _unless_empty(mean, mean - np.maximum(below, np.hypot(margin, unseen)), mean + above)
 
 
-def interquartile_mean(scores: Sequence[np.ndarray]) -> Interval:
-    """[]: the mean of the middle half of all runs, with a stratified percentile bootstrap.
+def interquartile_mean(scores: Sequence[np.ndarray], normalized: bool = True) -> Interval:
+    """[]: the mean of the middle half of all runs.
 
     This is rliable's IQM, once each environment's runs are repeated until all have as many. The
-    bootstrap draws a family's tasks and then each task's seeds, as its `task_bootstrap` does.
+    interval is for the IQM of endless seeds on these environments, and of endless tasks of a
+    family. A missed run scores 0 or 1 if the scores are `normalized`, or what the worst or the best
+    run did if that is further out.
     """
     strata = [_by_task(x) for x in scores]
-    weights = np.concatenate([np.full(x.size, 1 / (x.size * len(strata))) for x in strata])
     repeated = len(strata) * math.lcm(*(x.size for x in strata))
     cut = repeated // 4 / repeated  # rliable cuts whole runs, rounding down.
-
-    def statistic(runs: np.ndarray) -> np.ndarray:
-        """[...] from [..., runs]. A run counts by the part of its weight between the cuts."""
-        order = np.argsort(runs, axis=-1)
-        edges = np.cumsum(weights[order], axis=-1).clip(cut, 1 - cut)
-        inside = np.diff(edges, axis=-1, prepend=cut)
-        return np.average(np.take_along_axis(runs, order, axis=-1), axis=-1, weights=inside)
-
-    def resample(x: np.ndarray) -> np.ndarray:
-        """[resamples, seeds * tasks]"""
-        seeds = rng.integers(x.shape[0], size=(_RESAMPLES, *x.shape))
-        tasks = rng.integers(x.shape[1], size=(_RESAMPLES, 1, x.shape[1]))
-        return x[seeds, tasks].reshape(_RESAMPLES, -1)
-
-    value, rng = statistic(np.concatenate(strata, axis=None)), np.random.default_rng(0)
-    if min(max(x.shape) for x in strata) < _MIN_RESAMPLED:
+    value = _trimmed_mean(*_pooled(strata), cut)
+    if min(max(x.shape) for x in strata) < (MIN_SEEDS if normalized else MIN_RAW_SEEDS):
         return _unless_empty(value, value, value)
-    resampled = statistic(np.hstack([resample(x) for x in strata]))
-    return _unless_empty(value, *np.quantile(resampled, [1 - _UPPER_TAIL, _UPPER_TAIL]))
+    failure, success = (0, 1) if normalized else (math.inf, -math.inf)
+    below = _margin_below(strata, cut, failure)
+    above = _margin_below([-x for x in strata], cut, -success)
+    return (Interval if normalized else _unless_empty)(value, value - below, value + above)
+
+
+def _margin_below(strata: Sequence[np.ndarray], cut: float, failure: float) -> np.ndarray:
+    """[]: how far below the trimmed mean of `strata`, each [seeds, tasks], the truth may lie.
+
+    With the runs clipped to [a, b], (mean - cut * (a + b)) / (1 - 2 * cut) is the trimmed mean if a
+    and b are the quartiles, and any other a gives more. The clipped runs' mean has Student's
+    margin, with Satterthwaite's degrees of freedom. That is Tukey and McLaughlin's interval, which
+    fails where the true quartile lies across a gap from the sample's, as between runs that learn
+    and runs that do not. So every lower run is tried as a, and the lowest bound counts. One more
+    run is counted at a, since a sample with too few failures also has too small a variance.
+    """
+    runs, weights = _pooled(strata)
+    value = _trimmed_mean(runs, weights, cut)
+    first, *_, last = np.flatnonzero(_inside(weights, cut) > 1e-12)
+    a = runs[np.linspace(0, first, min(first + 1, _MAX_QUARTILES_TRIED)).round().astype(int)]
+    b = runs[last]
+    draws = [_draws(x.clip(a[:, None, None], b)) for x in strata]  # Each is [A, n].
+    sizes = np.array([x.shape[1] for x in draws])
+    variances = np.transpose([x.var(axis=1, ddof=1) for x in draws]) / sizes  # [A, environments]
+    shares = variances + np.finfo(float).tiny  # All may be 0.
+    shares /= shares.sum(axis=1, keepdims=True)
+    freedom = 1 / np.sum(shares**2 / (sizes - 1), axis=1)
+    errors = np.sqrt(variances.sum(axis=1)) / len(strata)
+    count = len(strata) * harmonic_mean(sizes.tolist())
+    means = (runs.clip(a[:, None], b) @ weights * count + a) / (count + 1)
+    lowest = means - scipy.special.stdtrit(freedom, 1 - _TAIL) * errors
+    margin = value - np.min(lowest - cut * (a + b)) / (1 - 2 * cut)
+
+    # The missed failures may all be where the best runs are, so they take the weight of those.
+    missed = _missed_share(count)
+    runs = np.append(min(runs[0], failure), runs)
+    weights = np.append(missed, weights)
+    return np.max([margin, value - _trimmed_mean(runs, weights, 0.25), 0])
 
 
 def probability_of_improvement(
@@ -84,19 +112,20 @@ def probability_of_improvement(
 ) -> Interval:
     """[]: the chance that a run of ours beats one of theirs, on an environment drawn at random.
 
-    Runs meet task by task, and a tie counts half. The interval is Wilson's, since a bootstrap has
-    no width once every run of one side beats every run of the other. An environment's estimate has
-    a variance of at most p(1 - p) / n, where n counts a family's tasks, or else the smaller side's
-    seeds.
+    Only the order of the scores matters. Runs meet task by task, and a tie counts half. An
+    environment's estimate has a variance of at most p(1 - p) / n, where n counts a family's tasks,
+    or else the smaller side's seeds. The interval is Clopper and Pearson's for that many trials.
     """
     chances, sizes = [], []
     for x, y in zip(map(_by_task, ours), map(_by_task, theirs), strict=True):
-        chances.append(np.mean(1 + np.sign(x[:, None] - y)) / 2)
-        sizes.append(x.shape[1] if x.shape[1] > 1 else min(len(x), len(y)))
+        chances.append((np.mean(x[:, None] > y) + np.mean(x[:, None] >= y)) / 2)
+        sizes.append(min(len(_draws(x)), len(_draws(y))))
     chance = np.mean(chances)
-    k = scipy.special.ndtri(_UPPER_TAIL) ** 2 / (len(sizes) * harmonic_mean(sizes))  # z² / n
-    margin = np.sqrt(k * chance * (1 - chance) + k**2 / 4)
-    return Interval(chance, *np.clip((chance + k / 2 + margin * np.array([-1, 1])) / (1 + k), 0, 1))
+    trials = len(sizes) * harmonic_mean(sizes)
+    wins = chance * trials
+    low = scipy.special.betaincinv(wins, trials - wins + 1, _TAIL) if chance > 0 else 0
+    high = scipy.special.betaincinv(wins + 1, trials - wins, 1 - _TAIL) if chance < 1 else 1
+    return Interval(chance, *np.array([low, high], float))
 
 
 def performance_profile(scores: Sequence[np.ndarray], thresholds: np.ndarray) -> np.ndarray:
@@ -117,6 +146,34 @@ def mean_curve(returns: np.ndarray) -> np.ndarray:
     return np.where(np.isnan(returns).all(axis=1), np.nan, filled)
 
 
+def common_points(
+    returns: np.ndarray, rounds: np.ndarray | None = None
+) -> tuple[np.ndarray, np.ndarray]:
+    """The points [K] of `returns` [seeds, P] that make a fair curve, and returns [seeds, K] there.
+
+    The first episodes to end are those of the lucky, where success ends one early, or else of the
+    unlucky. So points merge until every seed has ended a round: as many episodes as it plays at
+    once. `rounds` [seeds, P] counts them. Without it, each seed's latest return counts once all
+    have one, and the curve starts where nearly all end an episode together, as at a time limit.
+    """
+    ended = ~np.isnan(returns)
+    first = np.argmax(ended.mean(axis=0) >= _NEARLY_ALL) if rounds is None and ended.size else 0
+    weights = ended * (1 if rounds is None else rounds)
+    points, rows = [], []
+    start = 0
+    for point in range(first, returns.shape[1]):
+        span = slice(start, point + 1)
+        if (weights[:, span].sum(axis=1) < 1 - 1e-6).any():
+            continue
+        if rounds is None:
+            rows.append([row[~np.isnan(row)][-1] for row in returns[:, span]])
+        else:
+            rows.append(np.average(np.nan_to_num(returns[:, span]), 1, weights[:, span]))
+        points.append(point)
+        start = point + 1
+    return np.array(points, int), np.reshape(rows, (len(points), len(returns))).T
+
+
 def _without_gaps(returns: np.ndarray) -> np.ndarray:
     """[P]: a stretch in which no episode ended takes the return of the next to end, which were then
     being played. One at the very end takes that of the last.
@@ -129,6 +186,36 @@ def _without_gaps(returns: np.ndarray) -> np.ndarray:
 def _by_task(scores: np.ndarray) -> np.ndarray:
     """[seeds, tasks]"""
     return np.reshape(scores, (len(scores), -1))
+
+
+def _draws(scores: np.ndarray) -> np.ndarray:
+    """[..., n] from [..., seeds, tasks]: what is independent, a family's tasks or else seeds."""
+    return scores.mean(axis=-2) if scores.shape[-1] > 1 else scores[..., 0]
+
+
+def _pooled(strata: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    """[N]: all runs in ascending order, and [N]: weights that make the `strata` count alike."""
+    runs = np.concatenate(strata, axis=None)
+    weights = np.concatenate([np.full(x.size, 1 / (x.size * len(strata))) for x in strata])
+    order = np.argsort(runs)
+    return runs[order], weights[order]
+
+
+def _missed_share(draws: float) -> float:
+    """The share of a population that so many draws miss altogether, one time in twenty."""
+    return 1 - (1 - CONFIDENCE) ** (1 / draws)
+
+
+def _trimmed_mean(ascending: np.ndarray, weights: np.ndarray, cut: float) -> np.ndarray:
+    """[]: the mean where the running sum of `weights` [N] is between `cut` and 1 - `cut`."""
+    middle = ascending[len(ascending) // 2]  # Runs that agree then give their score exactly.
+    return middle + (ascending - middle) @ _inside(weights, cut) / (1 - 2 * cut)
+
+
+def _inside(weights: np.ndarray, cut: float) -> np.ndarray:
+    """[N]: the part of each of `weights` [N] that lies between the cuts."""
+    edges = np.cumsum(weights)
+    return edges.clip(cut, 1 - cut) - (edges - weights).clip(cut, 1 - cut)
 
 
 def _unless_empty(value: np.ndarray, low: np.ndarray, high: np.ndarray) -> Interval:

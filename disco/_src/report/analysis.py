@@ -5,11 +5,11 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
+from matplotlib.figure import Figure, SubFigure
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from disco._src.analysis.lifetime import Snapshot
-from disco._src.report.plots import hide_rounding
+from disco._src.report.plots import TEXT_WIDTH, hide_rounding, pages_of, wrapped
 from disco._src.report.summary import number, printable
 
 NOTE = (
@@ -35,7 +35,7 @@ def term_rows(snapshots: Sequence[Snapshot]) -> list[dict[str, str]]:
 
 
 def analysis_figure(snapshots: Sequence[Snapshot]) -> Figure:
-    figure = Figure(figsize=(11, 10), layout="constrained")
+    figure = Figure(figsize=(TEXT_WIDTH, 7.5), layout="constrained")
     top, middle, bottom = figure.subfigures(3, squeeze=False)[:, 0]
     coefficients, fractions = top.subplots(1, 2)
     _plot_over_lifetime(coefficients, snapshots, [s.terms.coefficients for s in snapshots])
@@ -43,41 +43,50 @@ def analysis_figure(snapshots: Sequence[Snapshot]) -> Figure:
     _plot_over_lifetime(fractions, snapshots, together)
     coefficients.set_title("coefficients in the policy's update")
     fractions.set(title="fraction of it explained, by each term alone", ylim=(-0.02, 1.02))
-    _legend_beside(fractions)
+    _legend_below(top, fractions)
 
     if heads := [head for head in _DISCOVERED if head in snapshots[0].sensitivity]:
         for axes, head in zip(middle.subplots(1, len(heads), squeeze=False)[0], heads, strict=True):
             _plot_sensitivity(axes, head, [s.sensitivity.get(head, {}) for s in snapshots])
-        _legend_beside(axes)
+        _legend_below(middle, axes)
     _plot_probes(bottom.subplots(), snapshots)
     return figure
 
 
-def scalars_figure(by_env: Mapping[str, Sequence[Snapshot]]) -> Figure:
-    """A panel for each scalar that a rule logs, with a line for each environment."""
+def scalars_pages(by_env: Mapping[str, Sequence[Snapshot]]) -> list[Figure]:
+    """The panels of `scalars_figure`, in figures that each fit a page."""
+    return [scalars_figure(by_env, names) for names in pages_of(_scalar_names(by_env), most=28)]
+
+
+def _scalar_names(by_env: Mapping[str, Sequence[Snapshot]]) -> list[str]:
     names = dict.fromkeys(name for x in by_env.values() for name in x[0].scalars)
-    names = dict.fromkeys(sorted(names, key=lambda name: "/" in name))
-    columns = min(len(names), 6)
+    return sorted(names, key=lambda name: "/" in name)
+
+
+def scalars_figure(by_env: Mapping[str, Sequence[Snapshot]], names: Sequence[str] = ()) -> Figure:
+    """A panel for each scalar that a rule logs, with a line for each environment."""
+    names = names or _scalar_names(by_env)
+    columns = min(len(names), 4)
     rows = math.ceil(len(names) / columns)
-    figure = Figure(figsize=(12, 1.7 * rows + 0.9), layout="constrained")
+    figure = Figure(figsize=(TEXT_WIDTH, rows + 0.8), layout="constrained")
     for place, name in enumerate(names, start=1):
         axes = figure.add_subplot(rows, columns, place)
         for env, snapshots in by_env.items():
             series = np.concatenate([x.scalars.get(name, []) for x in snapshots])
-            axes.plot((np.arange(len(series)) + 0.5) / len(series), series, label=printable(env))
+            axes.plot((np.arange(len(series)) + 0.5) / len(series), series, label=wrapped(env, 34))
         hide_rounding(axes)
-        axes.set_title(printable(name), fontsize=8)
+        axes.set_title(wrapped(name, 20), fontsize=6.5)
         axes.set(xlim=(0, 1), xticks=(0, 0.5, 1))
-        axes.tick_params(labelsize=8)
-    figure.supxlabel("fraction of the lifetime", fontsize=10)
-    figure.legend(*axes.get_legend_handles_labels(), loc="outside upper center", ncols=4)
+        axes.tick_params(labelsize=6)
+    figure.supxlabel("fraction of the lifetime", fontsize=7)
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside upper center", ncols=2)
     return figure
 
 
-def _legend_beside(axes: Axes) -> None:
-    """For the last panel of a row, whose panels share their colours."""
+def _legend_below(row: SubFigure, axes: Axes) -> None:
+    """For a row whose panels share the colours of `axes`."""
     if axes.lines:
-        axes.legend(loc="center left", bbox_to_anchor=(1, 0.5))
+        row.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=4)
 
 
 def _plot_over_lifetime(
@@ -89,6 +98,7 @@ def _plot_over_lifetime(
         axes.plot([s.steps for s in snapshots], series, ".-", color=color, label=printable(name))
     hide_rounding(axes)
     axes.set_xlabel("environment steps")
+    axes.xaxis.set_major_locator(MaxNLocator(4))
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
 
 
@@ -101,7 +111,7 @@ def _plot_sensitivity(axes: Axes, head: str, tables: Sequence[Mapping[str, list[
         axes.plot(series, style, color=color, label=printable(name), marker=".", markersize=3)
     title = "policy" if head == "logits" else head
     axes.set_ylim(1e-4, max(2 * axes.get_ylim()[1], 1))  # First, as there may be nothing to scale.
-    axes.set(title=f"sensitivity of the {title} target", xlabel="steps ahead", yscale="log")
+    axes.set(title=f"sensitivity of\nthe {title} target", xlabel="steps ahead", yscale="log")
     axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
     axes.yaxis.set_major_formatter("{x:g}")  # The default is in math text, which is switched off.
 
@@ -114,10 +124,8 @@ def _plot_probes(axes: Axes, snapshots: Sequence[Snapshot]) -> None:
     axes.imshow(means, cmap="Blues", vmin=0, vmax=1, aspect="auto")
     for (row, column), value in np.ma.ndenumerate(means):
         color = "white" if value > 0.6 else "black"
-        axes.text(column, row, f"{value:.2f}", ha="center", va="center", color=color, fontsize=9)
-    axes.set_xticks(
-        range(len(heads)), [printable(h).replace(" at", "\nat") for h in heads], fontsize=9
-    )
-    axes.set_yticks(range(len(futures)), futures, fontsize=9)
+        axes.text(column, row, f"{value:.2f}", ha="center", va="center", color=color)
+    axes.set_xticks(range(len(heads)), [printable(h).replace(" ", "\n", 1) for h in heads])
+    axes.set_yticks(range(len(futures)), futures)
     axes.set_title("what each prediction encodes (R²)")
     axes.grid(False)

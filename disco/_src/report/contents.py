@@ -8,32 +8,45 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from disco._src.core.settings import flatten
-from disco._src.evaluation.statistics import mean_over_seeds_and_tasks
+from disco._src.evaluation.statistics import MIN_RAW_AGENTS, MIN_RAW_SEEDS, MIN_SEEDS
 from disco._src.meta.metrics import validation_scores
 from disco._src.report import analysis, plots, search_plots, searches, summary
-from disco._src.report.runs import Run, method_settings
+from disco._src.report.differences import ABSENT, differences, settings_by_method
+from disco._src.report.pooling import Pool, method_settings
+from disco._src.report.runs import Run
+from disco._src.report.standings import Standing, standings
 from disco._src.report.summary import Records, group_by
 from disco._src.storage import workdir
 from disco._src.storage.analysis_file import Findings
+
+_MAX_STANDINGS = 12
+_MAX_ONE_SIDED_SHOWN = 8
+_MEAN_NOTE = (
+    f"A mean has a 95% interval from {MIN_RAW_SEEDS} seeds, or from {MIN_SEEDS} on a family of "
+    f"tasks if they train {MIN_RAW_AGENTS} agents in all. It says what more seeds would give on "
+    "the same tasks. Fewer seeds may all learn, or all fail, by luck."
+)
 
 
 class Section(NamedTuple):
     title: str
     note: str
-    figure: Figure | None = None
+    figures: Sequence[Figure] = ()  # Each fits a page of a paper.
     rows: Sequence[Mapping[str, Any]] = ()  # A table: each row's cells by column.
     table_name: str = ""  # If it has one, the table is exported as CSV and LaTeX.
     folded: Sequence[tuple[str, Sequence[str]]] = ()  # Each is a title, and lines that it opens.
+    minor_rows: Sequence[Mapping[str, Any]] = ()  # A second table, which starts folded.
+    answer: Sequence[str] = ()  # Sentences that come before all else. The first stands out.
 
 
-def make_sections(runs: Sequence[Run], records: Records) -> list[Section]:
-    """`records` are the runs' pooled ones. Call this inside `plots.styled`."""
+def make_sections(runs: Sequence[Run], pooled: Pool) -> list[Section]:
+    """The answer, then the curves, then the settings. Call this inside `plots.styled`."""
     return [
-        *_discovery([run for run in runs if run.metrics]),
+        *_evaluation(pooled),
         *(section for run in runs if run.searches for section in _tuning(run, len(runs) > 1)),
-        *_evaluation(records),
+        *_discovery([run for run in runs if run.metrics]),
         *(section for run in runs for section in analysis_sections(run.analyses, run.name)),
-        *_settings(runs, records),
+        *_settings(runs, pooled.records),
         Section(
             "Runs",
             "Versions and devices are those of the last start. Open a run for its config.",
@@ -50,15 +63,11 @@ def analysis_sections(analyses: Sequence[Findings], run_name: str = "") -> Itera
             x.env: x.snapshots for x in analyses if x.rule == rule and x.snapshots[0].scalars
         }:
             note = "What the rule logs, such as the coefficients that it sets, for one agent each."
-            yield Section(f"{rule} over a lifetime{where}", note, analysis.scalars_figure(by_env))
+            yield Section(f"{rule} over a lifetime{where}", note, analysis.scalars_pages(by_env))
     for found in analyses:
-        figure, rows = (
-            analysis.analysis_figure(found.snapshots),
-            analysis.term_rows(found.snapshots),
-        )
-        yield Section(
-            f"Analysis of {found.rule} on {found.env}{where}", analysis.NOTE, figure, rows
-        )
+        title = f"Analysis of {found.rule} on {found.env}{where}"
+        figure = analysis.analysis_figure(found.snapshots)
+        yield Section(title, analysis.NOTE, [figure], analysis.term_rows(found.snapshots))
 
 
 def _discovery(runs: Sequence[Run]) -> Iterator[Section]:
@@ -72,8 +81,8 @@ def _discovery(runs: Sequence[Run]) -> Iterator[Section]:
             "Fresh agents' scores with the rule as it stood, and the meta-gradient's health, "
             "averaged down to 100 points. The table gives each run's last validation."
         )
-        figure = plots.discovery_curves({run.name: run.metrics for run in runs})
-        yield Section("Discovery curves", note, figure, rows)
+        figures = plots.discovery_pages({run.name: run.metrics for run in runs})
+        yield Section("Discovery curves", note, figures, rows)
 
 
 def _tuning(run: Run, is_one_of_several: bool) -> Iterator[Section]:
@@ -82,7 +91,10 @@ def _tuning(run: Run, is_one_of_several: bool) -> Iterator[Section]:
         return
     note = f"The best merit so far, as each rule spends its budget. {searches.MERIT_NOTE}"
     title, rows = f"Tuning{where}", searches.budget_rows(found)
-    yield Section(title, note, search_plots.best_so_far(found), rows, title)
+    yield Section(title, note, search_plots.best_so_far_pages(found), rows, title)
+    if differing := searches.differing_rows(found):
+        title = f"Settings of the best trials{where}"
+        yield Section(title, searches.DIFFERING_NOTE, rows=differing, table_name=title)
     note = (
         "Each point is a trial, and the star is the best. A rule is sensitive to a hyperparameter "
         "if its high points crowd together. Importance is the share that a hyperparameter has in "
@@ -90,97 +102,135 @@ def _tuning(run: Run, is_one_of_several: bool) -> Iterator[Section]:
         "all vary at once and later trials follow the earlier."
     )
     title, rows = f"Sensitivity{where}", searches.sensitivity_rows(found)
-    yield Section(title, note, search_plots.sensitivity(found), rows, title)
+    yield Section(title, note, search_plots.sensitivity_pages(found), rows, title)
 
 
-def _evaluation(records: Records) -> Iterator[Section]:
-    if not records:
+def _evaluation(pooled: Pool) -> Iterator[Section]:
+    if not (records := pooled.records):
         return
-    rows = [
-        {
-            "environment": env,
-            "method": summary.marked(method, seeds),
-            "steps": seeds[0]["steps"],
-            "seeds": len(seeds),
-            "non-finite": sum(not np.isfinite(record["score"]) for record in seeds),
-            "final score": mean_over_seeds_and_tasks(summary.run_scores(seeds)),
-        }
-        for env, on_env in group_by(records, "env").items()
-        for method, seeds in group_by(on_env, "method").items()
-    ]
-    note = (
-        "Means over seeds, with Student's 95% intervals, and none where there is one seed or all "
-        "agree. A point of a curve counts the seeds that ended an episode there. If some did not, "
-        "its band may run off the panel. The table gives the final policies that are finite. For a "
-        "family of tasks, its interval is the wider of those over seeds and over tasks."
-    )
-    note = " ".join([note, *summary.seen_key(records)])
-    yield Section("Learning curves", note, plots.learning_curves(records), rows, "scores")
-
-    methods, groups = list(group_by(records, "method")), summary.shared_scores(records)
-    alone = ", ".join(x for x in methods if not any(x in group.scores for group in groups))
-    for number, shared in enumerate(groups, start=1):
-        envs, scores, caveats = shared
-        which = f" ({number})" * (len(groups) > 1)
-        note = (
-            f"The interquartile mean over {', '.join(envs)}. Each environment weighs the same. "
-            "The 95% intervals are from a stratified bootstrap, which draws a family's tasks too. "
-            "0 is random and 1 optimal, or the suite's reference; elsewhere they are the worst "
-            "and the best of these runs. A non-finite run counts as 0, or as the worst run if that "
-            "is lower."
+    found = standings(records)
+    methods = list(dict.fromkeys(method for standing in found for method in standing.ranking))
+    first, *others = found[:_MAX_STANDINGS]
+    notes = [*pooled.remarks, *first.caveats()]
+    if left_out := [method for method in methods if method not in first.runs]:
+        notes.append(
+            "Left out here, for not having run on all of these environments: "
+            f"{summary.listed(left_out, 'methods')}. The numbered sections below have the others."
         )
-        left_out = [f"Left out, as no other method ran on their environments: {alone}."]
-        note, title = " ".join([note, *caveats, *left_out * bool(alone)]), "IQM" + which
-        figure = plots.interquartile_means(scores, methods)
-        yield Section(title, note, figure, summary.iqm_estimates(scores), title)
-        if pairs := summary.improvement_estimates(scores):
-            note = (
-                "The chance that a run of one method beats a run of another, on an environment "
-                f"drawn from {', '.join(envs)}, with 95% Wilson intervals. A tie counts half."
+    if len(found) > _MAX_STANDINGS:
+        notes.append(f"Of {len(found)} sets of environments, the first {_MAX_STANDINGS} are shown.")
+    seen = summary.seen_key([run for runs in first.runs.values() for run in runs])
+    if seen:
+        notes.append("Some rules have met these environments before, as the final scores mark.")
+    if first.verdict() or notes:
+        yield Section("Verdict", " ".join(notes), answer=first.verdict())
+    yield from _comparison(first, methods, "")
+    yield from _curves(records, methods)
+    yield from _profiles(first, methods)
+    for number, standing in enumerate(others, start=2):
+        if len(standing.runs) > 1 or standing.iqms:
+            note = " ".join(standing.caveats())
+            yield Section(f"Verdict ({number})", note, answer=standing.verdict())
+            yield from _comparison(standing, methods, f" ({number})")
+
+
+def _comparison(standing: Standing, methods: Sequence[str], which: str) -> Iterator[Section]:
+    if standing.iqms:
+        note = f"{standing.iqm_title}, with 95% intervals."
+        if standing.scaled:
+            note += (
+                " 0 is random, and 1 optimal or the suite's reference. Each environment weighs the "
+                "same."
             )
-            title = "Probability of improvement" + which
-            yield Section(title, note, None, pairs, title)
-        note = "The fraction of runs above each normalised score. Higher is better."
-        figure = plots.performance_profiles(scores, methods)
-        yield Section("Performance profiles" + which, note, figure)
-        runs = [x for x in records if x["env"] in envs and x["method"] in scores]
-        if len(areas := summary.by_area(runs)) == len(runs):
-            note = (
-                "The area under a learning curve, over its length, is the mean return of training "
-                "episodes over the lifetime. It is normalised like the final score, and a rule "
-                "that explores as it trains pays for that here. The figure gives its performance "
-                "profiles. Seconds are of training, for one seed on every environment, and compare "
-                "only if the runs shared a machine."
+        if any(x.ndim > 1 for arrays in standing.scores.values() for x in arrays):
+            note += (
+                " A family's tasks count as a sample, so intervals may overlap where one method "
+                "wins task by task."
             )
-            title = "Areas and seconds" + which
-            figure = plots.performance_profiles(summary.normalized_scores(areas), methods)
-            figure.axes[0].set_xlabel("normalised area under the learning curve")
-            yield Section(title, note, figure, summary.overview(records, shared), title)
+        if any(len(summary.finite_runs(runs)) < len(runs) for runs in standing.runs.values()):
+            note += " A non-finite run counts as its method's worst"
+            note += ", or as 0 if that is lower." if standing.scaled else "."
+        figure = plots.interquartile_means(standing.scores, methods, bool(standing.scaled))
+        rows = [{"method": method, "IQM": iqm} for method, iqm in standing.iqms.items()]
+        yield Section("IQM" + which, note, [figure], rows, "IQM" + which)
+    if pairs := standing.improvements():
+        note = (
+            "The chance that a run of one method beats a run of another, on an environment drawn "
+            f"from {summary.listed(standing.envs)}, with 95% intervals. A tie counts half. A lead "
+            "is clear if its whole interval is above 0.5."
+        )
+        title = "Probability of improvement" + which
+        yield Section(title, note, rows=pairs, table_name=title)
+
+
+def _curves(records: Records, methods: Sequence[str]) -> Iterator[Section]:
+    on_envs = group_by(records, "env")
+    drawn = [runs for runs in on_envs.values() if any(run["curve_steps"] for run in runs)]
+    note = (
+        "Means over seeds. A point needs every seed to have ended enough episodes. "
+        f"{_MEAN_NOTE} Where a curve has no band, and there is room, thin lines show its seeds."
+    )
+    pages = ([run for runs in page for run in runs] for page in plots.pages_of(drawn))
+    if figures := [plots.learning_curves(page, methods) for page in pages]:
+        yield Section("Learning curves", note, figures)
+    rows = []
+    for env, on_env in on_envs.items():
+        its = [_score_row(env, method, runs) for method, runs in group_by(on_env, "method").items()]
+        rows += sorted(its, key=lambda row: -np.nan_to_num(row["final score"].value, nan=-np.inf))
+    if not any(row["non-finite"] for row in rows):
+        rows = [{key: x for key, x in row.items() if key != "non-finite"} for row in rows]
+    note = f"Means over the seeds whose final policies are finite, best first. {_MEAN_NOTE}"
+    note = " ".join([note, *summary.seen_key(records)])
+    yield Section("Final scores", note, rows=rows, table_name="scores")
+
+
+def _score_row(env: str, method: str, runs: Records) -> dict[str, Any]:
+    scores = [float(run["score"]) for run in summary.finite_runs(runs)]
+    return {
+        "environment": env,
+        "method": summary.marked(method, runs),
+        "final score": summary.final_score(runs),
+        "worst seed": min(scores, default=np.nan),
+        "best seed": max(scores, default=np.nan),
+        "seeds": len(runs),
+        "non-finite": len(runs) - len(scores),
+        "steps": runs[0]["steps"],
+    }
+
+
+def _profiles(standing: Standing, methods: Sequence[str]) -> Iterator[Section]:
+    normalized = bool(standing.scaled)
+    if standing.scores:
+        note = "The fraction of runs above each score, where the IQM is taken. Higher is better."
+        scores = {method: standing.scores[method] for method in standing.iqms}
+        figure = plots.performance_profiles(scores, methods, normalized)
+        yield Section("Performance profiles", note, [figure])
+    if standing.areas:
+        note = (
+            "The area under a learning curve, over its length, is the mean return of training "
+            "episodes over the lifetime. It is normalised like the final score, and a rule "
+            "that explores as it trains pays for that here. The figure gives its performance "
+            "profiles. Seconds are of training, for one seed on every environment, and compare "
+            "only if the runs shared a machine."
+        )
+        title = "Areas and seconds"
+        what = "area under the learning curve"
+        figure = plots.performance_profiles(standing.areas, methods, normalized, what)
+        yield Section(title, note, [figure], standing.overview(), title)
 
 
 def _settings(runs: Sequence[Run], records: Records) -> Iterator[Section]:
-    configs = {run.name: flatten(run.config) for run in runs if run.config}
-    methods: dict[str, dict[str, Any]] = {}
-    for method, of_method in group_by(records, "method").items():
-        by_env = {record["env"]: method_settings(dict(record)) for record in of_method}
-        first, *rest = by_env.values()
-        if all(settings == first for settings in rest):
-            methods[method] = first
-        else:
-            methods |= {f"{method} on {env}": settings for env, settings in by_env.items()}
-    for kind, settings in (("run", configs), ("method", methods)):
-        # A key that only some kinds of rule have is no difference in how they were set.
-        differing = [
-            key
-            for key in dict.fromkeys(key for values in settings.values() for key in values)
-            if len({repr(values[key]) for values in settings.values() if key in values}) > 1
-        ]
-        if differing:
-            rows = [
-                {kind: name, **{key: values.get(key, "") for key in differing}}
-                for name, values in settings.items()
-            ]
-            yield Section(f"Settings that differ between {kind}s", "The rest are alike.", rows=rows)
+    configs = {run.name: {"": flatten(run.config)} for run in runs if run.config}
+    for kind, settings in (("method", settings_by_method(records)), ("run", configs)):
+        if not (rows := differences(settings)):
+            continue
+        note = f"A dash marks a {kind} that has no such setting. The rest are alike."
+        # Two kinds of rule have few settings in common, and the others would bury those.
+        one_sided = [row for row in rows if len({row[x] for x in settings} - {ABSENT}) == 1]
+        minor = [row for row in one_sided if "weights" not in row.values()]
+        minor = minor if len(minor) > _MAX_ONE_SIDED_SHOWN else []
+        rows = [row for row in rows if row not in minor]
+        yield Section(f"Settings that differ between {kind}s", note, rows=rows, minor_rows=minor)
 
 
 def _about(run: Run) -> dict[str, Any]:
@@ -200,7 +250,7 @@ def _config_lines(run: Run) -> Iterator[str]:
     blocks = {str(run.path / workdir.CONFIG): flatten(run.config)} if run.config else {}
     blocks |= {f"analysis of {x.rule} on {x.env}": flatten(x.settings) for x in run.analyses}
     for rule, records in group_by(run.records, "rule").items():
-        by_env = {record["env"]: method_settings(dict(record)) for record in records}
+        by_env = {record["env"]: method_settings(record) for record in records}
         alike = [{"env": env, "text": repr(settings)} for env, settings in by_env.items()]
         for same in group_by(alike, "text").values():
             blocks[f"{rule} on {', '.join(x['env'] for x in same)}"] = by_env[same[0]["env"]]

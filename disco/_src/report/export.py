@@ -6,26 +6,23 @@ import itertools
 import math
 import re
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 from disco._src.core.settings import flatten
 from disco._src.evaluation.statistics import Interval
 from disco._src.report.contents import Section
-from disco._src.report.ownership import MANIFEST
+from disco._src.report.latex import as_latex
 from disco._src.report.runs import Run
 from disco._src.report.summary import Records, printable
-from disco._src.report.table import columns_of, layout
+from disco._src.report.table import columns_of
 
 _RUN_COLUMNS = ("run", "method", "rule", "env", "seed")
 _RESULT_COLUMNS = (*_RUN_COLUMNS, "steps", "score", "normalized_score", "seen")
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
 
-def exports(
-    folder: Path, runs: Sequence[Run], records: Records, sections: Sequence[Section]
-) -> dict[Path, bytes]:
-    """The files for `ownership.save`. Call this inside `plots.styled`."""
+def exports(runs: Sequence[Run], records: Records, sections: Sequence[Section]) -> dict[str, bytes]:
+    """The files, by name. Call this inside `plots.styled`."""
     tables: dict[str, Records] = {
         "results": [{column: record[column] for column in _RESULT_COLUMNS} for record in records],
         "task_scores": [
@@ -55,13 +52,13 @@ def exports(
         contents[stem + suffix] = content
 
     for section in sections:
-        if section.figure is not None:
-            section.figure.savefig(pdf := io.BytesIO(), format="pdf", metadata={"Creator": "disco"})
-            add(section.title, ".pdf", pdf.getvalue())
+        for place, figure in enumerate(section.figures, start=1):
+            figure.savefig(pdf := io.BytesIO(), format="pdf", metadata={"Creator": "disco"})
+            add(section.title + f" page {place}" * (place > 1), ".pdf", pdf.getvalue())
         if section.table_name:
             add(section.table_name, ".csv", _as_csv([*map(_with_ends, section.rows)]))
-            add(section.table_name, ".tex", _as_latex(section))
-    return {folder / name: content for name, content in (contents | {MANIFEST: b""}).items()}
+            add(section.table_name, ".tex", as_latex(section.rows, section.note).encode())
+    return contents
 
 
 def _run_of(record: Mapping[str, Any]) -> dict[str, Any]:
@@ -75,14 +72,6 @@ def _with_ends(row: Mapping[str, Any]) -> dict[str, Any]:
         ends = (f"{column} {end}" if place else end for end in ("low", "high"))
         cells.update(zip((column, *ends), map(float, row[column]), strict=True))
     return cells
-
-
-def _as_latex(section: Section) -> bytes:
-    """Its table, under its caption as a comment."""
-    # tabulate escapes all but a bar, and a row's first [ or *, which the line above would take.
-    text = layout(section.rows, "latex_booktabs").replace("|", r"\textbar{}")
-    text = re.sub(r"(?m)^ (?=[\[*])", " {}", text)
-    return f"% {printable(section.note)}\n{text}\n".encode()
 
 
 def _as_csv(rows: Records) -> bytes:

@@ -1,12 +1,16 @@
 """Saves pages and exports, and replaces only what the same command wrote and nobody has edited.
 
-A page ends with its own checksum. An export's folder has a manifest of its files' checksums.
+A page ends with its own checksum. An export's folder has a manifest of its files' checksums,
+and of the directories that they report on. Nothing is ever removed.
 """
 
 import hashlib
+import itertools
+import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import pydantic
 
@@ -14,7 +18,7 @@ from disco._src.core.errors import InputError
 from disco._src.storage import files
 
 MANIFEST = ".disco-export.json"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _SEAL = b"\n<!-- disco sha256 "
 # The first of these that a page holds names its command. Users' text is escaped, so cannot.
 _COMMANDS = {b"</script>": "view", b"<h2>Runs</h2>": "report", b"</html>": "analyze"}
@@ -37,34 +41,60 @@ _OLD_TABLES = {
 class _Entry(pydantic.BaseModel):
     name: str
     sha256: str
+    sources: list[str] = []  # Directories, from the export's folder. Version 1 has none.
 
 
-def save(contents: Mapping[Path, bytes]) -> None:
+class Export(NamedTuple):
+    folder: Path
+    contents: Mapping[str, bytes]  # By file name.
+    sources: Sequence[Path]  # The directories that it reports on.
+
+
+def folder_for(folder: Path, sources: Sequence[Path]) -> Path:
+    """`folder`, or one inside it if an export there would replace that of other runs."""
+    name = sources[0].resolve().name or "export"
+    others = (folder / f"{name}_{number}" for number in itertools.count(2))
+    tops = [source.resolve() for source in sources]
+
+    def is_free(place: Path) -> bool:
+        earlier = [(place / x).resolve() for entry in _entries(place) for x in entry.sources]
+        return all(any(map(source.is_relative_to, tops)) for source in earlier)
+
+    return next(filter(is_free, itertools.chain([folder, folder / name], others)))
+
+
+def save(pages: Mapping[Path, bytes], export: Export | None = None) -> list[str]:
     """Writes the files, or none if one would replace a user's.
 
-    A `MANIFEST` among them makes its folder an export, and what is left of the last one is removed.
+    Returns the names of the files that are left of an earlier export in that folder.
     """
-    folders = [path.parent for path in contents if path.name == MANIFEST]
-    new = {path: _sealed(content) for path, content in contents.items() if path.name != MANIFEST}
-    exported = {path: content for folder in folders for path, content in _exported(folder).items()}
+    new = {path: _sealed(content) for path, content in pages.items()}
+    exported = _exported(export.folder) if export else {}
+    if export:
+        new |= {export.folder / name: content for name, content in export.contents.items()}
     for path, content in new.items():
         if path.exists() and path not in exported:
             _check_replaceable(path, content)
-    for folder in folders:
+    if export:
         # First, and with the old files too, so that an interrupted export is still recognised.
-        entries = [
-            _Entry(name=path.name, sha256=_checksum(content))
-            for path, content in [*exported.items(), *new.items()]
-            if path.parent == folder and not _command(content)
-        ]
-        folder.mkdir(parents=True, exist_ok=True)
-        files.write_list(folder / MANIFEST, FORMAT_VERSION, "files", entries)
-    for path in exported.keys() - new.keys():
-        path.unlink()
+        _write_manifest(export, exported)
     for path, content in new.items():
         path.parent.mkdir(parents=True, exist_ok=True)
         with files.replacing(path) as file:
             file.write(content)
+    return sorted(path.name for path in exported.keys() - new.keys())
+
+
+def _write_manifest(export: Export, earlier: Mapping[Path, bytes]) -> None:
+    sources = [os.path.relpath(x.resolve(), export.folder.resolve()) for x in export.sources]
+    named = [*((path.name, content) for path, content in earlier.items()), *export.contents.items()]
+    entries = [_Entry(name=name, sha256=_checksum(x), sources=sources) for name, x in named]
+    export.folder.mkdir(parents=True, exist_ok=True)
+    files.write_list(export.folder / MANIFEST, FORMAT_VERSION, "files", entries)
+
+
+def _entries(folder: Path) -> list[_Entry]:
+    return files.read_list(folder / MANIFEST, FORMAT_VERSION, "files", _Entry)
 
 
 def _check_replaceable(path: Path, new: bytes) -> None:
@@ -81,8 +111,7 @@ def _exported(folder: Path) -> dict[Path, bytes]:
     """The files in `folder` that are as an export left them."""
     present = {path.name: path for path in folder.glob("*") if path.is_file()}
     if MANIFEST in present:
-        entries = files.read_list(folder / MANIFEST, FORMAT_VERSION, "files", _Entry)
-        listed = {(entry.name, entry.sha256) for entry in entries}
+        listed = {(entry.name, entry.sha256) for entry in _entries(folder)}
         found = {present[name]: present[name].read_bytes() for name, _ in listed if name in present}
         return {path: old for path, old in found.items() if (path.name, _checksum(old)) in listed}
     ours = [

@@ -12,12 +12,16 @@ from disco._src.report.contents import Section
 from disco._src.report.summary import printable
 from disco._src.report.table import layout
 
+_MAX_OPEN_ROWS = 50
+
 
 def render_page(sections: Sequence[Section]) -> str:
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
     environment.filters["text"] = printable
     template = environment.from_string(Path(__file__).with_name("page.html").read_text("utf-8"))
-    return template.render(sections=sections, as_image=_as_image, layout=layout)
+    return template.render(
+        sections=sections, as_image=_as_image, layout=layout, max_open_rows=_MAX_OPEN_ROWS
+    )
 
 
 def _as_image(figure: Figure) -> str:

@@ -1,15 +1,12 @@
-"""Finds the runs under some directories, and tells their methods apart."""
+"""Finds the runs under some directories."""
 
-import collections
 import dataclasses
-import json
 import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from disco._src.core.errors import InputError
-from disco._src.core.settings import flatten
 from disco._src.evaluation.comparison import Record
 from disco._src.evaluation.search import Search
 from disco._src.meta.metrics import Metrics
@@ -94,54 +91,3 @@ def _discovery_config(directory: Path) -> dict[str, Any]:
     path = directory / workdir.CONFIG
     is_one = path.exists() and not workdir.holds_language_model(directory)
     return workdir.read_config(path) if is_one else {}
-
-
-def pooled_records(runs: Sequence[Run]) -> list[Record]:
-    """Every evaluation record once, with its `run` and its `method`.
-
-    A method is a rule with its meta-parameters and changed hyperparameters. Runs that differ only
-    in seed or environment pool, unless one environment has had it with several lengths or defaults.
-    Where one rule's name stands for several methods, the run's name is added.
-    """
-    records = [{**record, "run": run.name} for run in runs for record in run.records]
-    designs = [_design(record) for record in records]
-    variants = [(record["steps"], _as_text(method_settings(record))) for record in records]
-    on_env, in_run = collections.defaultdict(set), collections.defaultdict(set)
-    for design, variant, record in zip(designs, variants, records, strict=True):
-        on_env[design, record["env"]].add(variant)
-    for design, variant, record in zip(designs, variants, records, strict=True):
-        if len(on_env[design, record["env"]]) > 1:
-            in_run[design, record["run"]].add((record["env"], variant))
-
-    # Steps and defaults follow the suite, so they tell two methods apart only where one design
-    # has had several on one environment.
-    identities = [
-        (*design, frozenset(in_run[design, record["run"]]))
-        for design, record in zip(designs, records, strict=True)
-    ]
-    first_runs: dict[tuple[Any, ...], str] = {}
-    for key, record in zip(identities, records, strict=True):
-        first_runs.setdefault(key, record["run"])
-    namesakes = collections.Counter(rule for rule, *_ in first_runs)
-    pooled: dict[tuple[Any, ...], Record] = {}
-    for key, record in zip(identities, records, strict=True):
-        rule = record["rule"]
-        method = rule if namesakes[rule] == 1 else f"{rule} ({first_runs[key]})"
-        # A seed that was run in two directories counts once.
-        pooled.setdefault((key, record["env"], record["seed"]), {**record, "method": method})
-    return list(pooled.values())
-
-
-def _design(record: Record) -> tuple[str, str, str]:
-    """Another library's record has no digest, and then only its run says what it is."""
-    settings = method_settings(record) if record["changes"] is None else record["changes"]
-    return record["rule"], record["rule_digest"] or record["run"], _as_text(settings)
-
-
-def _as_text(settings: dict[str, Any]) -> str:
-    return json.dumps(settings, sort_keys=True)
-
-
-def method_settings(record: Record) -> dict[str, Any]:
-    scoring = {k: v for k, v in record.items() if k in ("episodes", "max_episode_steps")}
-    return flatten({"agent": record["agent"], "rule": record["rule_settings"], **scoring})

@@ -1,19 +1,29 @@
 """What searches for hyperparameters found, as rows and lines of text."""
 
+import collections
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from disco._src.evaluation.evaluator import ScoringSettings
 from disco._src.evaluation.search import Search
 from disco._src.evaluation.search_space import importances
+from disco._src.report.differences import Tuned, differences, keys_of
 from disco._src.report.summary import number, printable
 from disco._src.report.table import layout
 
 MERIT_NOTE = (
     "A trial's merit is its mean over environments and tuning seeds, normalised where that is "
-    "possible. The best of many is too high by its luck, so compare rules by their fresh scores."
+    "possible. Where one of several environments has no reference scores, the worst run of all "
+    "these searches counts as 0 there, and the best as 1. "
+    "The best of many is too high by its luck, so compare rules by their fresh scores."
 )
+DIFFERING_NOTE = (
+    "The rules also differ in these settings, so a lead may come from them. Only those marked as "
+    "tuned were searched. Give the rules one value with --config.KEY, or search it with --space."
+)
+_SHOWN = ("agent.", "rule.", "steps", *ScoringSettings.model_fields)
 
 
 def label(search: Search, searches: Sequence[Search]) -> str:
@@ -74,7 +84,22 @@ def sensitivity_rows(searches: Sequence[Search]) -> list[dict[str, Any]]:
     return rows
 
 
+def differing_rows(searches: Sequence[Search]) -> list[dict[str, str]]:
+    """The settings that the rules' best trials do not share, but for those of one rule alone."""
+    settings: dict[str, dict[str, dict[str, Any]]] = {}
+    for search in searches:
+        best = search.trials[search.best].values
+        tuned = {key: Tuned(best[key]) for key in search.space if key in best}
+        for env, fixed in search.fixed.items():
+            held = {key: x for key, x in fixed.items() if key.startswith(_SHOWN)}
+            settings.setdefault(search.rule, {})[env] = held | tuned
+    keys = collections.Counter(key for its in settings.values() for key in keys_of(its))
+    rows = differences(settings)
+    return [row for row in rows if keys[row["setting"]] > 1]
+
+
 def winners_table(searches: Sequence[Search]) -> str:
-    return "\n\n".join(
-        [layout(sensitivity_rows(searches)), layout(budget_rows(searches)), MERIT_NOTE]
-    )
+    parts = [layout(sensitivity_rows(searches)), layout(budget_rows(searches)), MERIT_NOTE]
+    if rows := differing_rows(searches):
+        parts += [DIFFERING_NOTE, layout(rows)]
+    return "\n\n".join(parts)

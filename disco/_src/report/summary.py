@@ -1,10 +1,10 @@
-"""Scores over all environments, as the printed table and the report both give them."""
+"""Records as arrays of scores, and numbers as text."""
 
 import itertools
 import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -12,7 +12,9 @@ from disco._src.envs import suites
 from disco._src.evaluation.statistics import (
     Interval,
     area_under_curve,
+    common_points,
     interquartile_mean,
+    mean_over_seeds,
     probability_of_improvement,
 )
 
@@ -26,17 +28,9 @@ SEEN_KEY = {
     "tuning": "† The rule, or its default hyperparameters, was tuned on this environment.",
 }
 _MAX_METHODS_PAIRED = 5
-_ENOUGH_SEEDS = 10
-_UNEQUAL_STEPS = 1.2  # A smaller ratio may come from rounding up to whole rollouts.
+_SIGNIFICANT_DIGITS = 3
+_MAX_DECIMALS = 7
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
-
-
-class SharedScores(NamedTuple):
-    """Some methods' normalised scores, on the environments that all of them have run on."""
-
-    envs: list[str]
-    scores: Scores
-    caveats: list[str]  # Sentences on how far the summaries can be trusted.
 
 
 def group_by(records: Records, field: str) -> dict[str, Records]:
@@ -58,12 +52,13 @@ def seen_key(records: Records) -> list[str]:
 
 def has_references(on_env: Records) -> bool:
     """Whether all are normalised, and by the same scores: two suites may disagree."""
-    normalized = [record["normalized_score"] for record in on_env if np.isfinite(record["score"])]
-    return _has_one_scale(on_env) and bool(np.isfinite(np.array(normalized, float)).all())
-
-
-def _has_one_scale(on_env: Records) -> bool:
-    return len({str(record.get("reference_scores")) for record in on_env}) == 1
+    if len({str(record.get("reference_scores")) for record in on_env}) > 1:
+        return False
+    if normalized := [x["normalized_score"] for x in on_env if np.isfinite(x["score"])]:
+        return bool(np.isfinite(np.array(normalized, float)).all())
+    first = on_env[0]  # Every agent diverged, so none has a normalised score.
+    signs = first.get("normalized_task_scores"), first.get("reference_scores")
+    return any(signs) or suites.reference_scores(first["env"]) is not None
 
 
 def by_area(records: Records) -> Records:
@@ -109,100 +104,77 @@ def run_scores(runs: Records, normalized: bool = False) -> np.ndarray:
     return np.array(tasks if by_task else [run[f"{prefix}score"] for run in runs], float)
 
 
-def normalized_scores(records: Records, field: str = "method") -> Scores:
-    """For each value of `field`, on the environments that all of them have run on.
+def counted_scores(runs: Records, normalized: bool = True) -> np.ndarray:
+    """The `run_scores` of one method on one environment, as they count in its IQM.
 
-    Where an environment has no reference scores, its worst run here is 0 and its best 1. An agent
-    that turned non-finite counts as 0, or as the worst run if that is lower.
+    An agent that turned non-finite counts as the worst of these runs, or as 0 on the normalised
+    scale if that is lower.
     """
+    values = run_scores(runs, normalized)
+    finite = np.isfinite(values)
+    worst = min([*values[finite], *[0.0] * normalized], default=math.nan)
+    return np.where(finite, values, worst)
+
+
+def normalized_scores(records: Records, field: str = "method") -> Scores:
+    """For each value of `field`, on the environments with reference scores that all have run on."""
     scores: dict[str, list[np.ndarray]] = {method: [] for method in group_by(records, field)}
     for on_env in group_by(records, "env").values():
-        if group_by(on_env, field).keys() != scores.keys():
-            continue
-        values = run_scores(on_env, referenced := has_references(on_env))
-        finite = np.isfinite(values)
-        if not referenced and finite.any():
-            values = (values - values[finite].min()) / (np.ptp(values[finite]) or 1)
-        values = np.where(finite, values, values[finite].min(initial=0))
-        for method, arrays in scores.items():
-            arrays.append(values[[record[field] == method for record in on_env]])
+        by_method = group_by(on_env, field)
+        if by_method.keys() == scores.keys() and has_references(on_env):
+            for method, runs in by_method.items():
+                scores[method].append(counted_scores(runs))
     return scores if all(scores.values()) else {}
 
 
-def shared_scores(records: Records, field: str = "method") -> list[SharedScores]:
-    """One for each set of methods that met on an environment. If none met, one for each method."""
-    on_envs = group_by(records, "env")
-    methods_on = {env: frozenset(group_by(runs, field)) for env, runs in on_envs.items()}
-    sets = dict.fromkeys(methods_on.values())
-    found = []
-    for methods in [methods for methods in sets if len(methods) > 1] or sets:
-        envs = [env for env in on_envs if methods <= methods_on[env]]
-        shared = [record for env in envs for record in on_envs[env] if record[field] in methods]
-        scores = normalized_scores(shared, field)
-        caveats = [
-            f"The records of {env} lack a score for some task, so its tasks are averaged first "
-            "and the intervals leave out how they differ. Evaluate it again to include that."
-            for env, values in zip(envs, scores[shared[0][field]], strict=True)
-            if values.ndim == 1 and any(len(r.get("task_scores") or ()) > 1 for r in on_envs[env])
-        ]
-        if min(x.shape[-1] for arrays in scores.values() for x in arrays) < _ENOUGH_SEEDS:
-            caveats.append(
-                f"With fewer than {_ENOUGH_SEEDS} seeds, or tasks of a family, the IQM's interval "
-                "is too narrow. It is left out below 3, and where it would have no width."
-            )
-        found.append(SharedScores(envs, scores, [*caveats, *_unequal_terms(shared)]))
-    return found
+def finite_runs(runs: Records) -> Records:
+    return [run for run in runs if np.isfinite(run["score"])]
 
 
-def _unequal_terms(records: Records) -> Iterator[str]:
-    """Sentences on the environments where runs differ in their budgets, or in their scales."""
-    budgets, scales = [], []
-    for env, runs in group_by(records, "env").items():
-        least, most = min(x["steps"] for x in runs), max(x["steps"] for x in runs)
-        if most > _UNEQUAL_STEPS * least:
-            budgets.append(f"{env} ({least:,} to {most:,})")
-        if not _has_one_scale(runs):
-            scales.append(env)
-    if budgets:
-        yield f"The runs trained for unequal numbers of steps on {', '.join(budgets)}."
-    if scales:
-        yield (
-            f"The runs do not share reference scores on {', '.join(scales)}, "
-            "so there 0 is the worst of them and 1 the best."
-        )
+def num_tasks(runs: Records) -> int:
+    """The agents that each seed of `runs` has."""
+    return min(len(run.get("task_scores") or ()) for run in runs) or 1
+
+
+def final_score(runs: Records) -> Interval:
+    """[]: the mean over the seeds that stayed finite, of one method on one environment."""
+    scores = [run["score"] for run in finite_runs(runs)] or [math.nan]
+    return mean_over_seeds(np.array(scores, float), num_tasks(runs), _lowest_return(runs))
+
+
+def learning_curve(runs: Records) -> tuple[np.ndarray, np.ndarray, Interval]:
+    """Steps [K], each seed's returns [seeds, K], and their mean [K], as in `final_score`."""
+    runs = [run for run in finite_runs(runs) or runs if run["curve_steps"]] or runs
+    steps = sorted({step for run in runs for step in run["curve_steps"]})
+
+    def aligned(field: str) -> np.ndarray:
+        """[seeds, P]"""
+        curves = [dict(zip(run["curve_steps"], run[field], strict=True)) for run in runs]
+        return np.array([[curve.get(step) for step in steps] for curve in curves], float)
+
+    rounds = None
+    if all(run.get("curve_episodes") for run in runs):
+        rounds = np.nan_to_num(aligned("curve_episodes")) / runs[0]["agent"].get("num_envs", 1)
+    points, returns = common_points(aligned("curve_returns"), rounds)
+    mean = mean_over_seeds(returns, num_tasks(runs), _lowest_return(runs))
+    return np.array(steps)[points], returns, mean
+
+
+def _lowest_return(runs: Records) -> float:
+    """Of training. It stands for what an agent scores if it does not learn."""
+    returns = np.array([x for run in runs for x in run["curve_returns"]], float)
+    return np.fmin.reduce(returns, initial=math.inf)
+
+
+def pairs_to_compare(best_first: Sequence[str]) -> list[tuple[str, str]]:
+    """Every pair of a few methods. Of many, the best against each of the rest."""
+    if len(best_first) > _MAX_METHODS_PAIRED:
+        return [(best_first[0], other) for other in best_first[1:]]
+    return list(itertools.combinations(best_first, 2))
 
 
 def iqm_estimates(scores: Scores) -> Records:
     return [{"method": method, "IQM": interquartile_mean(x)} for method, x in scores.items()]
-
-
-def overview(records: Records, shared: SharedScores, field: str = "method") -> Records:
-    """The IQM of final scores. Beside it, where all runs have them, that of areas and the time."""
-    runs = [x for x in records if x["env"] in shared.envs and x[field] in shared.scores]
-    areas, rows = by_area(runs), [dict(row) for row in iqm_estimates(shared.scores)]
-    area_scores = normalized_scores(areas, field) if len(areas) == len(runs) else {}
-    for row in rows:
-        if area_scores:
-            row["IQM of areas"] = interquartile_mean(area_scores[row["method"]])
-        if np.isfinite(mean_seconds(runs)):
-            row["seconds a seed"] = f"{mean_seconds(group_by(runs, field)[row['method']]):,.1f}"
-    return rows
-
-
-def improvement_estimates(scores: Scores) -> Records:
-    """Every pair of a few methods. Of many, the one with the best IQM against each of the rest."""
-    pairs = list(itertools.combinations(scores, 2))
-    if len(scores) > _MAX_METHODS_PAIRED:
-        best = max(scores, key=lambda method: float(interquartile_mean(scores[method]).value))
-        pairs = [(best, other) for other in scores if other != best]
-    return [
-        {
-            "method": one,
-            "beats": other,
-            "with probability": probability_of_improvement(scores[one], scores[other]),
-        }
-        for one, other in pairs
-    ]
 
 
 def iqm_rows(scores: Scores) -> list[dict[str, str]]:
@@ -210,13 +182,24 @@ def iqm_rows(scores: Scores) -> list[dict[str, str]]:
 
 
 def improvement_rows(scores: Scores) -> list[dict[str, str]]:
-    return as_text(improvement_estimates(scores))
+    best_first = sorted(scores, key=lambda method: -float(interquartile_mean(scores[method]).value))
+    rows = [
+        {
+            "method": one,
+            "beats": other,
+            "with probability": probability_of_improvement(scores[one], scores[other]),
+        }
+        for one, other in pairs_to_compare(best_first)
+    ]
+    return as_text(rows)
 
 
 def as_text(rows: Records) -> list[dict[str, str]]:
     def cell(value: Any) -> str:
         if isinstance(value, Interval):
             return with_interval(value)
+        if isinstance(value, float):
+            return number(value)
         return f"{value:,}" if type(value) is int else printable(value)
 
     return [{printable(column): cell(value) for column, value in row.items()} for row in rows]
@@ -227,15 +210,37 @@ def printable(value: Any) -> str:
     return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], str(value))
 
 
-def number(value: Any, min_decimals: int = 0) -> str:
+def listed(names: Sequence[str], kind: str = "environments") -> str:
+    """A few by name, and many by their number."""
+    if len(names) > 3:
+        return f"{len(names)} {kind}"
+    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+
+
+def number(value: Any, resolution: float = math.nan) -> str:
+    """With three significant digits or more, and with enough to show a change of `resolution`."""
     if value is None or np.isnan(value):
         return ""
-    return f"{value:z.{max(min_decimals, 2 if abs(value) >= 10 else 3)}f}"
+    if value == 0 or np.isinf(value):
+        return f"{value:z.3f}"
+    magnitude = int(f"{value:.{_SIGNIFICANT_DIGITS - 1}e}".partition("e")[2])
+    decimals = _SIGNIFICANT_DIGITS - 1 - magnitude
+    if 0 < resolution < math.inf:
+        decimals = max(decimals, math.ceil(-math.log10(resolution)))
+    if magnitude < -4 or magnitude > 6 or decimals > _MAX_DECIMALS:
+        return f"{value:.{min(decimals + magnitude, 16)}e}"
+    return f"{value:z.{max(decimals, 2 if magnitude > 0 else 3)}f}"
 
 
 def with_interval(estimate: Interval) -> str:
-    """With as many decimals as it takes to tell the two ends apart."""
-    width = estimate.high - estimate.low
-    decimals = math.ceil(-math.log10(width)) if 0 < width < 1 else 0
-    value, low, high = (number(x, decimals) for x in estimate)
-    return f"{value} [{low}, {high}]" if low else value
+    """The ends have two digits of the interval's width, or more."""
+    width = float(estimate.high - estimate.low)
+    if width <= 1e-12 * abs(estimate.value):  # The ends differ by rounding alone.
+        width = 0
+    value = number(estimate.value, width)
+    if math.isnan(width):
+        return value
+    if not 1e-4 <= width < 1e6:
+        return f"{value} [{number(estimate.low, width)}, {number(estimate.high, width)}]"
+    decimals = max(2 if abs(estimate.value) >= 10 else 3, 1 + math.ceil(-math.log10(width)))
+    return f"{value} [{estimate.low:z.{decimals}f}, {estimate.high:z.{decimals}f}]"

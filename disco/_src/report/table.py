@@ -8,10 +8,12 @@ import scipy  # It loads `stats`, which is slow, only when that is used.
 import tabulate
 
 from disco._src.report import summary
-from disco._src.report.summary import Records, group_by, printable
+from disco._src.report.standings import standings
+from disco._src.report.summary import Records, group_by, number, printable
 from disco._src.storage.sweep_file import PointStatus
 
 _MAX_SEEDS_SHOWN = 8
+_ROUNDING = 1e-7  # Of float32.
 
 
 def columns_of(rows: Records) -> list[str]:
@@ -31,15 +33,18 @@ def results_table(records: Records) -> str:
         for rule, runs in group_by(on_env, "rule").items():
             scores = np.array([run["score"] for run in runs], float)
             normalized = [run["normalized_score"] for run in runs]
-            spread = f" ± {scores.std(ddof=1):.2f}" if len(runs) > 1 else ""
-            each = [f"{score:.2f}" for score in scores[:_MAX_SEEDS_SHOWN]]
+            deviation = scores.std(ddof=1) if len(runs) > 1 else np.nan
+            if deviation < _ROUNDING * abs(scores.mean()):
+                deviation = 0.0
+            spread = f" ± {number(deviation)}" if np.isfinite(deviation) else ""
+            each = [number(score, deviation) or "nan" for score in scores[:_MAX_SEEDS_SHOWN]]
             rows.append(
                 {
                     "environment": env,
                     "rule": summary.marked(rule, runs),
                     "steps": f"{runs[0]['steps']:,}",
-                    "score": f"{scores.mean():.2f}{spread}",
-                    "normalised": "" if None in normalized else f"{np.mean(normalized):.2f}",
+                    "score": (number(scores.mean(), deviation) or "nan") + spread,
+                    "normalised": "" if None in normalized else number(np.mean(normalized)),
                     "each seed": " ".join(each + ["..."] * (len(runs) > len(each))),
                 }
             )
@@ -58,24 +63,18 @@ def results_table(records: Records) -> str:
 
 
 def _summaries(records: Records) -> Iterator[str]:
-    on_envs = group_by(records, "env").values()
-    referenced = [record for runs in on_envs if summary.has_references(runs) for record in runs]
-    families = {record["env"] for record in records if len(record.get("task_scores", ())) > 1}
-    for shared in summary.shared_scores(referenced, "rule"):
-        envs, _, caveats = shared
-        if len(envs) > 1 or envs[0] in families:
-            title = f"Interquartile mean of normalised scores over {_named(envs)}"
-            yield f"\n{title}, with 95% stratified bootstrap intervals:\n"
-            yield layout(summary.overview(referenced, shared, "rule"))
-            yield from map(printable, caveats)
-    for envs, scores, _ in summary.shared_scores(records, "rule"):
-        if rows := summary.improvement_estimates(scores):
-            title = f"Probability of improvement on {_named(envs)}, with 95% Wilson intervals"
-            yield f"\n{title}:\n\n{layout(rows)}"
-
-
-def _named(envs: Sequence[str]) -> str:
-    return printable(", ".join(envs)) if len(envs) <= 3 else f"{len(envs)} environments"
+    for standing in standings(records, "rule"):
+        first, *others = standing.runs.values()
+        if not others and len(standing.envs) == 1 and len(first[0].get("task_scores", ())) < 2:
+            continue  # Its one row of the table says it all.
+        if standing.iqms:
+            yield f"\n{printable(standing.iqm_title)}, with 95% intervals:\n"
+            yield layout(standing.overview())
+        if rows := standing.improvements():
+            envs = printable(summary.listed(standing.envs))
+            yield f"\nProbability of improvement on {envs}, with 95% intervals:\n\n{layout(rows)}"
+        yield ""
+        yield from map(printable, [*standing.caveats(), *standing.verdict()])
 
 
 def sweep_table(points: Sequence[PointStatus]) -> str:
@@ -92,7 +91,7 @@ def sweep_table(points: Sequence[PointStatus]) -> str:
         [
             place if point.scores else "",
             *point.values.values(),
-            *(f"{np.float64(point.scores[e]):.3f}" if e in point.scores else "" for e in envs),
+            *(number(point.scores[e]) or "nan" if e in point.scores else "" for e in envs),
             point.status,
         ]
         for place, point in enumerate((points[index] for index in order), start=1)
@@ -111,4 +110,4 @@ def success_table(records: Records) -> str:
             rows.setdefault(record["env"], {})[rule] = record["score"]
     means = {rule: np.mean([x[rule] for x in rows.values()]) for rule in next(iter(rows.values()))}
     listed = [{"tasks": name, **scores} for name, scores in (rows | {"mean": means}).items()]
-    return tabulate.tabulate(listed, "keys", floatfmt=".2f")
+    return layout(listed)

@@ -1,31 +1,35 @@
-"""Makes the report's and the viewer's pages. They import matplotlib late, as it takes a second."""
+"""Makes the report's page and its export. It imports matplotlib late, as that takes a second."""
 
 from collections.abc import Sequence
 from pathlib import Path
 
+from disco._src.core.paths import user_path
 from disco._src.report import ownership
-from disco._src.report.runs import find_runs, pooled_records
-from disco._src.runs.convert import read_source
+from disco._src.report.pooling import pool
+from disco._src.report.runs import find_runs
+from disco._src.report.summary import printable
 from disco._src.runtime.progress import say
 
 
 def report(directories: Sequence[str], output: Path, folder: Path | None) -> None:
     from disco._src.report import contents, export, page, plots
 
-    runs = find_runs([Path(directory).expanduser() for directory in directories])
-    records = pooled_records(runs)
+    sources = [user_path(directory) for directory in directories]
+    runs = find_runs(sources)
+    pooled = pool(runs)
+    exported = None
     with plots.styled():
-        sections = contents.make_sections(runs, records)
-        files = {output: page.render_page(sections).encode(errors="replace")}
-        files |= export.exports(folder, runs, records, sections) if folder else {}
-    ownership.save(files)
-    say(f"Saved {output}" + (f", and CSV, LaTeX and PDF files in {folder}" if folder else ""))
-
-
-def view(sources: Sequence[str], output: Path, groups: int) -> None:
-    from disco._src.report import viewer
-
-    read = [read_source(path) for path in dict.fromkeys(Path(x).expanduser() for x in sources)]
-    runs = viewer.gather((trace for source in read for trace in source), groups)
-    ownership.save({output: viewer.render(runs).encode()})
-    say(f"Saved {output}")
+        sections = contents.make_sections(runs, pooled)
+        html = page.render_page(sections).encode(errors="replace")
+        if folder:
+            files = export.exports(runs, pooled.records, sections)
+            exported = ownership.Export(ownership.folder_for(folder, sources), files, sources)
+    left = ownership.save({output: html}, exported)
+    for remark in pooled.remarks:
+        say(printable(remark))
+    if exported and exported.folder != folder:
+        say(f"{folder} holds an export of other runs, which is kept.")
+    if left:
+        say(f"These are of an earlier export, and are kept: {', '.join(left)}")
+    also = f", and CSV, LaTeX and PDF files in {exported.folder}" if exported else ""
+    say(f"Saved {output}{also}")

@@ -1,0 +1,87 @@
+"""Tables of the settings that differ, with a row for each setting."""
+
+import collections
+from collections.abc import Mapping
+from typing import Any, NamedTuple, TypeAlias
+
+from disco._src.core.trees import digest
+from disco._src.report.pooling import comparable_settings, method_settings
+from disco._src.report.standings import unequal_steps
+from disco._src.report.summary import Records, group_by, listed
+
+ByEnv: TypeAlias = Mapping[str, Mapping[str, Any]]  # Settings, by environment and dotted key.
+
+ABSENT = "–"
+_MAX_VALUES_LISTED = 3
+
+
+class Tuned(NamedTuple):
+    value: Any
+
+    def __str__(self) -> str:
+        return f"{self.value} (tuned)"
+
+
+def settings_by_method(records: Records) -> dict[str, ByEnv]:
+    """With the digest of their weights, and their steps where more than rounding parts them."""
+    unequal = {env for env, runs in group_by(records, "env").items() if unequal_steps(runs)}
+    changed = {key for record in records for key in comparable_settings(record)}
+    found: dict[str, dict[str, dict[str, Any]]] = collections.defaultdict(dict)
+    for method, runs in group_by(records, "method").items():
+        for env, (first, *_) in group_by(runs, "env").items():
+            settings = found[method][env] = {}
+            if first["rule_digest"] not in ("", digest({})):
+                settings["weights"] = first["rule_digest"]
+            if env in unequal:
+                settings["steps"] = f"{first['steps']:,}"
+            settings |= {key: x for key, x in method_settings(first).items() if key in changed}
+    return dict(found)
+
+
+def keys_of(by_env: ByEnv) -> list[str]:
+    return list(dict.fromkeys(key for settings in by_env.values() for key in settings))
+
+
+def differences(columns: Mapping[str, ByEnv]) -> list[dict[str, str]]:
+    """A row for each key that differs between `columns`, first those that most of them have.
+
+    A setting that follows the environment, and is the same for all on each, is no difference.
+    """
+    counts = collections.Counter(key for by_env in columns.values() for key in keys_of(by_env))
+    heading = "setting" + " " * ("setting" in columns)
+    rows = []
+    for key in sorted(counts, key=lambda key: (key != "weights", -counts[key])):
+        values = {
+            name: {env: str(settings.get(key, ABSENT)) for env, settings in by_env.items()}
+            for name, by_env in columns.items()
+        }
+        if _differ(values):
+            rows.append({heading: key} | {name: _cell(its) for name, its in values.items()})
+    return rows
+
+
+def _differ(values: Mapping[str, Mapping[str, str]]) -> bool:
+    """Columns that share no environment are compared by all the values that they have."""
+    on_env = collections.defaultdict(set)
+    for by_env in values.values():
+        for env, value in by_env.items():
+            on_env[env].add(value)
+    if any(len(seen) > 1 for seen in on_env.values()):
+        return True
+    distinct = {frozenset(by_env.items()) for by_env in values.values()}
+    return any(
+        not dict(one).keys() & dict(other).keys()
+        and {*dict(one).values()} != {*dict(other).values()}
+        for one in distinct
+        for other in distinct
+    )
+
+
+def _cell(by_env: Mapping[str, str]) -> str:
+    envs = collections.defaultdict(list)
+    for env, value in by_env.items():
+        envs[value].append(env)
+    usual, *others = sorted(envs, key=lambda value: -len(envs[value]))
+    if len(others) >= _MAX_VALUES_LISTED:
+        return f"{len(envs)} values, by environment"
+    return "; ".join([usual, *(f"{value} on {listed(envs[value])}" for value in others)])

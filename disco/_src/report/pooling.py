@@ -1,0 +1,233 @@
+"""Decides which runs' records are of one method, and which of one environment.
+
+A name proves neither. Records pool unless something shows that they differ, and the order in which
+the runs were given decides nothing.
+"""
+
+import collections
+import dataclasses
+import json
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from disco._src.core.identity import code_of, is_exact, same
+from disco._src.core.imports import is_import_path
+from disco._src.core.settings import flatten
+from disco._src.evaluation.comparison import Record
+from disco._src.evaluation.evaluator import ScoringSettings
+from disco._src.report.runs import Run
+from disco._src.rules.loading import BASELINES
+from disco._src.storage.migrations import naming_settings
+
+# What is known of some records, by its kind and by what it is about.
+Facts = dict[tuple[str, Hashable], Any]
+
+_IDENTITY = "what they compute"
+_CODE = "their code"
+_FILE = "the files that hold their code"
+_OUTCOME = "what one seed scored"
+
+
+class Pool(NamedTuple):
+    records: list[Record]  # Each with its `run`, its `method`, and an `env` that means one thing.
+    remarks: list[str]  # Sentences on all that was kept apart, or counted once.
+
+
+@dataclasses.dataclass
+class _Source:
+    """Records of one run that go by one name, and agree with each other."""
+
+    name: str
+    design: Hashable  # Sources of different designs never pool.
+    run: str
+    facts: Facts = dataclasses.field(default_factory=dict)
+    records: list[Record] = dataclasses.field(default_factory=list)
+
+
+def pool(runs: Sequence[Run]) -> Pool:
+    """Every evaluation record once. Where a name stands for several things, a run's is added."""
+    runs = sorted(runs, key=lambda run: run.name)
+    files = {run.name: _files(run) for run in runs}
+    records = [{**record, "run": run.name} for run in runs for record in run.records]
+    remarks = [
+        f"{name} was edited between the starts of {run}, whose records may mix its versions."
+        for run, digests in files.items()
+        for name, versions in digests.items()
+        if len(versions) > 1 and not all(x.get("identity") for x in records if x["run"] == run)
+    ]
+
+    env_facts = [_env_facts(record, files[record["run"]]) for record in records]
+    sources = _sources(records, "env", [None] * len(records), env_facts)
+    remarks += _name(sources, "env_label", "environments")
+
+    files = {run.name: _files_of_rules(run) for run in runs}
+    facts = [_method_facts(x, files[x["run"]].get(x["rule"], {})) for x in records]
+    remarks += _name(_sources(records, "rule", map(_design, records), facts), "method", "methods")
+
+    pooled: dict[tuple[str, str, int], Record] = {}
+    repeated = collections.Counter[tuple[str, str]]()
+    for record in records:
+        record["env"] = record.pop("env_label")
+        first = pooled.setdefault((record["method"], record["env"], record["seed"]), record)
+        if first is not record:
+            repeated[record["run"], first["run"]] += 1
+    remarks += [
+        f"{count:,} of the records in {run} repeat those in {first}, and count once."
+        for (run, first), count in repeated.items()
+    ]
+    return Pool(list(pooled.values()), remarks)
+
+
+def method_settings(record: Mapping[str, Any]) -> dict[str, Any]:
+    scoring = {key: record[key] for key in ScoringSettings.model_fields if key in record}
+    return flatten({"agent": record["agent"], "rule": record["rule_settings"], **scoring})
+
+
+def comparable_settings(record: Mapping[str, Any]) -> dict[str, Any]:
+    """Without the settings that an earlier release lacked, where they mean what that did."""
+    fields = "agent", "rule_settings", *ScoringSettings.model_fields
+    return method_settings(naming_settings({key: record[key] for key in fields if key in record}))
+
+
+def _design(record: Record) -> tuple[str, str]:
+    """Another library's record has no digest, and then only its run says what it is."""
+    settings = comparable_settings(record) if record["changes"] is None else record["changes"]
+    return record["rule_digest"] or record["run"], json.dumps(settings, sort_keys=True)
+
+
+def _files(run: Run) -> dict[str, tuple[str, ...]]:
+    """The digests that each of the user's files has had, over the run's starts."""
+    found = collections.defaultdict(list)
+    for start in run.starts:
+        for name, digest in start.code.items():
+            found[name].append(digest)
+    return {name: tuple(dict.fromkeys(digests)) for name, digests in found.items()}
+
+
+def _files_of_rules(run: Run) -> dict[str, dict[str, tuple[str, ...]]]:
+    """By rule: the files that it names. A file that nothing names may be any but a baseline's."""
+    naming = collections.defaultdict(set)
+    for record in run.records:
+        naming[record["rule"]].add(f"{record['rule']} {record['agent']} {record['rule_settings']}")
+    texts = {rule: " ".join(its) for rule, its in naming.items()}
+    everything = " ".join([*texts.values(), *{record["env"] for record in run.records}])
+    return {
+        rule: {
+            name: digests
+            for name, digests in _files(run).items()
+            if name in text or (name not in everything and rule not in BASELINES)
+        }
+        for rule, text in texts.items()
+    }
+
+
+def _env_facts(record: Record, files: Mapping[str, tuple[str, ...]]) -> Facts:
+    facts: Facts = {(_FILE, name): x for name, x in files.items() if name in record["env"]}
+    if identity := record.get("env_identity"):
+        facts[_IDENTITY, None] = identity
+    if record["changes"] is not None or "reference_scores" in record:
+        facts["reference scores", None] = record.get("reference_scores")
+    return facts
+
+
+def _method_facts(record: Record, files: Mapping[str, tuple[str, ...]]) -> Facts:
+    """Steps and defaults follow the suite, so they tell methods apart only on one environment."""
+    env = record["env"]
+    settings = comparable_settings(record)
+    facts: Facts = {
+        ("their environments", env): record["env_label"],
+        ("steps", env): record["steps"],
+        ("settings", env): settings,
+        (_OUTCOME, (env, record["seed"])): [record["score"], *record["curve_returns"]],
+    }
+    if identity := record.get("identity"):
+        facts[_IDENTITY, env] = identity
+        # The code is the same on every environment, but for a network or such that a suite names.
+        named = frozenset(x for x in settings.values() if isinstance(x, str) and is_import_path(x))
+        facts[_CODE, named] = code_of(identity)
+    return facts | {(_FILE, name): digests for name, digests in files.items()}
+
+
+def _conflicts(one: Facts, other: Facts) -> set[str]:
+    """The kinds of fact on which they disagree."""
+    shared = one.keys() & other.keys()
+    kinds = {key[0] for key in shared if not _agree(key[0], one[key], other[key])}
+    if any(kind in (_IDENTITY, _CODE) for kind, _ in shared):
+        kinds.discard(_FILE)  # A file also changes with its comments, and with its other classes.
+    if any(key[0] == _IDENTITY and is_exact(one[key], other[key]) for key in shared):
+        kinds.discard(_CODE)  # The traced programs decide, however they were written.
+    return kinds
+
+
+def _agree(kind: str, one: Any, other: Any) -> bool:
+    if kind == _IDENTITY:
+        return same(one, other)
+    if kind != _OUTCOME or len(one) != len(other):
+        return one == other
+    return np.allclose(one, other, rtol=1e-6, atol=0, equal_nan=True)  # A copy may be rounded.
+
+
+def _sources(
+    records: Sequence[Record], field: str, designs: Iterable[Hashable], facts: Sequence[Facts]
+) -> list[_Source]:
+    found: dict[Hashable, list[_Source]] = collections.defaultdict(list)
+    for record, design, its in zip(records, designs, facts, strict=True):
+        candidates = found[record[field], design, record["run"]]
+        source = next((x for x in candidates if not _conflicts(x.facts, its)), None)
+        if source is None:
+            candidates.append(source := _Source(record[field], design, record["run"]))
+        source.facts |= its
+        source.records.append(record)
+    return [source for candidates in found.values() for source in candidates]
+
+
+def _name(sources: Sequence[_Source], field: str, plural: str) -> list[str]:
+    """Writes each record's `field`. Returns a sentence for each name that has several meanings."""
+    by_name = collections.defaultdict(list)
+    for source in sources:
+        by_name[source.name].append(source)
+    remarks = []
+    for name, namesakes in by_name.items():
+        groups, reasons = _groups(namesakes)
+        labels = _labels(name, groups)
+        for label, group in zip(labels, groups, strict=True):
+            for source in group:
+                for record in source.records:
+                    record[field] = label
+        if len(groups) > 1:
+            remarks.append(
+                f"{name} names {len(groups)} {plural}, which differ in "
+                f"{', and in '.join(sorted(reasons))}: {', '.join(labels)}."
+            )
+    return remarks
+
+
+def _groups(sources: Sequence[_Source]) -> tuple[list[list[_Source]], set[str]]:
+    """Those that pool, and the kinds of fact that part the rest.
+
+    Sources pool if they conflict with the same others, and so never with each other. One that could
+    belong to either of two groups therefore joins neither.
+    """
+    groups = collections.defaultdict(list)
+    reasons = {"weights or settings"} if len({x.design for x in sources}) > 1 else set()
+    for source in sources:
+        alike = (x for x in enumerate(sources) if x[1].design == source.design)
+        conflicts = {place: _conflicts(source.facts, x.facts) for place, x in alike}
+        reasons.update(*conflicts.values())
+        against = frozenset(place for place, kinds in conflicts.items() if kinds)
+        groups[source.design, against].append(source)
+    return list(groups.values()), reasons
+
+
+def _labels(name: str, groups: Sequence[Sequence[_Source]]) -> list[str]:
+    if len(groups) == 1:
+        return [name]
+    counts = collections.Counter[str]()
+    labels = []
+    for first, *_ in groups:
+        counts[first.run] += 1
+        repeat = f", {counts[first.run]}" * (counts[first.run] > 1)
+        labels.append(f"{name} ({first.run}{repeat})")
+    return labels
