@@ -20,11 +20,13 @@ def scaled(observation: Tree, bounds: ByteBounds) -> Tree:
     def scale(x: Any, ends: tuple[list[int], list[int]]) -> Any:
         if x.dtype != np.uint8 or ends == PIXELS:
             return x
-        low, high = (np.float32(end).reshape(x.shape[1:] if end[1:] else ()) for end in ends)
+        flat = (np.array(end, np.float32) for end in ends)
+        low, high = (end.reshape(x.shape[1:] if end.size > 1 else ()) for end in flat)
         return (x.astype(np.float32) - low) / np.maximum(high - low, 1)
 
     leaves, structure = jax.tree.flatten(observation)
-    return structure.unflatten(scale(x, bounds.get(i, PIXELS)) for i, x in enumerate(leaves))
+    leaves = [scale(x, bounds.get(number, PIXELS)) for number, x in enumerate(leaves)]
+    return jax.tree.unflatten(structure, leaves)
 
 
 def as_pixels(observation: Tree) -> ByteBounds:

@@ -96,7 +96,7 @@ def _leaf(space: Any, discretize: int | None) -> _Leaf:
             return values.reshape(space.shape).astype(space.dtype)
 
         return _Leaf(from_grid, (discretize,) * grid.shape[1])
-    if space.dtype.kind in "biu":
+    if space.low.dtype.kind in "biu":
         if not space.is_bounded():
             raise InputError("its actions are whole numbers without bounds; give them bounds")
         sizes = np.ravel(space.high.astype(float) - space.low + 1)
@@ -116,7 +116,7 @@ def _check_resolution(space: spaces.Box) -> None:
     with np.errstate(all="ignore"):
         gap = np.spacing(np.maximum(abs(space.low), abs(space.high)).astype(np.float32))
         is_coarse = (space.low < space.high) & (space.high - space.low < _FEWEST_VALUES * gap)
-    if space.dtype.itemsize > 4 and is_coarse.any():
+    if space.low.itemsize > 4 and is_coarse.any():
         raise InputError(
             "its actions' box is too narrow for its distance from 0, as they are drawn in float32; "
             "wrap it in gymnasium.wrappers.RescaleAction(env, -1.0, 1.0)"

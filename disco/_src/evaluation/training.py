@@ -112,10 +112,10 @@ class Training:
             program, arguments = self.prepare(algorithm, lives, states, part)
             started = time.monotonic()
             states, curve = program(*arguments)
-            curves.append(gather(curve))
+            curves.append(curve := gather(curve))
             seconds += time.monotonic() - started
             self._agent.env.raise_if_failed()
-            self._check_groups(curves[-1])
+            self._check_groups(curve)
             if should_pause(part.stop - part.start):
                 break
         return Trained(states, _total(curves), seconds, part.stop)

@@ -55,6 +55,8 @@ class AgentDesign(pydantic.BaseModel, frozen=True):
         for leaf, ends in (self.byte_bounds or {}).items():
             if leaf not in sizes or any(len(end) not in (1, sizes[leaf]) for end in ends):
                 raise ValueError("byte_bounds do not fit the observation")
+            if not {*ends[0], *ends[1]} <= set(range(256)):
+                raise ValueError("byte_bounds must lie between 0 and 255")
         return self
 
     @property
@@ -135,7 +137,7 @@ def load_agent(source: str | os.PathLike[str], allow_import: Trust = False) -> S
     if "byte_bounds" not in metadata:
         design = _before_version_4(design)
     statistics = from_arrays(arrays, _STATISTICS)
-    if any(x.dtype.kind not in "biuf" for numbers in statistics for x in numbers.values()):
+    if any(x.dtype.kind not in "biuf" or np.isnan(x).any() for x in jax.tree.leaves(statistics)):
         raise InputError(f"cannot use the agent file {path}: its statistics are not numbers")
     arrays = {name: x for name, x in arrays.items() if not name.startswith(_STATISTICS)}
     unpatched = not any(images.PATCH_LAYER in name for name in arrays)  # As in version 1.
