@@ -16,7 +16,7 @@ from disco._src.core.errors import InputError
 from disco._src.core.settings import Count, NonNegative, PositiveCount, Settings, Size
 from disco._src.core.types import Array, Rollout, Tree
 from disco._src.maths.optimizers import agent_optimizer
-from disco._src.networks import normalization
+from disco._src.networks import normalization, units
 from disco._src.networks.network import Network, NetworkSettings
 from disco._src.rules.base import Rule
 from disco._src.runtime.compilation import Compiled
@@ -112,10 +112,11 @@ class OfflineTraining:
             key = jax.random.fold_in(jax.random.key(settings.seed), number)
             batch = dataclasses.replace(pool.sample(key, settings.batch_size, 0, 0), memory=memory)
             statistics = normalization.after(state.params, batch)
-            state = state.holding(statistics)
-            batch = dataclasses.replace(
-                batch, reward=normalization.reward(batch.reward, statistics)
-            )
+            state = state.holding(statistics).calibrated(batch, number / settings.updates)
+            reward = normalization.reward(batch.reward, statistics)
+            if not settings.network.normalize_rewards:
+                reward /= units.reward_unit(units.of(state.params))
+            batch = dataclasses.replace(batch, reward=reward)
             state = self._learner.update({}, state, batch, 1 - number / settings.updates).state
             return state.holding(statistics)  # Weight decay has shrunk them.
 
