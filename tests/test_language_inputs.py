@@ -103,6 +103,8 @@ def test_a_runs_folder_gives_its_training_and_never_its_test(learned):
         learned.clear()
         train({"warmup.data": sources}, overwrite=True)
         assert sorted(learned) == played
+    assert main(["convert", "teacher", "--output=all.jsonl", "--training_step=all", "--bare"]) == 0
+    assert TEST["prompt"] not in Path("all.jsonl").read_text()
     assert main(["convert", "teacher/test_traces", "--output=exported.jsonl"]) == 0
     for source in ("teacher/test_traces", "exported.jsonl"):
         with pytest.raises(InputError, match="A test's episodes"):

@@ -57,7 +57,7 @@ class GroupRule(Rule):
     def target_decay(self) -> float | None:
         return None if is_off(self.settings.kl_cost) else self.settings.reference_decay
 
-    def search_space(self) -> Mapping[str, str]:
+    def search_space(self) -> Mapping[str, str | None]:
         shared = {"rule.entropy_cost": "log 1e-3..0.2", "agent.epochs": "1, 2, 4"}
         return {**super().search_space(), **self._own_space, **shared}
 

@@ -53,7 +53,8 @@ class LanguageRun:
         """Does the quick checks. `load` does the slow ones."""
         given, typed = load_config(source, overrides), load_config(None, overrides)
         config = LanguageConfig.from_dict(merge(LanguageConfig.defaults(), given))
-        self._rule = stored = _rule_of(config, typed, allow_import)
+        is_preset = _is_preset(source)
+        self._rule = stored = _rule_of(config, typed, is_preset, allow_import)
         self.rule_name = config.init_rule or config.rule.get("kind") or stored.kind
         self.rule_defaults = stored.rule.settings.defaults()
         rule = {"kind": stored.kind, **stored.rule.settings.model_dump()}
@@ -64,7 +65,7 @@ class LanguageRun:
         self._train, self._test = (
             TaskSource(x, bool(self._rewards)) for x in (tasks.train, tasks.test)
         )
-        refuse_idle([self._idle()], flatten(typed if _is_preset(source) else given))
+        refuse_idle([self._idle()], flatten(typed if is_preset else given))
         # What names its traces and its records, and stays as it was at its first start.
         self.first_config: Mapping[str, Any] = config.model_dump()
 
@@ -274,8 +275,8 @@ class LanguageRun:
         write_traces(traces / run_folder(origin), made, f"step-{step:07d}")
 
 
-def _rule_of(config: LanguageConfig, typed: Mapping[str, Any], allow_import: Trust) -> StoredRule:
-    """`typed` are the changes that were made to the config."""
+def _rule_of(config: LanguageConfig, typed: Mapping[str, Any], is_preset: bool, allow_import: Trust) -> StoredRule:
+    """`typed` are the changes that were made to the config. A preset may not undo a tuning."""
     settings, own = dict(config.rule), typed.get("rule", {})
     kind = settings.pop("kind", None)
     stored = load_rule(config.init_rule or kind or "grpo", allow_import)
@@ -284,7 +285,8 @@ def _rule_of(config: LanguageConfig, typed: Mapping[str, Any], allow_import: Tru
     held, defaults = stored.rule.settings.model_dump(), stored.rule.settings.defaults()
     if "kind" in own or "init_rule" in typed:  # The config's keys were for another rule.
         settings = {key: x for key, x in settings.items() if key in held or key in own}
-    for key in sorted(settings.keys() - own.keys()) if "init_rule" in typed else ():
+    unasked = settings.keys() - own.keys() if is_preset and "init_rule" in typed else set()
+    for key in sorted(unasked):
         if held[key] not in (settings[key], defaults.get(key)):
             raise InputError(
                 f"{config.init_rule} has {key} = {held[key]}, and the config has {settings[key]}; "

@@ -11,6 +11,7 @@ from disco._src.core.settings import differences, flatten
 from disco._src.runs.directory import WAYS_OUT
 from disco._src.runs.lm_config import LanguageConfig
 from disco._src.runs.lm_run import LanguageRun
+from disco._src.runs.selection import TEST_TRACES
 from disco._src.runtime.progress import say
 from disco._src.storage import workdir as files
 from disco._src.storage.checkpoints import latest_step
@@ -18,7 +19,6 @@ from disco._src.storage.model_folder import ADAPTER_WEIGHTS
 from disco._src.storage.run_record import read_starts, record_start
 
 WARMUP, TRACES = files.WARMUP, "traces"
-TEST_TRACES = "test_traces"  # Apart, so that whoever learns from a run's traces does not meet them.
 OWN_FILES = (WARMUP, TRACES, TEST_TRACES, "adapter", "model", *files.RUN_FILES)
 _MODEL, _REVISION = "model.name", "model.revision"  # Version 0.2.0's starts hold neither.
 

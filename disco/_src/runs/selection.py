@@ -2,16 +2,30 @@
 
 import collections
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 import numpy as np
 
 from disco._src.core.errors import InputError, warn
+from disco._src.core.paths import user_path
+from disco._src.runtime.progress import say
 from disco._src.storage.trace_store import distinct_files, find_shards, read_shards
 from disco._src.traces.trace import Origin, Trace
+
+TEST_TRACES = "test_traces"  # In a language model's work directory.
 
 
 def warn_of_damage(reason: str) -> None:
     warn(f"{reason}; it is left out")
+
+
+def _shards_but_tests(directory: str) -> list[Path]:
+    """A run's folder also holds its test's episodes, which are taken only where they are named."""
+    root, shards = user_path(directory), find_shards(directory)
+    kept = [path for path in shards if TEST_TRACES not in path.relative_to(root).parts]
+    if len(kept) < len(shards):
+        say(f"The {TEST_TRACES} in {directory} are left out.")
+    return kept
 
 
 class Selection:
@@ -19,7 +33,7 @@ class Selection:
 
     def __init__(self, directories: Sequence[str], training_step: int | str, rewarded_only: bool):
         self._rewarded_only = rewarded_only
-        self._shards = distinct_files(s for d in directories for s in find_shards(d))
+        self._shards = distinct_files(s for d in directories for s in _shards_but_tests(d))
         self._steps: dict[Origin, int] | None = None
         if training_step != "all":
             self._keep_only(training_step)

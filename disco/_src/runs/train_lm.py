@@ -16,12 +16,14 @@ from disco._src.core.imports import Trust
 from disco._src.core.types import Tree
 from disco._src.evaluation.comparison import Record
 from disco._src.language.learning import HEADS
+from disco._src.report.summary import number
 from disco._src.runs import directory as directories
 from disco._src.runs import lm_workdir
 from disco._src.runs.config import Config, Overrides, PathLike
 from disco._src.runs.lm_run import LanguageRun
-from disco._src.runs.lm_workdir import TEST_TRACES, TRACES, WARMUP
+from disco._src.runs.lm_workdir import TRACES, WARMUP
 from disco._src.runs.process import borrowing_process
+from disco._src.runs.selection import TEST_TRACES
 from disco._src.runs.writers import DEFAULT_WRITERS, Writers, check_writers, open_writers
 from disco._src.runtime import allocator
 from disco._src.runtime.progress import progress_bar, say
@@ -118,7 +120,7 @@ def _check_held_out(run: LanguageRun, resumes: bool) -> None:
 def _summary(name: str, records: list[Record]) -> str:
     mean = sum(record["score"] for record in records) / len(records)
     kind = "Held-out score" if records[0]["held_out"] else "Score on trained tasks"
-    line = f"{kind} of {name}: {mean:.3f}"
+    line = f"{kind} of {name}: {number(mean)}"
     if cut := sum(record["cut_episodes"] for record in records):
         total = sum(record["episodes"] for record in records)
         line += f". episodes.max_turn_tokens or max_turns cut off {cut:,} of {total:,} episodes."

@@ -13,6 +13,7 @@ from disco._src.core.types import Rollout
 from disco._src.evaluation.evaluator import ScoringSettings
 from disco._src.offline.rules import METHODS
 from disco._src.offline.training import Dataset, OfflineSettings, OfflineTraining
+from disco._src.report.summary import number
 from disco._src.runs import play
 from disco._src.runs.selection import Selection
 from disco._src.runtime.progress import progress_bar, say
@@ -60,7 +61,7 @@ def train_offline(
     output.parent.mkdir(parents=True, exist_ok=True)
 
     count, steps = sum(data.lengths.values()), sum(k * n for k, n in data.lengths.items())
-    yield f"{count:,} episodes of {steps:,} steps, with a mean return of {mean_return:.3f}"
+    yield f"{count:,} episodes of {steps:,} steps, with a mean return of {number(mean_return)}"
     with progress_bar(config.updates, "Learning") as bar:
         agent = StoredAgent(design, OfflineTraining(rule, data, config).run(bar.update))
     save_agent(output, agent)
