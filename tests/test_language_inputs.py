@@ -116,6 +116,7 @@ def test_a_runs_folder_gives_its_training_and_never_its_test(learned):
 IMAGE = [{"role": "user", "content": [{"type": "image"}]}, {"role": "assistant", "content": "y"}]
 WEIGHED = [{"role": "user", "content": "a"}, {"role": "assistant", "content": "y", "weight": 0.1}]
 LONG = {"check": {"answer": "b" * 19}, "solution": None}
+SHORT_REPLIES = {"episodes.max_reply_tokens": 12}
 DATA = {"warmup.data": "chats.jsonl"}
 
 
@@ -127,7 +128,7 @@ DATA = {"warmup.data": "chats.jsonl"}
         ({}, {"tasks.train": "shell/test/copy_file", "tasks.test": "shell/test"}, "both drawn"),
         ({"chats": CHAT | {"prompt": TEST["prompt"]}}, DATA, "in both chats.jsonl and test"),
         ({"test": TEST | LONG}, {}, "write --config.episodes.max_turn_tokens=20, or"),
-        ({"test": TEST | LONG | {"files": {"a": "b" * 19}}}, {}, "max_reply_tokens=19"),
+        ({"test": TEST | LONG | {"files": {"a": "b" * 19}}}, SHORT_REPLIES, "reply_tokens=19"),
         ({"test": TEST | {"check": {"answer": "$ 18"}}}, {}, "would be run as a command"),
         ({"train": TRAIN | {"solution": ["$ ls", "x"]}}, {}, "max_turns=2 .*max_turn_tokens=5"),
         ({"train": TRAIN | {"solution": ["y"]}}, {}, "solution of 'Say x.' .* earns 0"),
@@ -152,6 +153,16 @@ def test_what_would_give_a_wrong_score_is_refused_before_any_update(files, chang
     with pytest.raises(InputError, match=message):
         train(changes)
     assert not Path("run/config.json").exists()
+
+
+@pytest.mark.parametrize("answer", ["b" * 20, "$18"])
+def test_a_right_answer_scores_under_the_default_limits(answer, monkeypatch):
+    write("test.jsonl", TEST | {"check": {"answer": answer}})
+    script = iter(pretrained.read_chat_format(Path("base")).turn(answer))
+    monkeypatch.setattr(NextTokens, "likeliest", lambda *_: next(script))
+    changes = {"model.name": "base", "tasks": CONFIG["tasks"], "steps": 0, "warmup.steps": 0}
+    [record] = disco.train_lm("shell", overrides=changes, writers="none")
+    assert record["score"] == 1
 
 
 def test_a_tuned_rules_setting_is_not_replaced_by_the_configs():

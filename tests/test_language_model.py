@@ -520,3 +520,16 @@ def test_a_folder_of_the_users_own_is_never_replaced(config, tmp_path):
     with pytest.raises(InputError, match="already holds model; choose another"):
         disco.train_lm(config, tmp_path, overwrite=True)
     assert (tmp_path / "model").exists()
+
+
+@pytest.mark.slow
+@needs_sandbox
+def test_the_shell_configs_limits_hold_its_models_solutions():
+    try:
+        pretrained.find_model(ModelSettings().name)
+    except InputError as error:
+        pytest.skip(str(error))
+    for split in ("validation", "test"):
+        (run := LanguageRun("shell", {"tasks.test": f"shell/{split}"}, False)).load()
+        limits = run.config.episodes
+        assert (limits.max_turns, limits.max_turn_tokens, limits.max_reply_tokens) == (3, 12, 12)

@@ -1,12 +1,12 @@
 """Finds what would make a language model's score mean nothing: a leak, or a limit too low."""
 
-import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from disco._src.core.errors import InputError
 from disco._src.envs.shell import families
 from disco._src.envs.shell.tasks import Task, is_command
-from disco._src.language.sampling import Sampler
+from disco._src.language.chat import ChatFormat
+from disco._src.language.sampling import EpisodeSettings
 from disco._src.runs.lm_config import LanguageConfig
 from disco._src.runs.lm_tasks import TaskSource
 from disco._src.traces.trace import Trace
@@ -57,43 +57,37 @@ def _trained_tasks(config: LanguageConfig, train: TaskSource, test: TaskSource) 
             yield from train.batch(f"{stream} {config.seed}", 0, min(count, _MOST_COMPARED))
 
 
-def check_answerable(source: TaskSource, sampler: Sampler, has_own_reward: bool) -> None:
-    """Refuses a file whose right answers or solutions the model would not be let to say."""
-    tasks = list(itertools.chain(*source.listed.values()))
-    plans = [task.solution for task in tasks]
-    read = [0]  # The tokens of each answer that must be read from a file.
-    for task in () if has_own_reward else tasks:
-        if task.check is None or task.check.answer is None:
+def needs_of(tasks: Iterable[Task], chat: ChatFormat, has_own_reward: bool) -> dict[str, int]:
+    """By key of EpisodeSettings, the least that lets a model give each answer and solution."""
+    plans, read = [], [0]  # `read` has the tokens of each answer that must be read from a file.
+    for task in tasks:
+        plans.append(task.solution)
+        if has_own_reward or task.check is None or task.check.answer is None:
             continue
         if is_command(answer := task.check.answer.strip()):
             raise InputError(
-                f"the answer {answer[:40]!r} in {source.name} would be run as a command; ask for "
-                "it in another form, such as without its $"
+                f"the answer {answer[:40]!r} would be run as a command; ask for it in another "
+                "form, such as without its $"
             )
         plans.append((answer,))
         if answer not in task.prompt and any(answer in text for text in task.files.values()):
-            read.append(len(sampler.chat.turn(answer)) - 1)
-    check_playable(plans, sampler, source.name, max(read))
+            read.append(len(chat.turn(answer)) - 1)
+    return needs_of_plans(plans, chat) | {"max_reply_tokens": max(read)}
 
 
-def check_playable(
-    plans: Iterable[Sequence[str]], sampler: Sampler, name: str, reply_tokens: int = 0
-) -> None:
+def needs_of_plans(plans: Sequence[Sequence[str]], chat: ChatFormat) -> dict[str, int]:
     """Each of `plans` is the turns of one episode."""
-    plans = list(plans)
     turns = {turn.replace(families.OUTPUT, "").strip() for plan in plans for turn in plan}
-    needed = {
+    return {
         "max_turns": max(map(len, plans), default=0),
-        "max_turn_tokens": max((len(sampler.chat.turn(turn)) for turn in turns), default=0),
-        "max_reply_tokens": reply_tokens,
+        "max_turn_tokens": max((len(chat.turn(turn)) for turn in turns), default=0),
     }
-    flags = [
-        f"--config.episodes.{key}={size}"
-        for key, size in needed.items()
-        if size > getattr(sampler.settings, key)
-    ]
-    if flags:
+
+
+def check_within(needs: Mapping[str, int], settings: EpisodeSettings, name: str) -> None:
+    """`name` is that of the tasks."""
+    short = {key: size for key, size in needs.items() if size > getattr(settings, key)}
+    if flags := " ".join(f"--config.episodes.{key}={size}" for key, size in short.items()):
         raise InputError(
-            f"a right answer or a solution in {name} would be cut off; write {' '.join(flags)}, "
-            "or more"
+            f"a right answer or a solution in {name} would be cut off; write {flags}, or more"
         )

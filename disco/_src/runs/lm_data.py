@@ -19,7 +19,7 @@ from disco._src.language.episodes import Episode, episode_of, has_own_tokens, le
 from disco._src.language.model import LanguageModel, ModelSettings
 from disco._src.language.sampling import Sampler, label
 from disco._src.runs.convert import is_foreign
-from disco._src.runs.lm_checks import check_playable
+from disco._src.runs.lm_checks import check_within, needs_of_plans
 from disco._src.runs.lm_config import LanguageConfig
 from disco._src.runs.lm_tasks import TaskSource, shuffled
 from disco._src.runs.selection import Selection
@@ -163,7 +163,8 @@ class WarmupData:
         trace = self._solved[key] = self._demonstrate(task)
         assert trace.conversation is not None and trace.reward is not None
         messages = trace.conversation.messages
-        check_playable([[spoken_text(x) for x in messages if x.role == "assistant"]], sampler, name)
+        turns = [spoken_text(x) for x in messages if x.role == "assistant"]
+        check_within(needs_of_plans([turns], sampler.chat), sampler.settings, name)
         if self._config.warmup.method == "imitation" and trace.reward <= 0:
             # A user's rewards may all be costs, so there it only has to beat giving no answer.
             idle = (

@@ -25,6 +25,7 @@ from disco._src.core.types import Tree
 from disco._src.envs.shell.sandbox import Sandbox
 from disco._src.envs.shell.tasks import Task
 from disco._src.evaluation.comparison import Record
+from disco._src.language.chat import ChatFormat
 from disco._src.language.episodes import Episode
 from disco._src.language.learning import LanguageLearner, check_suits
 from disco._src.language.sampling import Sampler
@@ -45,6 +46,7 @@ from disco._src.traces.trace import Origin, Trace
 _METHOD_SETTINGS = {"awr": {"discount": 1.0, "trace_decay": 1.0}}  # The only reward is the last.
 # Of a test's batch: its tasks, and the pairs of tokens that attention holds a score for.
 _MOST_TESTED, _TESTED_PAIRS = 64, 2**22
+_SAMPLED = 32  # Generated tasks of each family whose lengths are measured.
 _LARGEST_REWARD = 1e15  # A group's variance must fit in a float32.
 
 
@@ -53,7 +55,9 @@ class LanguageRun:
         """Does the quick checks. `load` does the slow ones."""
         given, typed = load_config(source, overrides), load_config(None, overrides)
         config = LanguageConfig.from_dict(merge(LanguageConfig.defaults(), given))
-        is_preset = _is_preset(source)
+        file = find_config(source)[0].resolve() if isinstance(source, str | os.PathLike) else None
+        is_preset = file in map(Path.resolve, bundled_configs().values())
+        self._chosen = flatten(typed if is_preset else given)  # The keys that the user has set.
         self._rule = stored = _rule_of(config, typed, is_preset, allow_import)
         self.rule_name = config.init_rule or config.rule.get("kind") or stored.kind
         self.rule_defaults = stored.rule.settings.defaults()
@@ -65,7 +69,8 @@ class LanguageRun:
         self._train, self._test = (
             TaskSource(x, bool(self._rewards)) for x in (tasks.train, tasks.test)
         )
-        refuse_idle([self._idle()], flatten(typed if is_preset else given))
+        is_stored = file is not None and file.suffix == ".json"  # It holds every key.
+        refuse_idle([self._idle()], flatten(typed) if is_stored else self._chosen)
         # What names its traces and its records, and stays as it was at its first start.
         self.first_config: Mapping[str, Any] = config.model_dump()
 
@@ -90,11 +95,13 @@ class LanguageRun:
 
     def load(self) -> None:
         """Reads all that the run depends on, and runs none of the user's rewards."""
-        config, settings = self.config, self.config.model
-        sandbox = Sandbox(config.sandbox)
+        settings = self.config.model
+        sandbox = Sandbox(self.config.sandbox)
         self._folder = model_folder.find_model(settings.name, settings.revision)
         self.revision = model_folder.commit_of(settings.name, self._folder)
         chat = pretrained.read_chat_format(self._folder)
+        self._raise_limits(chat)
+        config = self.config
         self.model = pretrained.read_model(self._folder, settings)
         reward = self._own_reward if self._rewards else None
         self.sampler = Sampler(self.model, chat, sandbox, config.episodes, reward)
@@ -110,6 +117,16 @@ class LanguageRun:
         stored = self._warmup.stored if self._warmup else []
         self.leak = lm_checks.find_leak(config, self._train, self._test, stored)
         self.inputs = self._digests()
+
+    def _raise_limits(self, chat: ChatFormat) -> None:
+        """A limit that the user has not set grows to what the tasks need in this model's tokens."""
+        tasks = self._train.all(_SAMPLED) + self._test.all(_SAMPLED)
+        episodes, raised = self.config.episodes, {}
+        for key, size in lm_checks.needs_of(tasks, chat, bool(self._rewards)).items():
+            if size > getattr(episodes, key) and f"episodes.{key}" not in self._chosen:
+                raised[key] = size
+                say(f"episodes.{key} is {size}, which the tasks' answers and solutions need.")
+        self.config = self.config.model_copy(update={"episodes": episodes.updated(raised)})
 
     def _digests(self) -> dict[str, str]:
         """By the key that names it, a digest of what each input holds."""
@@ -139,7 +156,9 @@ class LanguageRun:
     def check(self, warms_up: bool) -> None:
         """Refuses tasks that cannot be solved as given. `warms_up` if that is still to be done."""
         for source in (self._train, self._test):
-            lm_checks.check_answerable(source, self.sampler, bool(self._rewards))
+            if source.listed:
+                needs = lm_checks.needs_of(source.all(1), self.sampler.chat, bool(self._rewards))
+                lm_checks.check_within(needs, self.config.episodes, source.name)
         if warms_up and self._warmup:
             self._warmup.check()
 
@@ -275,7 +294,9 @@ class LanguageRun:
         write_traces(traces / run_folder(origin), made, f"step-{step:07d}")
 
 
-def _rule_of(config: LanguageConfig, typed: Mapping[str, Any], is_preset: bool, allow_import: Trust) -> StoredRule:
+def _rule_of(
+    config: LanguageConfig, typed: Mapping[str, Any], is_preset: bool, allow_import: Trust
+) -> StoredRule:
     """`typed` are the changes that were made to the config. A preset may not undo a tuning."""
     settings, own = dict(config.rule), typed.get("rule", {})
     kind = settings.pop("kind", None)
@@ -295,14 +316,6 @@ def _rule_of(config: LanguageConfig, typed: Mapping[str, Any], is_preset: bool, 
     stored = stored.updated(settings, {})
     check_suits(stored.rule)
     return stored
-
-
-def _is_preset(source: Config) -> bool:
-    """Whether it is a bundled config or an earlier run's, whose keys the user did not write."""
-    if not isinstance(source, str | os.PathLike):
-        return False
-    path = find_config(source)[0].resolve()
-    return path.suffix == ".json" or path in map(Path.resolve, bundled_configs().values())
 
 
 def _digest(value: object) -> str:

@@ -62,12 +62,12 @@ def train_lm(
     allocator.choose_arenas(shared=True)
     run, writers = LanguageRun(config, overrides, allow_import), check_writers(writers)
     with directories.given_or_temporary(workdir) as directory, files.claim(directory):
-        settings = run.config
         lm_workdir.check_spares_inputs(run, directory)
         lm_workdir.check_is_ours(directory)
+        run.load()
+        settings = run.config
         if not overwrite:
             lm_workdir.check_same_config(run, directory)
-        run.load()
         resumes = not overwrite and lm_workdir.has_progress(directory)
         if resumes:
             lm_workdir.check_same_inputs(run, directory)
