@@ -257,6 +257,26 @@ def test_an_adapter_may_not_change_between_two_starts(changes):
         train(changes)
 
 
+def test_a_live_function_counts_by_the_globals_that_it_reads():
+    scope = {"__name__": "__main__"}
+    exec(REWARDS, scope)
+    changes = {"tasks.reward": scope["first"], "warmup.steps": 0}
+    assert [x["score"] for x in train(changes)] == [1]
+    scope["PAY"] = 100
+    with pytest.raises(InputError, match=r"has changed|differs in tasks\.reward"):
+        train(changes)
+    assert [x["score"] for x in train(changes, overwrite=True)] == [100]
+
+
+def test_keep_results_excuses_a_change_of_code_and_none_of_data():
+    records = train(changes := {"tasks.reward": "rewards.py:first", "warmup.steps": 0})
+    replace("rewards.py", "return PAY", "return PAY + 0")
+    assert train(changes, keep_results=True) == records
+    replace("test.jsonl", "Now", "Then")
+    with pytest.raises(InputError, match="has changed"):
+        train(changes, keep_results=True)
+
+
 def test_a_reward_that_crashed_before_anything_was_kept_may_be_mended():
     replace("rewards.py", "return PAY", "return PAY / 0")
     with pytest.raises(InputError, match="ZeroDivisionError"):

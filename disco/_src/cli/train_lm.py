@@ -25,6 +25,7 @@ class LanguageFlags(RunFlags):
 
 def _run(flags: LanguageFlags) -> None:
     options = flags.pick("overrides", "overwrite", "allow_import", "writers", "checkpoint_seconds")
+    options |= flags.pick("keep_results")
     print(success_table(train_lm(flags.config, flags.path("workdir"), **options)))
 
 

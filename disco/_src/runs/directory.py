@@ -2,12 +2,12 @@
 
 import contextlib
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 
 import jax
 
-from disco._src.core.errors import InputError, warn
+from disco._src.core.errors import InputError
 from disco._src.core.paths import user_path
 from disco._src.runs.config import PathLike
 from disco._src.runtime import compilation
@@ -16,7 +16,6 @@ from disco._src.runtime.progress import say
 from disco._src.storage import workdir
 from disco._src.storage.download import cache_dir
 from disco._src.storage.profile import Events, write_profile
-from disco._src.storage.run_record import edited_files
 
 WAYS_OUT = "choose another --workdir, or pass --overwrite"
 
@@ -40,15 +39,6 @@ def new_file(path: Path, overwrite: bool) -> Path:
     if path.is_dir() or (path.exists() and not overwrite):
         raise InputError(f"{path} exists; choose another --output, or pass --overwrite")
     return path
-
-
-def warn_of_edits(directory: Path, code: Mapping[str, str]) -> None:
-    """No refusal, since the edit may be to a comment, or the mending of a crash."""
-    if edited := edited_files(directory, code):
-        warn(
-            f"{', '.join(edited)} changed after the results in {directory} were made, "
-            "and those are kept; --overwrite starts afresh"
-        )
 
 
 def save_profile(directory: Path, recordings: dict[str, Events]) -> None:

@@ -18,9 +18,10 @@ from disco._src.agents.learner import LearnerState
 from disco._src.core import trees
 from disco._src.core.errors import InputError
 from disco._src.core.fingerprint import fingerprint
+from disco._src.core.identity import of_host
 from disco._src.core.imports import Trust, blaming, import_object, is_import_path
 from disco._src.core.paths import user_path
-from disco._src.core.settings import flatten, merge, refuse_idle
+from disco._src.core.settings import merge, refuse_idle
 from disco._src.core.types import Tree
 from disco._src.envs.shell.sandbox import Sandbox
 from disco._src.envs.shell.tasks import Task
@@ -37,6 +38,7 @@ from disco._src.runs.config import Config, Overrides, bundled_configs, find_conf
 from disco._src.runs.lm_config import LanguageConfig
 from disco._src.runs.lm_data import TEST_USE, WarmupData
 from disco._src.runs.lm_tasks import TaskSource
+from disco._src.runs.precedence import rule_settings_for
 from disco._src.runtime.progress import progress_bar, say
 from disco._src.storage import model_folder, pretrained
 from disco._src.storage.rule_file import StoredRule, load_rule
@@ -57,7 +59,7 @@ class LanguageRun:
         config = LanguageConfig.from_dict(merge(LanguageConfig.defaults(), given))
         file = find_config(source)[0].resolve() if isinstance(source, str | os.PathLike) else None
         is_preset = file in map(Path.resolve, bundled_configs().values())
-        self._chosen = flatten(typed if is_preset else given)  # The keys that the user has set.
+        self._chosen = _keys(typed if is_preset else given)  # The keys that the user has set.
         self._rule = stored = _rule_of(config, typed, is_preset, allow_import)
         self.rule_name = config.init_rule or config.rule.get("kind") or stored.kind
         self.rule_defaults = stored.rule.settings.defaults()
@@ -70,7 +72,7 @@ class LanguageRun:
             TaskSource(x, bool(self._rewards)) for x in (tasks.train, tasks.test)
         )
         is_stored = file is not None and file.suffix == ".json"  # It holds every key.
-        refuse_idle([self._idle()], flatten(typed) if is_stored else self._chosen)
+        refuse_idle([self._idle()], _keys(typed) if is_stored else self._chosen)
         # What names its traces and its records, and stays as it was at its first start.
         self.first_config: Mapping[str, Any] = config.model_dump()
 
@@ -144,7 +146,7 @@ class LanguageRun:
             found["sandbox.backend"] = fingerprint(import_object(config.sandbox.backend))
         if is_import_path(self._rule.kind):
             found["rule.kind"] = fingerprint(type(self._rule.rule))
-        if config.init_rule:
+        if jax.tree.leaves(self._rule.params):
             found["init_rule"] = trees.digest(self._rule.params)
         if warmup and config.warmup.data:
             found["warmup.data"] = warmup.digest()
@@ -231,9 +233,9 @@ class LanguageRun:
         shared: Record = {"rule": name, "seed": config.seed, "rule_digest": digest}
         shared |= {"steps": step * batch_size, "held_out": not self.leak}
         shared |= {"model": config.model.name, "model_revision": self.revision}
-        shared["env_identity"] = _digest(
-            [self.inputs.get(f"tasks.{x}") for x in ("test", "reward")]
-        )
+        inputs = self.first_config.get("inputs", self.inputs)
+        tested = inputs["tasks.test"] if self._test.listed else None  # A split's name says it all.
+        shared["env_identity"] = of_host(_digest([tested, inputs.get("tasks.reward")]))
         records = []
         for family, its in _by_family(tasks, episodes).items():
             curve = {
@@ -305,7 +307,8 @@ def _rule_of(
         raise InputError(f"rule.kind is {kind!r}, but init_rule is a {stored.kind!r}")
     held, defaults = stored.rule.settings.model_dump(), stored.rule.settings.defaults()
     if "kind" in own or "init_rule" in typed:  # The config's keys were for another rule.
-        settings = {key: x for key, x in settings.items() if key in held or key in own}
+        others = {key: settings.pop(key) for key in list(settings) if key not in own}
+        settings |= rule_settings_for(stored.kind, others)
     unasked = settings.keys() - own.keys() if is_preset and "init_rule" in typed else set()
     for key in sorted(unasked):
         if held[key] not in (settings[key], defaults.get(key)):
@@ -316,6 +319,14 @@ def _rule_of(
     stored = stored.updated(settings, {})
     check_suits(stored.rule)
     return stored
+
+
+def _keys(values: Mapping[str, Any], prefix: str = "") -> list[str]:
+    """Dotted. The values may be live functions."""
+    keys = []
+    for key, x in values.items():
+        keys += _keys(x, f"{prefix}{key}.") if isinstance(x, Mapping) else [prefix + key]
+    return keys
 
 
 def _digest(value: object) -> str:

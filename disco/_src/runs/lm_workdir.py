@@ -5,9 +5,14 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from disco._src.core.errors import InputError
+from disco._src.core.identity import of_host
+from disco._src.core.imports import file_digests
 from disco._src.core.paths import user_path
 from disco._src.core.settings import differences, flatten
+from disco._src.runs.continuity import Part, check_unchanged
 from disco._src.runs.directory import WAYS_OUT
 from disco._src.runs.lm_config import LanguageConfig
 from disco._src.runs.lm_run import LanguageRun
@@ -21,6 +26,7 @@ from disco._src.storage.run_record import read_starts, record_start
 WARMUP, TRACES = files.WARMUP, "traces"
 OWN_FILES = (WARMUP, TRACES, TEST_TRACES, "adapter", "model", *files.RUN_FILES)
 _MODEL, _REVISION = "model.name", "model.revision"  # Version 0.2.0's starts hold neither.
+_CODE = ("tasks.reward", "rule.kind", "sandbox.backend")
 
 
 def check_spares_inputs(run: LanguageRun, directory: Path) -> None:
@@ -65,22 +71,29 @@ def check_same_config(run: LanguageRun, directory: Path) -> None:
         )
 
 
-def check_same_inputs(run: LanguageRun, directory: Path) -> None:
-    """Refuses a model, a file or code that has changed under its name."""
+def check_same_inputs(run: LanguageRun, directory: Path, keep_results: bool) -> None:
+    """Refuses an input that has changed under its name. `keep_results` excuses only code."""
     starts = read_starts(directory)
     before = starts[-1].code if starts else {}
-    if _MODEL not in before:
-        return _check_same_files(before, directory)
     settings = flatten(run.config.model_dump())
+    names = {key: np.ravel(settings[key] or run.rule_name).tolist() for key in run.inputs}
+    code = file_digests([name for key in _CODE for name in names.get(key, ())])
+    if _MODEL not in before:
+        _check_same_files({name: x for name, x in before.items() if name not in code}, directory)
+    parts = []
     for key, digest in run.inputs.items():
-        if before.get(key) != digest:
-            named = ", ".join(x) if isinstance(x := settings[key], list) else x
+        named = f"{', '.join(names[key])} ({key})"
+        if key in _CODE:
+            stored = of_host(before[key]) if key in before else None
+            parts.append(Part(named, stored, of_host(digest)))
+        elif _MODEL in before and before.get(key) != digest:
             pin = ""
             if key == _MODEL and before.get(_REVISION) != run.revision:
                 pin = f"resume with --config.{_REVISION}={before.get(_REVISION)}, or "
             raise InputError(
-                f"{named} ({key}) has changed since the run in {directory} began; {pin}{WAYS_OUT}"
+                f"{named} has changed since the run in {directory} began; {pin}{WAYS_OUT}"
             )
+    check_unchanged(directory, parts, code, keep_results)
 
 
 def _check_same_files(digests: Mapping[str, str], directory: Path) -> None:

@@ -44,6 +44,7 @@ def train_lm(
     allow_import: Trust = False,
     writers: Writers = DEFAULT_WRITERS,
     checkpoint_seconds: float = 300,
+    keep_results: bool = False,
 ) -> list[Record]:
     """Trains a language model in a sandboxed shell, by imitation and then by groups.
 
@@ -55,6 +56,7 @@ def train_lm(
         allow_import: Import the code that `init_rule` names: all, or these import paths.
         writers: "tensorboard", "wandb", "mlflow", or objects with `write_scalars(step, scalars)`.
         checkpoint_seconds: Time between checkpoints.
+        keep_results: Go on although your code has changed, if that cannot alter a result.
 
     Returns:
         The records of results.json: held-out success on each family, before RL and after it.
@@ -70,7 +72,7 @@ def train_lm(
             lm_workdir.check_same_config(run, directory)
         resumes = not overwrite and lm_workdir.has_progress(directory)
         if resumes:
-            lm_workdir.check_same_inputs(run, directory)
+            lm_workdir.check_same_inputs(run, directory, keep_results)
         _check_held_out(run, resumes)
         done = {record["rule"] for record in read_results(directory)} if resumes else set()
         if run.stage_names[settings.steps > 0] in done:
