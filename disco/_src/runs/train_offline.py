@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from disco._src.core.byte_bounds import as_pixels
 from disco._src.core.errors import InputError, check_known
 from disco._src.core.settings import Size
 from disco._src.core.types import Rollout
@@ -47,6 +48,7 @@ def train_offline(
         num_actions=num_actions,
         action_space=data.example.action_space,
         observation=leaf_shapes(data.example.observation, 2),
+        byte_bounds=as_pixels(data.example.observation),
         greedy=False,
         origin=play.derived(first.origin, f"{method} of {first.origin.name}"),
         training_step=0,
