@@ -1,6 +1,7 @@
 """A discovery starts from what it was given, and says so when it learns nothing."""
 
 import json
+import shutil
 from pathlib import Path
 
 import jax
@@ -106,6 +107,8 @@ def test_a_fine_tuning_that_began_with_another_agent_keeps_it(config_of, tmp_pat
     (tmp_path / "work").mkdir()
     earlier = {"init_rule": "minidisco", "agent": agent.model_dump()}
     (tmp_path / "work/config.json").write_text(json.dumps(earlier))
+    assert config_of(*FINETUNE)["agent"] != agent
+    shutil.copy(Path(__file__).parent / "released/0.1.0/run.json", tmp_path / "work")
     assert config_of(*FINETUNE)["agent"] == agent
     assert "keeps the agent that it began with" in capsys.readouterr().err
     assert config_of(*FINETUNE, "--overwrite")["agent"] != agent
@@ -118,5 +121,6 @@ def test_a_files_rule_settings_act_wherever_init_rule_is_given(config_of, tmp_pa
     path.write_text('{"rule": {"discount": 0.5}}')
     assert config_of(f"--config={path}", "--config.init_rule=minidisco")["discount"] == 0.5
     path.write_text('{"rule": {"discount": 0.5, "trajectory_size": 3}}')
-    assert config_of(f"--config={path}", "--config.init_rule=minidisco")["discount"] != 0.5
-    assert "rule.discount, rule.trajectory_size are left out" in capsys.readouterr().err
+    flags = [f"--config={path}", "--config.init_rule=minidisco", f"--workdir={tmp_path}"]
+    assert meta_train.main(flags) == 2
+    assert "rule settings do not fit init_rule" in capsys.readouterr().err

@@ -197,8 +197,8 @@ def test_other_settings_and_overwrite_start_afresh(tmp_path, monkeypatch, stoppe
 
 def test_a_bad_checkpoint_is_named(tmp_path, stopped, uninterrupted):
     whole, arrays = stopped.read_bytes(), dict(np.load(stopped))
-    assert json.loads(arrays["metadata"].item())["format_version"] == 1
-    newer = np.array('{"format": "disco.lifetimes", "format_version": 2}')
+    assert json.loads(arrays["metadata"].item())["format_version"] == 2
+    newer = np.array('{"format": "disco.lifetimes", "format_version": 3}')
     flipped = whole.replace(text := "disco".encode("utf-32-le"), text.upper())
     for message, spoil in {
         "cut short": lambda: stopped.write_bytes(whole[:-99]),

@@ -12,7 +12,6 @@ from builders import KEY
 
 import disco
 from disco.__main__ import main
-from disco._src.runs.discovery_config import load_discovery_config
 from disco._src.runs.launchers import Job
 
 
@@ -40,22 +39,13 @@ def test_a_gymnasium_class_becomes_an_environment_and_an_instance_is_told_how():
         disco.make_env(games.HostCounter())
 
 
-def test_another_kind_of_rule_leaves_the_configs_rule_behind():
-    assert load_discovery_config("smoke", {"rule.kind": "lpg"}).config.rule == {"kind": "lpg"}
-    assert load_discovery_config("smoke", {"rule.kind": "disco"}).config.rule["num_bins"] == 11
-
-
-def test_results_from_before_an_edit_come_with_a_warning(tmp_path, monkeypatch, capsys):
+def test_a_file_imports_its_neighbour_from_the_current_directory(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", [entry for entry in sys.path if entry])
     Path("neighbour.py").write_text("import disco\nENV = disco.make_env('catch/3x3')\n")
     command = ["evaluate", "--rule=actor_critic", "--env=mine.py:make", "--steps=0", "--workdir=w"]
-    warned = []
-    for edit, flags in (("", ()), ("", ()), ("#", ()), ("#", ("--overwrite",)), ("#", ())):
-        Path("mine.py").write_text(f"from neighbour import ENV\nmake = lambda: ENV {edit}\n")
-        assert main([*command, "--seeds=1", *flags]) == 0
-        warned.append("warning: mine.py changed" in capsys.readouterr().err)
-    assert warned == [False, False, True, False, False]
+    Path("mine.py").write_text("from neighbour import ENV\nmake = lambda: ENV\n")
+    assert main([*command, "--seeds=1"]) == 0
 
 
 def test_a_sweep_reports_the_exception_and_not_the_note_that_jax_adds(tmp_path):

@@ -97,7 +97,7 @@ def test_a_notebooks_rule_is_discovered_and_resumed_on_a_thread(monkeypatch):
     resumed, straight = discover(run_cell(-0.3), 2, "w"), discover(run_cell(-0.3), 2, None)
     assert_identical(resumed.rule.params, straight.rule.params)
     assert "validation_score/held out" in resumed.records[-1]
-    with pytest.warns(UserWarning, match="__main__:FromCell changed after the results"):
+    with pytest.raises(disco.InputError, match="the rule, or of its agent, has changed"):
         discover(run_cell(0.3), 2, "w")
 
 
@@ -198,4 +198,4 @@ def test_a_users_file_goes_through_every_command(kind, capsys):
         with open("mine.py", "a") as file:
             file.write("# An edit.\n")
         assert main(discover) == 0
-        assert "warning: mine.py changed" in capsys.readouterr().err
+        assert "already holds all 2 meta-steps" in capsys.readouterr().err

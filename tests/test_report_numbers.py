@@ -5,6 +5,7 @@ import csv
 import html
 import itertools
 import re
+from pathlib import Path
 from types import SimpleNamespace
 from xml.etree import ElementTree
 
@@ -13,6 +14,7 @@ import pytest
 import scipy.stats
 from records import record, write_run
 
+from disco._src.core.errors import InputError
 from disco._src.evaluation.statistics import interquartile_mean
 from disco._src.report import analysis, plots
 from disco._src.report.table import results_table, success_table, sweep_table
@@ -127,7 +129,13 @@ def test_without_reference_scores_only_one_environment_has_an_iqm(make):
 
     unscaled = [x | {"normalized_score": None, "unfinished_episodes": 0} for x in raw("e")]
     assert re.search(r"raw scores on e.*b +11.50.*a +1.500", results_table(unscaled), re.S)
+    assert EvaluationResult(unscaled).iqm()["b"].value == 11.5
+    assert EvaluationResult(unscaled).figure("iqm").axes[0].get_xlabel().endswith("raw scores")
     page, _ = make(raw("e") + raw("f"))
+    both = EvaluationResult(read_results(Path("run")))
+    assert np.isnan(both.iqm()["b"]).all()
+    with pytest.raises(InputError, match="give them reference scores"):
+        both.figure("iqm")
     assert "<h2>IQM</h2>" not in page
     assert "b is best: it clearly beats a." in page
     assert "There is no IQM over e and f" in page

@@ -7,7 +7,6 @@ import tiny
 from builders import assert_identical
 
 import disco
-from disco._src.core.errors import InputWarning
 from disco._src.storage.metrics_log import read_metrics
 
 pytestmark = pytest.mark.usefixtures("shared_runs")
@@ -106,13 +105,6 @@ def test_a_budget_that_evolution_cannot_use_is_refused(tmp_path, options, messag
     assert not (tmp_path / "run").exists()
 
 
-def test_a_rule_with_nothing_to_evolve_keeps_all_its_trials():
-    with pytest.warns(InputWarning, match="no rule has meta-parameters to evolve"):
-        found = tune(
-            None,
-            "actor_critic",
-            trials=2,
-            evolve=1,
-            space={"agent.num_envs": None, "agent.rollout_length": None},
-        )
-    assert len(found.searches[0].trials) == 2
+def test_evolution_is_refused_if_no_rule_has_anything_to_evolve():
+    with pytest.raises(disco.InputError, match="needs a rule with meta-parameters to evolve"):
+        tune(None, "actor_critic", trials=2, evolve=1)

@@ -9,7 +9,6 @@ import pytest
 import tiny
 
 import disco
-from disco._src.core.errors import InputWarning
 from disco._src.envs.names import same_environment
 from disco._src.evaluation.statistics import area_under_curve, mean_curve
 from disco._src.report import summary
@@ -133,8 +132,11 @@ def test_tune_searches_on_validation_and_scores_on_test():
     assert [(x["env"], x["seed"]) for x in result.records] == [("catch/5x3", i) for i in range(3)]
     with pytest.raises(disco.InputError, match="since the suite file sets it"):
         disco.tune("ppo", "mine.toml", space={"agent.num_envs": [2, 8]})
-    with pytest.warns(InputWarning, match="test split"), pytest.raises(disco.InputError):
-        disco.tune("ppo", "mine.toml/test", space={"nothing": "0..1"})
+    for envs in ("mine.toml/test", "graded/test/delay"):
+        with pytest.raises(disco.InputError, match=r"test split.*cannot be used for tuning"):
+            disco.tune("ppo", envs)
+    with pytest.raises(disco.InputError, match=r"test split.*cannot be used for tuning"):
+        disco.tune("ppo", "catch/5x3", test_envs="mine.toml")
 
 
 def test_a_discovery_takes_both_splits_from_the_file():

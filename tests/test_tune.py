@@ -226,9 +226,11 @@ def test_nothing_of_another_run_is_replaced(planted, tmp_path):
 
 def test_overwriting_one_rule_keeps_the_others(planted, tmp_path):
     shutil.copytree(planted[0], tmp_path, dirs_exist_ok=True)
-    with pytest.warns(InputWarning, match="Aim had another budget"):
+    with pytest.raises(disco.InputError, match="Aim had another budget"):
         tune(tmp_path, {"other": AIM}, trials=1, test_seeds=0, overwrite=True)
-    assert [(x.rule, len(x.trials)) for x in read_searches(tmp_path)] == [("Aim", 32), ("other", 1)]
+    tune(tmp_path, {"other": AIM}, test_seeds=0, overwrite=True)
+    trials = [(x.rule, len(x.trials)) for x in read_searches(tmp_path)]
+    assert trials == [("Aim", 32), ("other", 32)]
     assert len(read_results(tmp_path)) == 3
 
 
@@ -239,9 +241,8 @@ def test_a_range_that_leaves_out_the_default_is_kept_from_the_first_trial_on():
     assert first["rule.decoy"] == "0.5"
 
 
-def test_the_first_trial_has_the_defaults_that_a_stored_file_leaves_out():
+def test_the_first_trial_has_a_default_that_the_rule_never_set():
     key, network = "agent.network.initial_std", disco.AgentSettings().network
-    assert "initial_std" not in network.model_dump()
     [search] = tune(trials=1, test_seeds=0, space={key: "0.1..3"}).searches
     assert search.trials[0].values[key] == network.initial_std
 
@@ -267,7 +268,7 @@ def test_every_rules_own_space_is_within_its_bounds(kind):
     rule = disco.make_rule(kind)
     stored = disco.StoredRule(kind, rule, {}, disco.AgentSettings())
     fields = known_keys(stored)
-    for key, text in rule.search_space().items():
+    for key, text in ((key, x) for key, x in rule.search_space().items() if x is not None):
         for value in parse_dimension(text, fields[key].annotation is int).extremes:
             group, _, name = key.partition(".")
             changed = (rule.settings if group == "rule" else stored.agent).updated({name: value})

@@ -60,8 +60,7 @@ class RunFlags(ConfigFlags):
     overwrite: bool = False
     """Start afresh, replacing the results there."""
     keep_results: bool = False
-    """Go on from the results there although the code has changed. Only for a change that cannot
-    alter a result, as one that mends a crash."""
+    """Go on from the results there although the code has changed, as to mend a crash."""
     checkpoint_seconds: float = pydantic.Field(300, ge=0, allow_inf_nan=True)
     """Time between checkpoints. A stop has one too, and so does each validation of a discovery."""
     profile: bool = False

@@ -74,12 +74,11 @@ def _refuse_dropped(arguments: Sequence[str], keys: Mapping[str, Any]) -> None:
 
     typed = [x for x in arguments if not isinstance(x, _Line)]
     given: dict[str, str] = {}
-    for name, value in _take_valued(typed, lambda name: name == "--config" or holds_names(name)):
+    for name, value in _take_valued(typed, holds_names):
         if value is None or parse_value(value) == ():
             given.pop(name, None)
         elif (first := given.setdefault(name, value)) != value:
-            both = f"write {name}={first},{value} for both" if name in keys else "give one"
-            raise InputError(f"{name} is given twice, and takes one value; {both}")
+            raise InputError(f"{name} is given twice; for both, write {name}={first},{value}")
 
 
 def expand_flagfiles(arguments: Sequence[str], depth: int = 0) -> Iterator[str]:

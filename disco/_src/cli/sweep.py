@@ -5,8 +5,7 @@
   python -m experiments.sweep --rule=actor_critic --env=catch --workdir=runs/rates \\
       --sweep='agent.learning_rate=loguniform(1e-4,1e-2)' --samples=10
 
-Each point has a directory of its own. One that fails does not stop the others, and the same
-command again does only what is missing. It ends with a table, best first.
+Each point has its own directory. The same command again does only what is missing or failed.
 """
 
 import jax
@@ -26,9 +25,8 @@ _OWN_FLAGS = {"sweep", "samples", "search_seed", "parallel", "slurm", "workdir",
 
 class SweepFlags(evaluate.EvaluationFlags):
     sweep: tuple[str, ...] = ()
-    """KEY=VALUE,VALUE. KEY is a config key, or evaluate's rule, env, steps or seeds. Values may be
-    tuples: 'agent.network.torso=(64,),(64,64)'. With --samples they may be 'uniform(LOW,HIGH)' or
-    'loguniform(LOW,HIGH)'."""
+    """KEY=VALUE,VALUE, for a config key or evaluate's rule, env, steps or seeds. Tuples look like
+    'agent.network.torso=(64,),(64,64)'. --samples also takes '[log]uniform(LOW,HIGH)'."""
     samples: PositiveCount | None = None
     """Draw this many points at random, in place of the whole grid."""
     search_seed: Count = 0

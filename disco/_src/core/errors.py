@@ -39,6 +39,15 @@ def check_known(kind: str, names: Iterable[str], known: Collection[str]) -> None
             raise unknown_name(kind, str(name), known)
 
 
+def shown(value: object) -> str:
+    """A user's value, short enough for a message."""
+    try:
+        text = repr(value)
+    except ValueError:  # Python refuses to write an integer of over 4,300 digits.
+        return "a huge number"
+    return text if len(text) <= 200 else f"{text[:200]}..."
+
+
 def describe(error: BaseException) -> str:
     """An exception as a fragment of a one-line message. Only an outside one's type is named."""
     if isinstance(error, InputError):

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Self, TypeAlias
 
 import pydantic
 
-from disco._src.core.errors import IdleSettingError, InputError, unknown_name, warn
+from disco._src.core.errors import IdleSettingError, InputError, shown, unknown_name, warn
 from disco._src.core.paths import without_folder
 
 
@@ -73,7 +73,7 @@ class Settings(pydantic.BaseModel):
         reason = problem["msg"].removeprefix("Value error, ").removeprefix("Input ")
         if isinstance(problem["input"], Mapping):
             raise InputError(f"{key}: {reason}" if key else reason)
-        raise InputError(f"{key} = {problem['input']!r}: {reason}")
+        raise InputError(f"{key} = {shown(problem['input'])}: {reason}")
 
     @classmethod
     def fields_by_key(cls, prefix: str = "") -> dict[str, pydantic.fields.FieldInfo]:

@@ -19,9 +19,10 @@ from disco._src.evaluation.comparison import (
     identified,
     mean_score,
 )
-from disco._src.evaluation.statistics import Interval, interquartile_mean
+from disco._src.evaluation.statistics import Interval
 from disco._src.meta.metrics import Metrics
-from disco._src.report.summary import Scores, group_by, normalized_scores
+from disco._src.report.standings import standings
+from disco._src.report.summary import group_by
 from disco._src.report.table import results_table
 from disco._src.runs import directory as directories
 from disco._src.runs import objects
@@ -61,25 +62,34 @@ class EvaluationResult:
     def iqm(self) -> dict[str, Interval]:
         """By rule, the interquartile mean of normalised scores: `(value, low, high)`, at 95%.
 
-        The ends are NaN with fewer than three runs. Where an environment has no reference scores,
-        its worst run here counts as 0 and its best as 1.
+        It leaves out environments with no reference scores. If none has any, it is of a lone
+        environment's raw scores, and NaN for several. The ends are NaN with too few seeds.
         """
-        return {rule: interquartile_mean(x) for rule, x in self._scores().items()}
+        unknown = Interval(*np.full(3, np.nan))
+        iqms = standings(self.records, "rule")[0].iqms if self.records else {}
+        return {rule: iqms.get(rule, unknown) for rule in group_by(self.records, "rule")}
 
     def figure(self, kind: str = "curves") -> "Figure":
         """The learning "curves", the "iqm" with its intervals, or the performance "profiles"."""
         from disco._src.report import plots  # Importing matplotlib takes a second.
 
-        by_scores = {"iqm": plots.interquartile_means, "profiles": plots.performance_profiles}
+        by_scores: dict[str, Any] = {
+            "iqm": plots.interquartile_means,
+            "profiles": plots.performance_profiles,
+        }
         with plots.styled():
             if kind == "curves":
                 return plots.learning_curves([r | {"method": r["rule"]} for r in self.records])
             if kind not in by_scores:
                 raise unknown_name("figure", kind, ["curves", *by_scores])
-            return by_scores[kind](self._scores())
-
-    def _scores(self) -> Scores:
-        return normalized_scores(self.records, "rule")
+            found = standings(self.records, "rule")
+            if not (found and found[0].scores):
+                raise InputError(
+                    "no scale joins these environments; give them reference scores in a suite "
+                    'file, or draw the "curves"'
+                )
+            rules = list(group_by(self.records, "rule"))
+            return by_scores[kind](found[0].scores, rules, bool(found[0].scaled))
 
     def __repr__(self) -> str:
         return results_table(self.records)

@@ -35,6 +35,7 @@ class _Record(pydantic.BaseModel, extra="allow"):
     normalized_task_scores: list[_Score] | None = None
     curve_steps: list[int] = []
     curve_returns: list[_Score] = []
+    curve_episodes: list[pydantic.NonNegativeFloat] = pydantic.Field([], exclude_if=lambda x: not x)
     unfinished_episodes: int = 0
     agent: dict[str, Any] = {}
     rule_settings: dict[str, Any] = {}
@@ -48,6 +49,8 @@ class _Record(pydantic.BaseModel, extra="allow"):
     def _check(self) -> Self:
         if len(self.curve_steps) != len(self.curve_returns):
             raise ValueError("curve_steps and curve_returns differ in length")
+        if len(self.curve_episodes) not in (0, len(self.curve_steps)):
+            raise ValueError("curve_steps and curve_episodes differ in length")
         if (by_task := self.normalized_task_scores) and len(by_task) != len(self.task_scores):
             raise ValueError("task_scores and normalized_task_scores differ in length")
         if math.isnan(self.score):
