@@ -135,7 +135,7 @@ class Agent:
             settings.weight_decay,
             settings.max_gradient_norm,
         )
-        self.learner = Learner(self.network, rule, optimizer)
+        self.learner = Learner(self.network, rule, normalization.sparing(optimizer))
 
     def init(self, task: Tree, key: Key) -> AgentState:
         """The state of a freshly initialised agent on `task`, from `env.sample_task`."""
@@ -278,11 +278,14 @@ class Agent:
 
     def _rescaled(self, batch: Rollout, params: Tree, statistics: Tree) -> Rollout:
         settings = self.settings
-        reward = normalization.reward(batch.reward, statistics) * settings.reward_scale
+        in_units = units.of(params)
+        reward = normalization.reward(batch.reward, statistics, in_units) * settings.reward_scale
         if (limit := settings.reward_limit) is not None:  # It is given in the rewards' own unit.
             reward = jnp.clip(reward, -limit, limit)
-        elif not (settings.network.normalize_rewards or self.learner.rule.ignores_reward_scale):
-            reward /= units.reward_unit(units.of(params), settings.reward_scale)
+        elif not settings.network.normalize_rewards:
+            unit = units.reward_unit(in_units, settings.reward_scale)
+            is_scale_free = self.learner.rule.ignores_reward_scale
+            reward /= units.extreme_reward_unit(in_units) if is_scale_free else unit
         return dataclasses.replace(batch, reward=reward)
 
 

@@ -4,14 +4,17 @@ They lie among the network's parameters, so whatever copies or saves an agent ta
 No gradient reaches them, and they are written anew after each rollout's updates.
 """
 
+import dataclasses
+
 import haiku as hk
 import jax
 import jax.numpy as jnp
+import optax
 
 from disco._src.core.packing import Packed, packed_like, unpacked
 from disco._src.core.types import Array, Rollout, Tree
 from disco._src.maths.statistics import masked_mean
-from disco._src.networks.units import Units, as_floats, corrected
+from disco._src.networks.units import Units, as_floats, corrected, extreme_reward_unit
 
 _LAYER, _REWARD = "statistics", "reward"
 _LIMIT = 10.0  # Standard deviations.
@@ -59,15 +62,34 @@ def _merged(old: Array, x: Array, valid: Array) -> Array:
     return jnp.stack([count + valid.sum(), mean + share * gap, variance])
 
 
+def sparing(optimizer: optax.GradientTransformation) -> optax.GradientTransformation:
+    """`optimizer`, with no step for the statistics. Weight decay would move a large mean far."""
+
+    def update(gradient: Tree, state: Tree, params: Tree = None) -> tuple[Tree, Tree]:
+        step, state = optimizer.update(gradient, state, params)
+        layers = step.shapes() if isinstance(step, Packed) else step
+        if _LAYER not in layers:
+            return step, state
+        if not isinstance(step, Packed):
+            return step | {_LAYER: optax.tree.zeros_like(step[_LAYER])}, state
+        start = optax.tree.size({name: x for name, x in layers.items() if name < _LAYER})
+        place = jnp.arange(len(step.vector)) - start
+        is_kept = (place >= 0) & (place < optax.tree.size(layers[_LAYER]))
+        return dataclasses.replace(step, vector=jnp.where(is_kept, 0, step.vector)), state
+
+    return optax.GradientTransformation(optimizer.init, update)
+
+
 def holding(params: Tree, statistics: dict[str, Array] | None) -> Tree:
     if params is None or statistics is None:
         return params
     return packed_like(params, unpacked(params) | {_LAYER: statistics})
 
 
-def reward(raw: Array, statistics: dict[str, Array] | None) -> Array:
+def reward(raw: Array, statistics: dict[str, Array] | None, units: Units | None = None) -> Array:
     """Over their root mean square, if that is kept. A shift would change which policy is best."""
     if statistics is None or _REWARD not in statistics:
         return raw
     _, mean, variance = statistics[_REWARD]
-    return raw * jax.lax.rsqrt(mean**2 + variance + 1e-20)
+    unit = extreme_reward_unit(units or {})
+    return raw / unit * jax.lax.rsqrt((mean / unit) ** 2 + variance / unit / unit + 1e-20)

@@ -29,7 +29,7 @@ _HEADROOM = 4.0  # A unit widens to keep what it corrects within this.
 
 # The ordinary range of observations. A feature's spread is its farthest distance from its mean.
 _LARGEST, _LEAST_SPREAD = 20.0, 0.003
-_LEAST_WIDEST_SPREAD = 1 / 32  # Of the feature that varies most.
+_FAINT = 1 / 32  # Some feature of an array has more spread than this.
 _WIDEST_GAP, _GAP_IN_SPREADS = 1.0, 1.5  # Between 0 and a feature's values. One bound is enough.
 _WIDEST_JOINT_GAP = 3.0  # The length of the vector of an array's gaps.
 _LARGEST_LATER = 100.0  # Of the mean of an ordinary feature, in the first half of a lifetime.
@@ -40,6 +40,7 @@ _LEAST_REWARD, _LARGEST_REWARD, _LARGEST_TYPICAL_REWARD = 0.02, 100.0, 12.0
 _LEAST_COST = 2e-4  # Small costs often come with an ordinary prize that is yet to be found.
 _LARGEST_LATER_REWARD = 2000.0
 _WIDEST_FACTOR = 100.0  # A larger `reward_scale`, or its inverse, is a change of unit.
+_SQUARABLE = 1e-7, 1e15  # Rewards whose root mean square float32 can take, above a small floor.
 
 
 class _Seen(NamedTuple):
@@ -78,15 +79,22 @@ def corrected(leaves: list[Array], units: Units) -> tuple[list[Array], list[Any]
     return [jnp.clip((x - shift) / unit, -most, most) for x, shift, unit, most in parts], sizes
 
 
-def reward_unit(units: Units, reward_scale: ArrayLike = 1.0) -> ArrayLike:
+def reward_unit(units: Units, reward_scale: ArrayLike = 1.0) -> Array:
     """[]: what rewards are divided by. It is 1 where `reward_scale` [] changes their unit."""
     if "reward" not in units:
-        return 1.0
+        return jnp.ones(())
     verdict, unit = units["reward"]
     is_factor = jnp.maximum(reward_scale, 1 / reward_scale) <= _WIDEST_FACTOR
     scaled = unit * reward_scale
     does_the_job = (reward_scale != 1) & (scaled >= _LEAST_REWARD) & (scaled <= _LARGEST_REWARD)
     return jnp.where((verdict == _CORRECTED) & is_factor & ~does_the_job, unit, 1)
+
+
+def extreme_reward_unit(units: Units) -> Array:
+    """[]: as `reward_unit`, for what normalises rewards itself, and so seldom needs it."""
+    unit = reward_unit(units)
+    least, most = _SQUARABLE
+    return jnp.where((unit < least) | (unit > most), unit, 1)
 
 
 def after(params: Tree, rollout: Rollout, age: ArrayLike = 0.0) -> dict[str, Units] | None:
@@ -119,13 +127,13 @@ def _judge_features(old: Array, seen: _Seen, leaves: list[Array], age: ArrayLike
     gap = jnp.maximum(seen.low, -seen.high)
 
     is_far = gap > jnp.maximum(_WIDEST_GAP, _GAP_IN_SPREADS * spread)
-    are_all_faint = (spread.max() < _LEAST_WIDEST_SPREAD) & ~is_ordinary.any()
-    is_odd = (size > _LARGEST) | (varies & (is_far | (spread < _LEAST_SPREAD) | are_all_faint))
+    is_odd = (size > _LARGEST) | (varies & (is_far | (spread < _LEAST_SPREAD)))
     # An array's features mostly share their units, so one that is odd speaks for the unjudged.
     squared_gaps = jnp.where(varies, jnp.maximum(gap, 0) ** 2, 0)
-    signs = jnp.stack([is_odd | (verdict == _CORRECTED), is_ordinary, squared_gaps])
-    odd, ordinary, squared_gap = _sum_by_leaf(signs, leaves)
-    is_odd |= (ordinary == 0) & ((odd > 0) | (squared_gap > _WIDEST_JOINT_GAP**2))
+    signs = is_odd | (verdict == _CORRECTED), is_ordinary, varies, spread >= _FAINT, squared_gaps
+    odd, ordinary, varying, vivid, squared_gap = _sum_by_leaf(jnp.stack(signs), leaves)
+    is_faint = (varying > 0) & (vivid == 0)
+    is_odd |= (ordinary == 0) & ((odd > 0) | is_faint | (squared_gap > _WIDEST_JOINT_GAP**2))
 
     has_grown = is_ordinary & varies & (abs(seen.mean) > _LARGEST_LATER) & (age < 0.5)
     is_moved = (is_open & (is_odd | (shift != 0))) | has_grown

@@ -38,10 +38,14 @@ class Novelty(NamedTuple):
         x, seen = folded(observation), valid.reshape(-1, 1)
         width, share = x.shape[1], 1 / (self.batches + 1)
         old_mean, old_variance = self.mean[:width], self.variance[:width]
-        mean = old_mean + share * (masked_mean(x, seen, 0) - old_mean)
-        spread = masked_mean((x - old_mean) * (x - mean), seen, 0)
+        # About the first row and then the batch's own mean, so that an offset costs no digits.
+        batch_mean = x[0] + masked_mean(x - x[0], seen, 0)
+        gap = batch_mean - old_mean
+        mean = old_mean + share * gap
+        spread = masked_mean((x - batch_mean) ** 2, seen, 0) + (1 - share) * gap**2
         variance = old_variance + share * (spread - old_variance)
-        x = jnp.clip((x - mean) * jax.lax.rsqrt(jnp.abs(variance) + 1e-8), -_CLIP, _CLIP)
+        floor = jnp.clip(1e-4 * variance.max(), 1e-37, 1e-8)  # Tiny inputs must not drown in it.
+        x = jnp.clip((x - mean) * jax.lax.rsqrt(jnp.abs(variance) + floor), -_CLIP, _CLIP)
         wanted = _apply(_random_network(seed=1), x)
 
         def loss(predictor: Tree) -> tuple[Array, Array]:
