@@ -70,7 +70,7 @@ class NetworkSettings(Settings):
     """Standardises each input by its mean and variance so far, which are saved with the agent."""
     normalize_rewards: bool = False
     """The rule sees rewards over their root mean square so far, which is saved likewise."""
-    correct_units: bool = False
+    correct_units: bool = True
     """Brings observations and rewards to a size of 1 if they are huge, tiny or far from 0.
     Ordinary ones pass as they are, and so does what a torso of your own reads."""
     initial_std: Positive = 0.6

@@ -72,9 +72,10 @@ def sparing(optimizer: optax.GradientTransformation) -> optax.GradientTransforma
             return step, state
         if not isinstance(step, Packed):
             return step | {_LAYER: optax.tree.zeros_like(step[_LAYER])}, state
-        start = optax.tree.size({name: x for name, x in layers.items() if name < _LAYER})
+        sizes = {name: sum(x.size for x in layer.values()) for name, layer in layers.items()}
+        start = sum(size for name, size in sizes.items() if name < _LAYER)  # JAX sorts the names.
         place = jnp.arange(len(step.vector)) - start
-        is_kept = (place >= 0) & (place < optax.tree.size(layers[_LAYER]))
+        is_kept = (place >= 0) & (place < sizes[_LAYER])
         return dataclasses.replace(step, vector=jnp.where(is_kept, 0, step.vector)), state
 
     return optax.GradientTransformation(optimizer.init, update)

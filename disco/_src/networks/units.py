@@ -32,8 +32,8 @@ _LARGEST, _LEAST_SPREAD = 20.0, 0.003
 _FAINT = 1 / 32  # Some feature of an array has more spread than this.
 _WIDEST_GAP, _GAP_IN_SPREADS = 1.0, 1.5  # Between 0 and a feature's values. One bound is enough.
 _WIDEST_JOINT_GAP = 3.0  # The length of the vector of an array's gaps.
-_LARGEST_LATER = 100.0  # Of the mean of an ordinary feature, in the first half of a lifetime.
 _ROUNDING = 4 * 2.0**-23  # A spread of this fraction of a feature's size is none.
+_LAST_AGE = 0.5  # Later, an agent has no time to learn an ordinary feature again in a new unit.
 
 # The ordinary range of a rollout's largest reward, and of its root mean square.
 _LEAST_REWARD, _LARGEST_REWARD, _LARGEST_TYPICAL_REWARD = 0.02, 100.0, 12.0
@@ -135,7 +135,7 @@ def _judge_features(old: Array, seen: _Seen, leaves: list[Array], age: ArrayLike
     is_faint = (varying > 0) & (vivid == 0)
     is_odd |= (ordinary == 0) & ((odd > 0) | is_faint | (squared_gap > _WIDEST_JOINT_GAP**2))
 
-    has_grown = is_ordinary & varies & (abs(seen.mean) > _LARGEST_LATER) & (age < 0.5)
+    has_grown = is_ordinary & varies & (abs(seen.mean) > _LARGEST) & (age < _LAST_AGE)
     is_moved = (is_open & (is_odd | (shift != 0))) | has_grown
     shift = jnp.where(is_moved, seen.mean, shift)
     reach = jnp.maximum(seen.high - shift, shift - seen.low)

@@ -24,7 +24,7 @@ _LATER_SETTINGS = flatten(
                 "separate_policy": False,
                 "normalize_observations": False,
                 "normalize_rewards": False,
-                "correct_units": False,  # A checkpoint from before it goes on without it.
+                "correct_units": True,  # A checkpoint from before it goes on without it.
                 "initial_std": 0.6,
                 "min_std": None,
                 "state_dependent_std": False,
