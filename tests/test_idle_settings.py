@@ -8,7 +8,7 @@ import pytest
 from builders import KEY, SMALL_DISCO, assert_close
 
 import disco
-from disco._src.agents.agent import idle_settings
+from disco._src.agents.idle import idle_settings
 from disco._src.core.settings import merge
 from disco._src.runs.config import load_config
 

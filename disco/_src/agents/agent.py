@@ -12,7 +12,6 @@ from jax.typing import ArrayLike
 
 from disco._src.agents import minibatches, rollout
 from disco._src.agents.candidates import among_candidates
-from disco._src.agents.idle import idle_settings as idle_settings
 from disco._src.agents.idle import misfits
 from disco._src.agents.learner import Learner, LearnerState, Passes
 from disco._src.agents.replay import Replay
@@ -185,18 +184,12 @@ class Agent:
         with jax.named_scope("act"):
             if (size := self.settings.group_size) is None:
                 return rollout.collect(env, task, policy, actor, length, key, behaviour=behaviour)
-            groups = rollout.collect_groups(
-                env,
-                task,
-                policy,
-                key,
-                length=length,
-                num_groups=len(actor.first) // size,
-                group_size=size,
-                memory=self.network.initial_memory(len(actor.first)),
-                behaviour=behaviour,
+            count = len(actor.first)
+            memory = self.network.initial_memory(count)
+            groups, episodes = rollout.play_groups(
+                env, task, policy, key, length, count // size, size, memory, behaviour
             )
-            return actor, groups, Episodes(groups.reward.sum(), groups.first[0].sum())
+            return actor, groups, episodes
 
     def learn(
         self,

@@ -22,6 +22,7 @@ from disco._src.core import trees
 from disco._src.core.errors import InputError
 from disco._src.core.settings import Count, Measured, Settings, Size
 from disco._src.core.types import Array, Heads, Key, Outputs, Rollout, Tree
+from disco._src.envs.host import HostEnvironment
 from disco._src.maths.distributions import behaviour_policy
 from disco._src.networks import normalization
 from disco._src.runtime.compilation import Compiled
@@ -90,13 +91,20 @@ class Analysis:
                 on_progress(int(span[1] - start))
             steps, age = end * agent.settings.steps_per_rollout, np.float32(end / self.rollouts)
             inputs = self._rule_params, task, state.learner, initial, age
-            measured = jax.device_get(measure(*inputs, jax.random.fold_in(key, end)))
+            handle = self._handed_on(state)
+            measured = jax.device_get(measure(*inputs, jax.random.fold_in(key, end), handle))
             agent.env.raise_if_failed()
             if not all(np.isfinite(x).all() for x in jax.tree.leaves(measured)):
                 raise InputError(f"the agent turned non-finite within {steps:,} steps")
             snapshots.append(_summarize(steps, curves, measured))
         rollout.stop(agent.env, state.actor)
         return snapshots
+
+    def _handed_on(self, state: AgentState) -> np.ndarray | None:
+        """A handle [2] of host copies that open with the statistics of training's wrappers."""
+        if not isinstance(env := self._agent.env, HostEnvironment):
+            return None
+        return env.hand_on(env.statistics(np.asarray(state.actor.env_state.handle)))
 
     def _train(
         self, rule_params: Tree, task: Tree, state: AgentState, span: Array, key: Key
@@ -115,10 +123,13 @@ class Analysis:
         initial: Tree,
         age: Array,
         key: Key,
+        handle: Array | None,
     ) -> _Measured:
         agent, learner, rule = self._agent, self._agent.learner, self._agent.learner.rule
         start_key, play_key, batch_key, nudge_key = jax.random.split(key, 4)
-        actor = agent.start_actor(task, self._settings.trajectories, start_key)
+        count = self._settings.trajectories
+        memory = agent.network.initial_memory(count)
+        actor = rollout.start(agent.env, task, count, start_key, memory, handle=handle)
         actor, played, _ = rollout.collect(
             agent.env,
             task,

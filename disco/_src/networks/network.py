@@ -14,7 +14,7 @@ from disco._src.core.imports import ImportPath
 from disco._src.core.layers import FirstLayer, Layers
 from disco._src.core.packing import Packed, pack, unpacked
 from disco._src.core.settings import NonNegative, Positive, Settings, Size, Sizes
-from disco._src.core.spaces import ActionSpace, Box, Discrete, as_space
+from disco._src.core.spaces import ActionSpace, Box, Discrete, Mixed, as_space
 from disco._src.core.trees import named_leaves
 from disco._src.core.types import Array, Candidates, Head, Heads, Key, Tree
 from disco._src.maths.categorical import at_action
@@ -215,12 +215,11 @@ class Network:
 
     @property
     def _policy_head(self) -> Shapes:
-        means_only = isinstance(self.space, Box) and not self._settings.state_dependent_std
-        return {"logits": (self.space.policy_size // (1 + means_only),)}
+        return {"logits": (actions.head_size(self.space, self._settings.state_dependent_std),)}
 
     def _policy(self, head: Array) -> Array:
         """[N, A]: the policy's "logits"."""
-        if not isinstance(self.space, Box):
+        if not isinstance(self.space, Box | Mixed):
             return head
         least = least_std(self._settings, self.heads)
         return actions.gaussian_logits(head, self.space, self._settings.initial_std, least)

@@ -162,12 +162,14 @@ def _judge_rewards(old: Array, rollout: Rollout) -> Array:
 
 def _summary(x: Array, valid: Array) -> _Seen:
     """Of the rows of `x` [N, ...] where `valid` [N] holds."""
-    axes = tuple(range(x.ndim - len(_features(x))))
-    mask = valid.reshape(-1, *[1] * (x.ndim - 1))
-    low = x.min(axes, where=mask, initial=jnp.inf)
-    high = x.max(axes, where=mask, initial=-jnp.inf)
-    mean = low + masked_mean(x - low, mask, axes)  # A plain sum would round a small spread away.
-    return _Seen(low.ravel(), mean.ravel(), high.ravel())
+    rows = x.reshape(len(x), -1)  # An image's pixels come after, which is several times faster.
+    origin = rows[jnp.argmax(valid)]
+    # About one of the rows, or a sum would round a small spread away. Padding counts as that row.
+    change = jnp.where(valid[:, None], rows - origin, 0)
+    columns = change.min(0), change.sum(0) / jnp.maximum(valid.sum(), 1), change.max(0)
+    shape = x.shape[1] * x.shape[2] if is_image(x.shape[1:]) else 1, math.prod(_features(x))
+    low, mean, high = ((origin + column).reshape(shape) for column in columns)
+    return _Seen(low.min(0), mean[0] + (mean - mean[0]).mean(0), high.max(0))
 
 
 def _features(x: Array) -> tuple[int, ...]:

@@ -183,7 +183,7 @@ class Rule(abc.ABC):
 def needs_candidates(rule: Rule, space: ActionSpace) -> bool:
     """Whether `rule` trains such actions by sampling them. Refuses those that it cannot train."""
     if space.kind not in rule.action_kinds and not rule.samples_actions:
-        advice = "add the environment's option discretize=N, or " * (space.kind == "box")
+        advice = "add the environment's option discretize=N, or " * (space.kind in ("box", "mixed"))
         raise InputError(
             f"{type(rule).__name__} cannot train {space}; {advice}choose a rule such as ppo or "
             "minidisco2. A rule of your own says what it can train in `action_kinds`"
