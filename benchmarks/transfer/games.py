@@ -80,7 +80,13 @@ CANDIDATES = (
     Candidate("gymnax/Swimmer-misc:discretize=3", 40_000, 80_000, 32),
     Candidate("jumanji/Game2048-v1", 25_000, 100_000, 64),
     Candidate("jumanji/Tetris-v0", 25_000, 50_000, 1024),
-    Candidate("xminigrid/MiniGrid-DoorKey-8x8:view_size=5", 50_000, 100_000, 64, optimum=0.976),
+    Candidate(
+        "xminigrid/MiniGrid-DoorKey-8x8:view_size=5,see_through_walls=True",
+        50_000,
+        100_000,
+        64,
+        optimum=0.976,
+    ),
     Candidate("jumanji/Maze-v0", 40_000, 40_000, 512, optimum=1),
     Candidate("jumanji/SlidingTilePuzzle-v0", 40_000, 40_000, 128),
     Candidate("pgx/tic_tac_toe", 5000, 40_000, 1024),
@@ -94,7 +100,13 @@ CANDIDATES = (
     Candidate("pgx/go_9x9", 10_000, 20_000, 256),
     Candidate("gymnax/Seaquest-MinAtar", 50_000, 50_000, 64),
     Candidate("gymnax/Pong-misc", 10_000, 20_000, 32, 1000),
-    Candidate("xminigrid/MiniGrid-DoorKey-6x6:view_size=5", 20_000, 40_000, 64, optimum=0.969),
+    Candidate(
+        "xminigrid/MiniGrid-DoorKey-6x6:view_size=5,see_through_walls=True",
+        20_000,
+        40_000,
+        64,
+        optimum=0.969,
+    ),
 )
 FRESH_CANDIDATES = (
     Candidate("gymnax/Pong-misc:width=12,height=9,paddle_half_height=1", 10_000, 40_000, 32, 1000),
@@ -105,8 +117,12 @@ FRESH_CANDIDATES = (
     Candidate("gymnasium/Reacher-v5:discretize=3", 2500, 2500, 64),
     Candidate("jumanji/Minesweeper-v0", 50_000, 50_000, 512),
     Candidate("jumanji/PacMan-v1", 10_000, 10_000, 16, 1000),
-    Candidate("xminigrid/MiniGrid-FourRooms:view_size=5", 40_000, 80_000, 256),
-    Candidate("xminigrid/MiniGrid-MemoryS8:view_size=5", 10_000, 20_000, 256),
+    Candidate(
+        "xminigrid/MiniGrid-FourRooms:view_size=5,see_through_walls=True", 40_000, 80_000, 256
+    ),
+    Candidate(
+        "xminigrid/MiniGrid-MemoryS8:view_size=5,see_through_walls=True", 10_000, 20_000, 256
+    ),
     Candidate("craftax/Craftax-Classic-Symbolic-v1", 10_000, 20_000, 64, 1000),
 )
 
