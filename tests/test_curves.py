@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from records import record
 
+import disco
 from disco._src.report import plots
 from disco._src.storage.results import read_results
 
@@ -43,6 +44,13 @@ def test_a_point_waits_for_as_many_episodes_as_an_agent_plays_at_once():
     # Two of eight copies find the goal early, and the other six run out of time.
     counts = {"curve_episodes": [1, 1, 0, 6, 8], "agent": {"num_envs": 8}}
     assert mean_line(panel([1, 1, None, 0, 0.5], **counts)) == [[4, 0.25], [5, 0.5]]
+
+
+def test_a_record_counts_the_episodes_of_each_point():
+    agent = {"num_envs": 4, "rollout_length": 4, "network": {"torso": [4]}}
+    options = {"steps": 320, "seeds": 1, "config": {"agent": agent, "episodes": 2}}
+    [run] = disco.evaluate("actor_critic", "catch/3x3", **options).records
+    assert run["curve_episodes"] == [8] * 20  # An episode takes two steps.
 
 
 def test_a_seed_that_diverged_does_not_end_the_others_curve():

@@ -112,6 +112,13 @@ def test_two_environments_with_one_name_are_never_compared(of):
     assert "Probability of improvement" not in page_of("a", "b")
 
 
+def test_a_game_that_an_earlier_release_played_otherwise_is_another_environment():
+    write("new", [record("r", x, 0, 1, env_identity="t-c-p") for x in ("atari/pong", "e")])
+    write("old", [record("s", x, 0, 1) for x in ("atari/pong", "e")])
+    envs = [row.split(" | ")[2] for row in pooled("new", "old")]
+    assert envs == ["atari/pong (new)", "e", "atari/pong (old)", "e"]
+
+
 def test_a_rule_on_an_edited_environment_has_no_iqm_over_both_versions():
     for seed, name in enumerate("ab"):
         write(name, [record("ppo", "e.py:E", seed, 1)], {"e.py": name})
@@ -180,6 +187,12 @@ def test_a_setting_that_differs_on_one_environment_names_it():
     assert rows[1:] == [["agent.width", "64", "64; 128 on g"]]
 
 
+def test_a_sweeps_many_methods_are_rows_and_its_one_setting_a_column():
+    write("a", [record(f"r{i}", "e", 0, 1, agent={"rate": i}) for i in range(12)])
+    rows = table(page_of("a"), "Settings that differ between methods")
+    assert rows == [["", "agent.rate"], *([f"r{i}", str(i)] for i in range(12))]
+
+
 def test_a_key_that_only_one_discovery_has_is_shown():
     for name, config in (("a", {"seed": 0}), ("b", {"seed": 0, "rule": {"bonus": 1}})):
         write_run(Path(name), None, [{"step": 0}], config)
@@ -191,15 +204,16 @@ def test_a_tuning_shows_the_settings_that_its_rules_do_not_share():
     def search(rule, torso, epochs, rate):
         run = TrialRun(env="e", seed=0, score=1, area=1, normalized=True, seconds=1)
         fixed = {"agent.network.torso": torso, "agent.epochs": epochs, "agent.num_envs": 8}
+        values = {"agent.learning_rate": rate} | ({"agent.num_envs": 9} if rule == "ppo" else {})
         return Search(
             rule=rule,
             envs=["e"],
             seeds=[0],
-            space={"agent.learning_rate": parse_dimension("0..1", False)},
+            space=dict.fromkeys(values, parse_dimension("0..9", False)),
             objective="score",
             trials_at_once=1,
             fixed={"e": fixed | {"agent.learning_rate": 1, f"rule.{rule}": 1, "kind": rule}},
-            trials=[Trial(values={"agent.learning_rate": rate}, runs=[run])],
+            trials=[Trial(values=values, runs=[run])],
         )
 
     searches = [search("mine", [128], 1, 0.1), search("ppo", [64, 64], 4, 0.2)]
@@ -207,7 +221,7 @@ def test_a_tuning_shows_the_settings_that_its_rules_do_not_share():
         ["setting", "mine", "ppo"],
         ["agent.network.torso", "[128]", "[64, 64]"],
         ["agent.epochs", "1", "4"],
-        ["agent.learning_rate", "0.1 (tuned)", "0.2 (tuned)"],
+        ["agent.num_envs", "8", "9 (tuned)"],
     ]
     printed = [re.split(r"  +", line) for line in winners_table(searches).splitlines()]
     assert printed[-3:] == expected[1:]

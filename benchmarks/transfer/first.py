@@ -14,7 +14,7 @@ from benchmarks.transfer.scores import score
 from disco._src.core.errors import check_known
 
 SUITE = Path(__file__).with_suffix(".toml")
-# Its own ten seeds leave an IQM's interval at up to ±0.05.
+# Its own ten seeds leave an IQM's interval at up to ±0.06.
 REFERENCES, REFERENCE_SEEDS = (*ALL, "minidisco", "control2"), 30
 RULES = (*ALL, *ladder.TESTED_RUNGS, "minidisco", "control2")
 

@@ -11,7 +11,7 @@ from disco._src.core.settings import flatten
 from disco._src.evaluation.statistics import MIN_RAW_AGENTS, MIN_RAW_SEEDS, MIN_SEEDS
 from disco._src.meta.metrics import validation_scores
 from disco._src.report import analysis, plots, search_plots, searches, summary
-from disco._src.report.differences import ABSENT, differences, settings_by_method
+from disco._src.report.differences import ABSENT, differences, settings_by_method, upright
 from disco._src.report.pooling import Pool, method_settings
 from disco._src.report.runs import Run
 from disco._src.report.standings import Standing, standings
@@ -229,7 +229,7 @@ def _settings(runs: Sequence[Run], records: Records) -> Iterator[Section]:
         one_sided = [row for row in rows if len({row[x] for x in settings} - {ABSENT}) == 1]
         minor = [row for row in one_sided if "weights" not in row.values()]
         minor = minor if len(minor) > _MAX_ONE_SIDED_SHOWN else []
-        rows = [row for row in rows if row not in minor]
+        rows = upright([row for row in rows if row not in minor])
         yield Section(f"Settings that differ between {kind}s", note, rows=rows, minor_rows=minor)
 
 

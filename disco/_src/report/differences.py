@@ -2,7 +2,7 @@
 
 import collections
 from collections.abc import Mapping
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 from disco._src.core.trees import digest
 from disco._src.report.pooling import comparable_settings, method_settings
@@ -13,13 +13,7 @@ ByEnv: TypeAlias = Mapping[str, Mapping[str, Any]]  # Settings, by environment a
 
 ABSENT = "–"
 _MAX_VALUES_LISTED = 3
-
-
-class Tuned(NamedTuple):
-    value: Any
-
-    def __str__(self) -> str:
-        return f"{self.value} (tuned)"
+_MAX_COLUMNS = 8
 
 
 def settings_by_method(records: Records) -> dict[str, ByEnv]:
@@ -58,6 +52,14 @@ def differences(columns: Mapping[str, ByEnv]) -> list[dict[str, str]]:
         if _differ(values):
             rows.append({heading: key} | {name: _cell(its) for name, its in values.items()})
     return rows
+
+
+def upright(rows: Records) -> Records:
+    """With a row for each column, if there are many columns and fewer rows, as in a sweep."""
+    if not rows or len(rows[0]) <= max(len(rows), _MAX_COLUMNS) + 1:
+        return rows
+    heading, *names = rows[0]
+    return [{"": name} | {row[heading]: row[name] for row in rows} for name in names]
 
 
 def _differ(values: Mapping[str, Mapping[str, str]]) -> bool:

@@ -19,7 +19,7 @@ from disco._src.evaluation.comparison import Record
 from disco._src.evaluation.evaluator import ScoringSettings
 from disco._src.report.runs import Run
 from disco._src.rules.loading import BASELINES
-from disco._src.storage.migrations import naming_settings
+from disco._src.storage.migrations import game_of_0_2, naming_settings
 
 # What is known of some records, by its kind and by what it is about.
 Facts = dict[tuple[str, Hashable], Any]
@@ -127,6 +127,9 @@ def _env_facts(record: Record, files: Mapping[str, tuple[str, ...]]) -> Facts:
     facts: Facts = {(_FILE, name): x for name, x in files.items() if name in record["env"]}
     if identity := record.get("env_identity"):
         facts[_IDENTITY, None] = identity
+    if record["changes"] is not None:
+        game = record["env"] if identity else game_of_0_2(record["env"])
+        facts["how their release plays them", None] = game
     if record["changes"] is not None or "reference_scores" in record:
         facts["reference scores", None] = record.get("reference_scores")
     return facts

@@ -9,7 +9,7 @@ import numpy as np
 from disco._src.evaluation.evaluator import ScoringSettings
 from disco._src.evaluation.search import Search
 from disco._src.evaluation.search_space import importances
-from disco._src.report.differences import Tuned, differences, keys_of
+from disco._src.report.differences import differences, keys_of
 from disco._src.report.summary import number, printable
 from disco._src.report.table import layout
 
@@ -20,8 +20,8 @@ MERIT_NOTE = (
     "The best of many is too high by its luck, so compare rules by their fresh scores."
 )
 DIFFERING_NOTE = (
-    "The rules also differ in these settings, so a lead may come from them. Only those marked as "
-    "tuned were searched. Give the rules one value with --config.KEY, or search it with --space."
+    "The rules also differ in these settings, which were not searched for all, so a lead may come "
+    "from them. Give the rules one value with --config.KEY, or search it with --space."
 )
 _SHOWN = ("agent.", "rule.", "steps", *ScoringSettings.model_fields)
 
@@ -85,17 +85,22 @@ def sensitivity_rows(searches: Sequence[Search]) -> list[dict[str, Any]]:
 
 
 def differing_rows(searches: Sequence[Search]) -> list[dict[str, str]]:
-    """The settings that the rules' best trials do not share, but for those of one rule alone."""
+    """The settings that the rules' best trials do not share, and that some rule did not search.
+
+    A setting that only one rule has is part of that rule, and is left out.
+    """
     settings: dict[str, dict[str, dict[str, Any]]] = {}
+    held = set()
     for search in searches:
         best = search.trials[search.best].values
-        tuned = {key: Tuned(best[key]) for key in search.space if key in best}
+        tuned = {key: f"{best[key]} (tuned)" for key in search.space if key in best}
         for env, fixed in search.fixed.items():
-            held = {key: x for key, x in fixed.items() if key.startswith(_SHOWN)}
-            settings.setdefault(search.rule, {})[env] = held | tuned
-    keys = collections.Counter(key for its in settings.values() for key in keys_of(its))
+            shown = {key: x for key, x in fixed.items() if key.startswith(_SHOWN)}
+            settings.setdefault(search.rule, {})[env] = shown | tuned
+            held |= shown.keys() - tuned.keys()
+    owners = collections.Counter(key for its in settings.values() for key in keys_of(its))
     rows = differences(settings)
-    return [row for row in rows if keys[row["setting"]] > 1]
+    return [row for row in rows if (key := next(iter(row.values()))) in held and owners[key] > 1]
 
 
 def winners_table(searches: Sequence[Search]) -> str:
