@@ -43,7 +43,7 @@ def discovered(tmp_path_factory):
             f"--workdir={base / 'work'}",
             f"--flagfile={base / 'flags'}",
             "--config.agent.batch_size=None",
-            "--config.population.lifetimes=1e6",
+            "--config.validation.max_episode_steps=1e6",
             "--config.evaluation_agent.network.torso=(64,)",
         ]
     )
@@ -55,7 +55,7 @@ def test_the_saved_config_holds_the_overrides_and_every_default(discovered):
     config = read_json(discovered / "config.json")
     assert (config["format_version"], config["seed"], config["validation"]["every"]) == (1, 1, 4)
     assert config["agent"]["batch_size"] is None
-    assert repr(config["population"]["lifetimes"]) == "[1000000]"
+    assert repr(config["validation"]["max_episode_steps"]) == "1000000"
     assert config["evaluation_agent"] == {"network": {"torso": [64]}}
     assert config["rule"]["trace_decay"] == 0.95
 

@@ -31,6 +31,7 @@ import knobs
 
 GLOBAL = {global_}
 STEPS = []
+FILE = pathlib.Path("pay.txt")
 
 
 def pay(from_file):
@@ -66,7 +67,7 @@ class Late(Python):
     \"""It pays once, at the end of an episode that is longer than any trial, and is not seeded.\"""
 
     def __init__(self):
-        self.from_file = float(pathlib.Path("pay.txt").read_text())
+        self.from_file = float(pathlib.Path("pay" + ".TXT".lower()).read_text())
 
     def reset(self, seed=None, options=None):
         self.time = 0
@@ -76,6 +77,23 @@ class Late(Python):
         self.time += 1
         ends = self.time == 40
         return np.ones(1, np.float32), pay(self.from_file) * ends, ends, False, {{}}
+
+
+class Lazy(Late):
+    \"""It reads its file only as it pays, and keeps a log.\"""
+
+    def __init__(self):
+        self.from_file = 0
+
+    def step(self, action):
+        if self.time == 39:
+            self.from_file = float(FILE.read_text())
+            self.log()
+        return super().step(action)
+
+    def log(self):
+        with open("log.txt", "a") as file:
+            print("paid", file=file)
 """
 PLACES = ("constant", "global_", "imported", "file")
 SMALL = {"agent": {"network": {"torso": ()}, "num_envs": 2, "rollout_length": 2}, "episodes": 2}
@@ -102,7 +120,7 @@ def scores(env="mine.py:Jitted", rules="actor_critic", **options):
 
 
 @pytest.mark.filterwarnings("ignore:no episode of")
-@pytest.mark.parametrize("env", ["mine.py:Jitted", "mine.py:Python", "mine.py:Late"])
+@pytest.mark.parametrize("env", [f"mine.py:{x}" for x in ("Jitted", "Python", "Late", "Lazy")])
 def test_no_single_change_returns_the_first_runs_score(env, write):
     rng = random.Random(env)
     first = {place: rng.randint(1, 9) for place in PLACES}
@@ -308,6 +326,11 @@ def test_after_an_upgrade_the_users_code_decides(write, monkeypatch, capsys):
         scores()
 
 
+class Node:
+    def __init__(self, value):
+        self.value, self.neighbours = value, {self}
+
+
 def closure(value):
     return lambda: value
 
@@ -321,6 +344,8 @@ def closure(value):
         (closure(optax.linear_schedule(1, 0, 9)), closure(optax.linear_schedule(1, 0, 8))),
         (closure({"a", "b"}), closure({"a", "c"})),
         (closure(1), closure(1.0)),
+        (lambda: dict(a=1), lambda: dict(b=1)),  # noqa: C408
+        (Node(1), Node(2)),
     ],
 )
 def test_fingerprints_tell_functions_apart(one, other):

@@ -242,9 +242,9 @@ def test_a_range_that_leaves_out_the_default_is_kept_from_the_first_trial_on():
 
 
 def test_the_first_trial_has_a_default_that_the_rule_never_set():
-    key, network = "agent.network.initial_std", disco.AgentSettings().network
-    [search] = tune(trials=1, test_seeds=0, space={key: "0.1..3"}).searches
-    assert search.trials[0].values[key] == network.initial_std
+    key = "agent.network.head_deviation"
+    [search] = tune(trials=1, test_seeds=0, space={key: "0.001..0.3"}).searches
+    assert search.trials[0].values[key] == disco.AgentSettings().network.head_deviation
 
 
 def test_defaults_outside_the_space_do_not_delay_the_model():

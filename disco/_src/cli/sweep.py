@@ -25,8 +25,8 @@ _OWN_FLAGS = {"sweep", "samples", "search_seed", "parallel", "slurm", "workdir",
 
 class SweepFlags(evaluate.EvaluationFlags):
     sweep: tuple[str, ...] = ()
-    """KEY=VALUE,VALUE, for a config key or evaluate's rule, env, steps or seeds. Tuples look like
-    'agent.network.torso=(64,),(64,64)'. --samples also takes '[log]uniform(LOW,HIGH)'."""
+    """KEY=VALUE,VALUE, for a config key or evaluate's rule, env, steps or seeds. A value may be a
+    tuple such as (64,64), or with --samples '[log]uniform(LOW,HIGH)'."""
     samples: PositiveCount | None = None
     """Draw this many points at random, in place of the whole grid."""
     search_seed: Count = 0

@@ -6,14 +6,16 @@ import enum
 import functools
 import hashlib
 import inspect
+import itertools
 import os
 import random
+import re
 import site
 import sys
 import sysconfig
 import types
-from collections import deque
-from collections.abc import Collection, Iterator, Mapping, Set
+from collections import ChainMap, deque
+from collections.abc import Collection, Iterator, Mapping, MutableMapping, Set
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -42,6 +44,9 @@ _HOLDERS = {
 # Libraries whose objects are handles to the process, with state that says nothing of a result.
 _HANDLES = {"logging", "threading", "asyncio", "concurrent", "multiprocessing", "subprocess"}
 _HANDLES |= {"_io", "tempfile", "socket", "weakref", "typing", "tqdm", "pygame", "matplotlib"}
+# Names and modes in a function that show whether the files that it names are inputs or logs.
+_READS = re.compile(r"open|read|load|genfromtxt|fromfile")
+_WRITES = re.compile(r"[wax][bt+]*|(write|save|dump|to_).*")
 _DEEPEST = 60
 
 
@@ -55,8 +60,9 @@ class _Variable(NamedTuple):
 def fingerprint(*objects: Any, without: Collection[str] = ()) -> str:
     """The same in every process, for objects that act alike.
 
-    The user's functions and classes count by their bytecode, their closures and the globals that
-    they read, so comments and line numbers do not matter. An installed library's count by name.
+    The user's functions and classes count by their bytecode, their closures, and the globals and
+    files that they name and read. So comments and line numbers do not matter. An installed
+    library's count by name.
     `without` names `variables` to leave out.
     """
     walk = _Walk(without)
@@ -98,8 +104,9 @@ class _Walk:
         self.variables: list[_Variable] = []
         self.met_users_code = False
         self._without = without
+        self._numbers = itertools.count()
         # Each with its number. Holding the object keeps its id from going to another.
-        self._seen: dict[int, tuple[int, Any]] = {}
+        self._seen: MutableMapping[int, tuple[int, Any]] = {}
 
     def add(self, x: Any, depth: int = 0) -> None:
         if isinstance(x, _PLAIN):
@@ -115,13 +122,23 @@ class _Walk:
             self.add(f"seen {self._seen[id(x)][0]}")
         elif depth < _DEEPEST:
             if not isinstance(x, tuple | frozenset):  # Python shares equal ones as it likes.
-                self._seen[id(x)] = len(self._seen), x
+                self._seen[id(x)] = next(self._numbers), x
             if inspect.isfunction(x) or inspect.isclass(x):
                 self.met_users_code |= is_users(x)
             self.add("(")
-            for part in _parts(x):
+            for part in self._members(x, depth) if isinstance(x, Set) else _parts(x):
                 self.add(part, depth + 1)
             self.add(")")
+
+    def _members(self, unordered: Set[Any], depth: int) -> list[str]:
+        """A digest of each, since their order changes with the process."""
+        digests = []
+        for member in unordered:
+            walk = _Walk(self._without)
+            walk._seen = ChainMap({}, self._seen)
+            walk.add(member, depth + 1)
+            digests.append(walk.digest.hexdigest())
+        return sorted(digests)
 
     def _add_array(self, x: Any, depth: int) -> None:
         self.add(f"{x.dtype}{x.shape}")
@@ -147,7 +164,7 @@ def _parts(x: Any) -> Iterator[Any]:
         yield x.__name__
     elif isinstance(x, os.PathLike):
         yield os.fspath(x)
-    elif x is os.environ or isinstance(x, _RANDOM) or _library(x) in _HANDLES:
+    elif x is os.environ or isinstance(x, _RANDOM) or _library(type(x)) in _HANDLES:
         yield type(x).__name__
     elif names := _HOLDERS.get(type(x)):
         yield from (getattr(x, name) for name in names)
@@ -156,21 +173,20 @@ def _parts(x: Any) -> Iterator[Any]:
         yield from _contents(x)
 
 
-def _library(x: Any) -> str:
-    return str(type(x).__module__).partition(".")[0]
+def _library(code: Any) -> str:
+    """Without the module, which a later version may rename."""
+    return str(code.__module__).partition(".")[0]
 
 
 def _contents(x: Any) -> Iterator[Any]:
     if isinstance(x, Mapping):
         yield from x.items()
-    elif isinstance(x, Set):
-        yield from sorted(map(fingerprint, x))  # Their order changes with the process.
     elif isinstance(x, list | tuple | deque | bytearray | pydantic.BaseModel):
         yield from x
     elif wrapped := inspect.getattr_static(x, "__wrapped__", None):  # As by `jit` or `cache`.
         yield wrapped
     elif hasattr(type(x), "__array__") and not is_users(type(x)):  # As a data frame.
-        yield np.asarray(x.detach().cpu() if _library(x) == "torch" else x)
+        yield np.asarray(x.detach().cpu() if _library(type(x)) == "torch" else x)
     elif (state := object.__getstate__(x)) is not None:
         yield state
     elif "0x" not in (text := repr(x)):  # As a date or a regular expression, which C holds.
@@ -182,7 +198,7 @@ def _instructions(code: types.CodeType) -> Iterator[Any]:
     for x in dis.get_instructions(code):
         if x.opname not in ("NOP", "EXTENDED_ARG"):
             yield x.opname
-            yield x.argval
+            yield code.co_consts[x.arg or 0] if x.opcode in dis.hasconst else x.argval
 
 
 def _function_parts(function: types.FunctionType) -> Iterator[Any]:
@@ -191,19 +207,32 @@ def _function_parts(function: types.FunctionType) -> Iterator[Any]:
         with contextlib.suppress(ValueError):  # It is not yet assigned.
             yield _Variable(name, cell.cell_contents)
     if not is_users(function):
-        yield function.__module__, function.__qualname__
+        yield _library(function), function.__qualname__
         return
     yield function.__code__, function.__defaults__, function.__kwdefaults__, vars(function)
     names = dict.fromkeys(_names(function.__code__))
     # A module that a function imports itself is in none of its globals.
     imported = {name: sys.modules[name] for name in names if name in sys.modules}
     own = {name: x for name, x in imported.items() if is_users(x)}
-    yield from _read(own | function.__globals__, names, set())
+    yield from (read := list(_read(own | function.__globals__, names, set())))
+    texts = list(_texts(function.__code__))
+    if any(map(_READS.match, names)) and not any(map(_WRITES.fullmatch, [*names, *texts])):
+        yield from map(_content, [*texts, *(variable.value for variable in read)])
     if names.keys() & {"environ", "getenv"}:
-        yield [os.environ.get(x) for x in _texts(function.__code__) if x.isidentifier()]
+        yield [os.environ.get(x) for x in texts if x.isidentifier()]
 
 
-def _read(scope: Mapping[str, Any], names: Mapping[str, None], seen: set[str]) -> Iterator[Any]:
+def _content(name: Any) -> str | None:
+    """A digest of the file of that name, if there is one."""
+    if not (isinstance(name, str | os.PathLike) and os.path.isfile(name)):
+        return None
+    with open(name, "rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _read(
+    scope: Mapping[str, Any], names: Mapping[str, None], seen: set[str]
+) -> Iterator[_Variable]:
     """What `names` stand for in `scope`, and in the user's modules among those."""
     for name in names:
         if name not in scope or name.startswith("__"):
@@ -232,7 +261,7 @@ def _texts(code: types.CodeType) -> Iterator[str]:
 
 def _class_parts(kind: type) -> Iterator[Any]:
     if not is_users(kind):
-        yield kind.__module__, kind.__qualname__
+        yield _library(kind), kind.__qualname__
         return
     yield kind.__bases__
     if issubclass(kind, pydantic.BaseModel):

@@ -40,7 +40,7 @@ def is_traced(identity: str) -> bool:
 
 def is_opaque(identity: str) -> bool:
     """Whether it is of Python that was tried out, which may depend on what no trial shows."""
-    return not is_traced(identity) and identity.count("-") > 1
+    return not is_traced(identity) and identity.count("-") > 2
 
 
 def is_exact(one: str, other: str) -> bool:

@@ -1,9 +1,10 @@
 """An environment's identity: its traced program, or what can be learned of a Python one."""
 
 import contextlib
+import inspect
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -16,7 +17,11 @@ from disco._src.envs.base import AnyEnvironment, Environment, action_space_of, l
 from disco._src.envs.gymnasium_wrappers import layers
 from disco._src.envs.host import random_action, seeded_globally
 
-_EPISODES, _STEPS = 6, 16  # Of one trial of a Python environment.
+Digests: TypeAlias = dict[str, str]
+
+_STOCK = ("gymnasium.", "ale_py.")
+_EPISODES = 6  # Of one trial of a Python environment.
+_STEPS = 16
 _SECONDS = 3.0  # A trial that takes longer is given up.
 
 
@@ -40,56 +45,68 @@ def _traced_identity(env: Environment) -> str:
 
     program = identity.program_digest(one_step, jax.random.key(0), jnp.asarray(space.blank))
     own = [x for x in (env, *vars(env).values()) if is_users(type(x))]
-    return identity.of_program(fingerprint(own), program, space)
+    return identity.of_program(fingerprint(own), program, str(space))
 
 
 def _python_identity(env: Any, build: Callable[[], Any]) -> str:
-    """Its code with the data that it reaches, a new instance's attributes, and a short play."""
+    """Its code with the data that it reaches, a short play, and a new instance's attributes."""
     with build() as first:
-        code = build, [type(layer) for layer in layers(first)]
+        kinds = [type(layer) for layer in layers(first)]
         spec = first.unwrapped.spec
-    chosen = env.options, env.terminal_time_limit, str(action_space_of(env))
-    if not reaches_users_code(code):
-        return identity.of_host(fingerprint(spec and spec.kwargs, chosen))
+    defaults = inspect.signature(type(env)).parameters
+    options = {name: x for name, x in env.options.items() if x != defaults[name].default}
+    code = build, kinds, spec and spec.kwargs, options, env.terminal_time_limit
     before = variables(code)
-    found = [_if_repeatable(lambda: _attributes(build)), _if_repeatable(lambda: _play(env))]
+    plays = _tried_twice(lambda: _play(env))
     # What its own running changes is a counter or a log, and no input.
     written = [name for name, digest in variables(code).items() if before.get(name) != digest]
-    return identity.of_host(fingerprint(code, chosen, without=written), *found)
+    found = [fingerprint(code, without=written), _agreed(plays, "all")]
+    is_stock = all(kind.__module__.startswith(_STOCK) for kind in kinds)
+    if reaches_users_code(code) or not is_stock:
+        # The rewards alone may repeat, where the observations are not seeded.
+        found += [_agreed(plays, "rewards"), _agreed(_tried_twice(lambda: _held(build)), "all")]
+    return identity.of_host(*found)
 
 
-def _if_repeatable(trial: Callable[[], str]) -> str:
-    found = set()
+def _tried_twice(trial: Callable[[], Digests]) -> list[Digests]:
+    found = []
     for _ in range(2):
         try:
             with seeded_globally(0):
-                found.add(trial())
+                found.append(trial())
         except Exception:  # The run itself will meet it, and say what it is.
-            return identity.UNKNOWN
+            found.append({})
+    return found
+
+
+def _agreed(trials: list[Digests], key: str) -> str:
+    found = {trial.get(key, identity.UNKNOWN) for trial in trials}
     return found.pop() if len(found) == 1 else identity.UNKNOWN
 
 
-def _attributes(build: Callable[[], Any]) -> str:
-    """They hold whatever the constructor has read from files."""
+def _held(build: Callable[[], Any]) -> Digests:
+    """A new instance's attributes hold whatever the constructor has read from files."""
     with build() as env:
         held = [x for layer in layers(env) for x in vars(layer).values()]
         data = [x for x in held if not any(x is layer for layer in layers(env))]
-        return fingerprint(data, without=variables(data))
+        return {"all": fingerprint(data, without=variables(data))}
 
 
-def _play(env: Any) -> str:
+def _play(env: Any) -> Digests:
     space = action_space_of(env)
     rng = np.random.default_rng(0)
     deadline = time.monotonic() + _SECONDS
     seen = []
+    rewards = []
     with contextlib.closing(env.open(1)) as copies:
         for seed in range(_EPISODES):
             view = copies.reset(seed)
-            seen.append(fingerprint(view))
+            seen.append(fingerprint(jax.tree.leaves(view)))
             for _ in range(_STEPS):
                 step = copies.step(random_action(space, view.action_mask, rng)[None])
                 view = step.view
-                seen.append(fingerprint(step))
+                seen.append(fingerprint(jax.tree.leaves(view), step.terminated, step.truncated))
+                rewards.append(step.reward.astype(np.float32))  # Processors round the rest apart.
                 if time.monotonic() > deadline:
-                    return identity.UNKNOWN
-    return fingerprint(seen)
+                    return {}
+    return {"all": fingerprint(seen, rewards), "rewards": fingerprint(rewards)}

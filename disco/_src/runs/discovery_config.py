@@ -59,8 +59,8 @@ class ValidationSettings(Settings):
     """Whole episodes that the final policy is scored on."""
     max_episode_steps: PositiveCount | None = ScoringSettings().max_episode_steps
     """Scoring ends an episode that lasts this long, and reports it as unfinished."""
-    deterministic: bool = False
-    """Scores the policy's mode in place of its draws, as for `evaluate`."""
+    deterministic: bool | None = None
+    """Scores the policy's mode in place of its draws. None leaves it to the suite file."""
     envs: EnvNames = ("generated/validation",)
     """Where fresh agents are trained to score the rule as it stands. () turns validation off. A
     suite file stands for its validation split, and is the default if `envs` names it."""
@@ -77,7 +77,7 @@ class ValidationSettings(Settings):
 
     def scoring_on(self, game: Game) -> ScoringSettings:
         own = self.model_dump(include=set(ScoringSettings.model_fields), exclude_none=True)
-        return ScoringSettings(**game.scoring | own)
+        return ScoringSettings.from_dict(game.scoring | own)
 
 
 class MetaTrainConfig(DiscoverySettings):

@@ -100,7 +100,9 @@ def make_jobs(
                 envs[env_name],
                 stored.agent,
                 steps=default_steps(env_name, live[env_name]) if asked is None else asked,
-                scoring=ScoringSettings(**_suite(env_name).scoring | game.scoring | scoring),
+                scoring=ScoringSettings.from_dict(
+                    _suite(env_name).scoring | game.scoring | scoring
+                ),
                 notes=notes,
             )
         )

@@ -183,6 +183,8 @@ class TuningRun:
     def _read(self, directory: Path) -> list[Search]:
         """Its searches, with each file's name spelled as it is in this run."""
         stored = read_searches(directory)
+        if not (directory / files.TRIAL_LIFETIMES).exists():  # One that never began binds nobody.
+            stored = [search for search in stored if any(trial.runs for trial in search.trials)]
         given = {env for search, _ in self._plan.searches for env in search.envs}
         names = respellings({env for search in stored for env in search.envs}, given)
         return [search.renamed(names) for search in stored]

@@ -17,6 +17,7 @@ from disco._src.core.paths import shortest, user_path
 from disco._src.core.settings import ONE_OR_MORE, PositiveCount, Real, Settings, Size, merge, nested
 from disco._src.envs import suites
 from disco._src.envs.names import is_generated, lineage, name_key, same_environment, split_options
+from disco._src.evaluation.evaluator import ScoringSettings
 from disco._src.storage import files
 
 FORMAT_VERSION = 1
@@ -32,6 +33,7 @@ class _Protocol(Settings):
     steps: PositiveCount | None = None
     episodes: Size | None = None
     max_episode_steps: PositiveCount | None = None
+    deterministic: bool | None = pydantic.Field(None, repr=False)  # Not in `SuiteFile.digest`.
     agent: dict[str, Any] = {}  # noqa: RUF012 (pydantic copies defaults)
 
 
@@ -49,8 +51,8 @@ class Game(_Protocol):
         return None if None in (both := (self.random, self.reference)) else both  # type: ignore[return-value]
 
     @property
-    def scoring(self) -> dict[str, int]:
-        return self.model_dump(include={"episodes", "max_episode_steps"}, exclude_none=True)
+    def scoring(self) -> dict[str, Any]:
+        return self.model_dump(include=set(ScoringSettings.model_fields), exclude_none=True)
 
     @pydantic.model_validator(mode="after")
     def _check(self) -> Self:
