@@ -22,7 +22,7 @@ _VARIABLES = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
     "WANDB_ERROR_REPORTING": "false",
     "HF_HUB_DISABLE_TELEMETRY": "1",
-    "PYGAME_HIDE_SUPPORT_PROMPT": "hide",  # Importing Gymnasium would set it for good.
+    "PYGAME_HIDE_SUPPORT_PROMPT": "hide",  # Or pygame greets on standard output.
 }
 
 _lock = threading.Lock()
