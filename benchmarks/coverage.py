@@ -12,6 +12,9 @@
 
 Nothing else has an interval: not performance profiles, merits of trials, sweeps, analyses,
 discovery curves or a language model's held-out score.
+
+One case falls short. Where one seed in twenty learns, a sample often has no success, and raw scores
+do not say what one would score. The mean's interval is then too low.
 """
 
 import collections

@@ -82,7 +82,10 @@ def test_the_stored_benchmark_has_whole_curves_that_start_low(rule):
 def test_titles_are_whole_and_never_read_alike():
     names = [f"gymnax/UmbrellaChain-bsuite:chain_length={n},n_distractor=20,a=1" for n in (20, 30)]
     endless = [f"{'x' * 500}{middle}{'y' * 500}" for middle in "ab"]
-    figure = plots.learning_curves([record("r", x, 0, 1, method="r") for x in names + endless])
+    with plots.styled():
+        figure = plots.learning_curves([record("r", x, 0, 1, method="r") for x in names + endless])
+        figure.draw_without_rendering()
+    assert max(axes.title.get_window_extent().x1 for axes in figure.axes) <= figure.bbox.x1
     titles = [axes.get_title().replace("\n", "") for axes in figure.axes]
     assert titles[:2] == names
     assert len(set(titles)) == 4

@@ -184,6 +184,7 @@ def test_files_saved_on_windows_give_the_same_runs(runs, encoding):
         ("results.json", "[{", "results.json is not valid JSON"),
         ("results.json", "{}", "should hold a list of records"),
         ("results.json", '[{"rule": "r"}]', "record 1 of .*results.json is damaged: env: Field"),
+        ("results.json", json.dumps([record("r", "e", 0, 1e308)]), "record 1 .* score beyond 1e"),
         ("results.json", '[{"format_version": 9}]', "from a newer version"),
         ("metrics.jsonl", '{"step": 0}\noops\n{"step": 2}\n', "line 2 of .*metrics.jsonl is not"),
         ("metrics.jsonl", '{"step": 0, "validation_score/x": "high"}\n', "is damaged: validation"),

@@ -90,6 +90,12 @@ def test_the_verdict_comes_first_and_methods_are_sorted_by_score(make):
     assert re.findall(r"(?m)^(\w+) +0.\d00 \[", table) == best_first
 
 
+def test_of_many_methods_with_no_iqm_the_one_that_wins_most_leads():
+    more = {"normalized_score": None, "unfinished_episodes": 0}
+    records = [record(f"r{i}", env, 0, i, **more) for i in range(120) for env in "ef"]
+    assert "r119 wins the most runs." in results_table(records)
+
+
 def test_a_higher_iqm_that_loses_run_against_run_is_not_called_best(make):
     records = runs("a", "e", [0.9] * 9) + runs("b", "e", [0.1] * 9)
     for rule, env, seed in itertools.product("ab", "fghijk", range(9)):

@@ -24,7 +24,7 @@ _MAX_ONE_SIDED_SHOWN = 8
 _MEAN_NOTE = (
     f"A mean has a 95% interval from {MIN_RAW_SEEDS} seeds, or from {MIN_SEEDS} on a family of "
     f"tasks if they train {MIN_RAW_AGENTS} agents in all. It says what more seeds would give on "
-    "the same tasks. Fewer seeds may all learn, or all fail, by luck."
+    "the same tasks, and cannot allow for a success that no seed had."
 )
 
 

@@ -14,6 +14,7 @@ ByEnv: TypeAlias = Mapping[str, Mapping[str, Any]]  # Settings, by environment a
 ABSENT = "–"
 _MAX_VALUES_LISTED = 3
 _MAX_COLUMNS = 8
+_DIGEST_SHOWN = 8
 
 
 def settings_by_method(records: Records) -> dict[str, ByEnv]:
@@ -25,7 +26,7 @@ def settings_by_method(records: Records) -> dict[str, ByEnv]:
         for env, (first, *_) in group_by(runs, "env").items():
             settings = found[method][env] = {}
             if first["rule_digest"] not in ("", digest({})):
-                settings["weights"] = first["rule_digest"]
+                settings["weights"] = first["rule_digest"][:_DIGEST_SHOWN]
             if env in unequal:
                 settings["steps"] = f"{first['steps']:,}"
             settings |= {key: x for key, x in method_settings(first).items() if key in changed}

@@ -12,7 +12,7 @@ from disco._src.report.contents import Section
 from disco._src.report.summary import printable
 from disco._src.report.table import layout
 
-_MAX_OPEN_ROWS = 50
+_MAX_OPEN_ROWS = 60
 
 
 def render_page(sections: Sequence[Section]) -> str:

@@ -174,7 +174,7 @@ def set_title(axes: Axes, name: str) -> None:
     """The whole name, within the panel's share of the figure."""
     grid = axes.get_gridspec()
     assert grid is not None
-    axes.set_title(wrapped(name, (_CHARACTERS - 6) // grid.ncols))
+    axes.set_title(wrapped(name, (_CHARACTERS - 12) // grid.ncols))
 
 
 def make_panels(

@@ -24,6 +24,7 @@ from disco._src.storage.migrations import game_of_0_2, naming_settings
 # What is known of some records, by its kind and by what it is about.
 Facts = dict[tuple[str, Hashable], Any]
 
+_MAX_LISTED = 4
 _IDENTITY = "what they compute"
 _CODE = "their code"
 _FILE = "the files that hold their code"
@@ -200,9 +201,10 @@ def _name(sources: Sequence[_Source], field: str, plural: str) -> list[str]:
                 for record in source.records:
                     record[field] = label
         if len(groups) > 1:
+            shown = labels if len(labels) <= _MAX_LISTED else [*labels[:_MAX_LISTED], "and more"]
             remarks.append(
                 f"{name} names {len(groups)} {plural}, which differ in "
-                f"{', and in '.join(sorted(reasons))}: {', '.join(labels)}."
+                f"{', and in '.join(sorted(reasons))}: {', '.join(shown)}."
             )
     return remarks
 

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from disco._src.core.errors import InputError
 from disco._src.evaluation.comparison import Record
 from disco._src.evaluation.search import Search
@@ -19,6 +21,8 @@ from disco._src.storage.sweep_file import read_sweep
 from disco._src.storage.tuning_file import read_searches
 
 MAX_RUNS = 1000
+_MAX_SCORE = 1e100  # Its square, and an axis around it, are still finite.
+_SCORES = ("score", "normalized_score", "task_scores", "normalized_task_scores", "curve_returns")
 _SIGNS = {workdir.METRICS, workdir.RESULTS, workdir.ANALYSIS, workdir.TUNING, workdir.RUN_RECORD}
 
 
@@ -77,7 +81,7 @@ def find_runs(directories: Sequence[Path]) -> list[Run]:
             path=path,
             config=_discovery_config(path),
             metrics=[] if workdir.holds_language_model(path) else read_metrics(path),
-            records=read_results(path),
+            records=_records(path),
             analyses=read_analyses(path),
             starts=read_starts(path),
             error=error,
@@ -85,6 +89,18 @@ def find_runs(directories: Sequence[Path]) -> list[Run]:
         )
         for path, error in errors.items()
     ]
+
+
+def _records(directory: Path) -> list[Record]:
+    records = read_results(directory)
+    for number, record in enumerate(records, start=1):
+        for field in _SCORES:
+            if (np.abs(np.array(record[field], float)) > _MAX_SCORE).any():
+                raise InputError(
+                    f"record {number} of {directory / workdir.RESULTS} has {field} beyond "
+                    f"{_MAX_SCORE:g}, which a report cannot draw; scale its rewards down"
+                )
+    return records
 
 
 def _discovery_config(directory: Path) -> dict[str, Any]:

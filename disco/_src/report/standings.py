@@ -2,10 +2,11 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Sized
 from typing import Any
 
 import numpy as np
+import scipy  # It loads `stats`, which is slow, only when that is used.
 
 from disco._src.evaluation.statistics import (
     MIN_RAW_SEEDS,
@@ -18,7 +19,7 @@ from disco._src.report import summary
 from disco._src.report.summary import Records, Scores, group_by, listed, with_interval
 
 _UNEQUAL_STEPS = 1.2  # A smaller ratio may come from rounding up to whole rollouts.
-_MAX_RANKED_BY_PAIRS = 30  # The pairs of more would take too long.
+_FEW_RUNS = 10
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,11 +51,16 @@ class Standing:
 
     @functools.cached_property
     def ranking(self) -> list[str]:
-        """Best first: by IQM, or if some have none, by the mean chance of beating the others."""
+        """Best first: by IQM, or if some have none, by the share of all runs that theirs beat."""
         if len(self.iqms) == len(self.runs):
             return list(self.iqms)
-        others = sorted(self.runs)[:_MAX_RANKED_BY_PAIRS]
-        return sorted(self.runs, key=lambda x: (-sum(self.chance(x, y).value for y in others), x))
+        beaten = dict.fromkeys(self.runs, 0.0)
+        for env in self.envs:
+            scores = _comparable([on[env] for on in self._on.values()])
+            ranks = scipy.stats.rankdata(np.concatenate(scores), axis=0)
+            for method, own in zip(self.runs, _split_like(ranks, scores), strict=True):
+                beaten[method] += (own.mean() - 0.5) / len(ranks)
+        return sorted(beaten, key=lambda method: (-beaten[method], method))
 
     @functools.cached_property
     def areas(self) -> Scores:
@@ -76,7 +82,7 @@ class Standing:
 
     def chance(self, ours: str, theirs: str) -> Interval:
         """That a run of `ours` beats one of `theirs`, on any of the environments."""
-        pairs = [_comparable(self._on[ours][env], self._on[theirs][env]) for env in self.envs]
+        pairs = [_comparable([self._on[ours][env], self._on[theirs][env]]) for env in self.envs]
         return probability_of_improvement(*zip(*pairs, strict=True))
 
     def improvements(self) -> Records:
@@ -140,8 +146,10 @@ class Standing:
         if any(np.isnan(iqm.low) for iqm in self.iqms.values()):
             yield (
                 f"The IQM's interval needs {MIN_SEEDS} seeds, or tasks of a family. Without "
-                f"reference scores it needs {MIN_RAW_SEEDS}, which do not all agree."
+                f"reference scores it needs {MIN_RAW_SEEDS} whose scores differ."
             )
+        elif self.scaled and any(sum(map(np.size, x)) < _FEW_RUNS for x in self.scores.values()):
+            yield "The IQM's interval is wide, as so few runs may all learn, or fail, by luck."
         budgets = []
         for env in self.envs:
             cells = [on[env] for on in self._on.values()]
@@ -216,9 +224,12 @@ def _lacks_tasks(runs: Records) -> bool:
     return is_family and summary.run_scores(runs, normalized=True).ndim == 1
 
 
-def _comparable(ours: Records, theirs: Records) -> tuple[np.ndarray, np.ndarray]:
-    """Both sides' scores on one scale. An agent that turned non-finite is below all others."""
-    both = [*ours, *theirs]
-    scores = summary.run_scores(both, summary.has_references(both))
-    scores = np.where(np.isfinite(scores), scores, -np.inf)
-    return scores[: len(ours)], scores[len(ours) :]
+def _comparable(sides: Sequence[Records]) -> list[np.ndarray]:
+    """Each side's scores, on one scale. An agent that turned non-finite is below all others."""
+    runs = [run for side in sides for run in side]
+    scores = summary.run_scores(runs, summary.has_references(runs))
+    return _split_like(np.where(np.isfinite(scores), scores, -np.inf), sides)
+
+
+def _split_like(values: np.ndarray, parts: Sequence[Sized]) -> list[np.ndarray]:
+    return np.split(values, np.cumsum([len(part) for part in parts[:-1]], dtype=int))
