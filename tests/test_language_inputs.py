@@ -203,6 +203,22 @@ def test_several_rewards_are_summed(given):
     assert record["score"] == 11
 
 
+@pytest.mark.parametrize(
+    ("key", "values"),
+    [("tasks.reward", ["rewards.py:first", "rewards.py:second"]), ("warmup.data", ["a", "b"])],
+)
+def test_a_repeated_flag_is_refused_with_what_to_write(key, values, capsys):
+    flags = ["--config.model.name=./nowhere", *(f"--config.{key}={x}" for x in values)]
+    assert main(["train_lm", "--workdir=run", *flags]) == 2
+    assert f"--config.{key}=" in capsys.readouterr().err
+
+
+def test_commas_part_the_warm_ups_files(learned):
+    write("more.jsonl", CHAT | {"completion": "z"})
+    train({"warmup.data": "chats.jsonl,more.jsonl"})
+    assert sorted(learned) == [("Hi.", "y"), ("Hi.", "z")]
+
+
 EDITS = {
     "weights": ("model.name", lambda: negate("base/model*.safetensors")),
     "config": ("model.name", lambda: replace("base/config.json", "1e-06", "1e-02")),

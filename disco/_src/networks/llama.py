@@ -8,7 +8,7 @@ which makes a product with few rows up to twice as fast on a CPU.
 
 import functools
 from collections.abc import Callable
-from typing import Any, Literal, NamedTuple, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 import haiku as hk
 import jax
@@ -17,6 +17,7 @@ import numpy as np
 import pydantic
 from jax.ad_checkpoint import checkpoint_name
 
+from disco._src.core.settings import Size
 from disco._src.core.types import Array, Tree
 from disco._src.runtime.precision import full_precision
 
@@ -51,13 +52,13 @@ class Architecture(pydantic.BaseModel, frozen=True):
     hidden_act: Literal["silu", "swish"]
     layer_types: tuple[Literal["full_attention"], ...] = ()
     sliding_window: None = None
-    vocab_size: pydantic.PositiveInt
-    hidden_size: pydantic.PositiveInt
-    intermediate_size: pydantic.PositiveInt
-    num_hidden_layers: pydantic.PositiveInt
-    num_attention_heads: pydantic.PositiveInt
-    num_key_value_heads: pydantic.PositiveInt
-    head_dim: pydantic.PositiveInt
+    vocab_size: Size
+    hidden_size: Size
+    intermediate_size: Size
+    num_hidden_layers: Annotated[Size, pydantic.Field(le=4096)]
+    num_attention_heads: Size
+    num_key_value_heads: Size
+    head_dim: Size
     max_position_embeddings: pydantic.PositiveInt
     rms_norm_eps: pydantic.PositiveFloat
     tie_word_embeddings: bool

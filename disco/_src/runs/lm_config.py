@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self
 import pydantic
 
 from disco._src.core.imports import ImportPath, is_import_path
+from disco._src.core.paths import user_path
 from disco._src.core.settings import (
     ONE_OR_MORE,
     Count,
@@ -28,6 +29,13 @@ def _as_several(given: Any) -> Any:
     return () if given is None else given
 
 
+def _as_paths(given: Any) -> Any:
+    """Commas part several, unless they are in the name of one that exists."""
+    if isinstance(given, str) and not user_path(given).exists():
+        return [part.strip() for part in given.split(",") if part.strip()]
+    return given
+
+
 class TaskSettings(Settings):
     train: str = "shell/train"
     """A split of the generated tasks, one family as in shell/train/copy_file, or a .jsonl file."""
@@ -47,8 +55,9 @@ class WarmupSettings(Settings):
     """Updates before RL."""
     method: Literal["imitation", "awr", "distillation"] = "imitation"
     """awr weighs tokens by their advantage, and distillation matches probabilities."""
-    data: Annotated[tuple[str, ...], ONE_OR_MORE] = ()
-    """Folders of traces, or files of chats. Without any, the training tasks' solutions are run."""
+    data: Annotated[tuple[str, ...], ONE_OR_MORE, pydantic.BeforeValidator(_as_paths)] = ()
+    """Folders of traces, or files of chats, parted by commas. Without any, the training tasks'
+    solutions are run."""
     rewarded_only: bool = False
     """Take only episodes with a return above 0."""
     teacher_accuracy: Fraction = 1.0

@@ -31,7 +31,7 @@ from disco._src.traces.trace import Origin, Trace
 
 MAX_EPISODES = 2**18  # Of a warm-up, which holds their text in memory.
 TEST_USE = ", test on "  # In the name of a test's traces, which a copy or an export keeps.
-_PLAIN_TEMPLATE = (None, {}, {"enable_thinking": False})  # As every chat is rendered.
+_PLAIN_TEMPLATE: tuple[Any, ...] = (None, {}, {"enable_thinking": False})  # As chats are rendered.
 
 
 class WarmupData:

@@ -58,7 +58,7 @@ class LanguageRun:
         given, typed = load_config(source, overrides), load_config(None, overrides)
         config = LanguageConfig.from_dict(merge(LanguageConfig.defaults(), given))
         file = find_config(source)[0].resolve() if isinstance(source, str | os.PathLike) else None
-        is_preset = file in map(Path.resolve, bundled_configs().values())
+        is_preset = file in [path.resolve() for path in bundled_configs().values()]
         self._chosen = _keys(typed if is_preset else given)  # The keys that the user has set.
         self._rule = stored = _rule_of(config, typed, is_preset, allow_import)
         self.rule_name = config.init_rule or config.rule.get("kind") or stored.kind

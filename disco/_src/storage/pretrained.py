@@ -74,7 +74,7 @@ def read_chat_format(folder: Path, tokenizer_folder: Path | None = None) -> Chat
     generation = read_json(path := folder / stored.GENERATION_CONFIG, optional=True)
     model_keys.check_generation_keys(generation, path)
     with stored.reading(path):
-        listed = generation.get("eos_token_id") if path.exists() else config.eos_token_id
+        listed: Any = generation.get("eos_token_id") if path.exists() else config.eos_token_id
         ends = {int(x) for x in (*np.ravel(listed), theirs.eos_token_id) if x is not None}
     return ChatFormat(tokenizer, template, theirs.special_tokens_map, ends)
 
