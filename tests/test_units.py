@@ -118,7 +118,8 @@ def judged(*batches, rule="ppo", age=0.0, **settings):
 def read(*observations, at=-1, age=0.0):
     """[T+1, B, ...]: one of these as the network reads it, when it has been shown them all."""
     _, learner = judged(*map(batch_of, observations), age=age, network={"torso": ()})
-    [x], _ = units.corrected([units.as_floats(observations[at])], units.of(learner.params))
+    kept = units.of(learner.params)
+    [x], _ = units.corrected(units.as_floats([observations[at]], kept), kept)
     return np.reshape(x, observations[at].shape)
 
 
@@ -135,10 +136,10 @@ def test_each_feature_of_an_odd_array_is_centred_and_divided_by_its_spread():
         assert_close(read(x), standard(x), 1e-4)
 
 
-@pytest.mark.parametrize(("dtype", "offset"), [("uint8", 0), ("uint8", 200), ("int32", 10**6)])
+@pytest.mark.parametrize(("dtype", "offset"), [("uint8", 0), ("uint8", 200), ("int32", 10**9 + 37)])
 def test_an_image_has_one_unit_for_each_channel(dtype, offset):
     x = (offset + np.random.default_rng(0).integers(2, size=(3, 2, 5, 5, 2))).astype(dtype)
-    assert_close(read(x), standard(x, (0, 1, 2, 3)), 0.07 if dtype == "int32" else 1e-4)
+    assert_close(read(x), standard(x, (0, 1, 2, 3)), 1e-4)
 
 
 def test_a_screen_and_small_counts_pass_as_they_are():

@@ -226,7 +226,7 @@ class Network:
 
     def _inputs(self, observation: Tree, in_units: units.Units) -> Tree:
         """Floats [T * B, ...]."""
-        x = jax.tree.map(units.as_floats, observation)
+        x = units.as_floats(observation, in_units)
         kept = self._settings.normalize_observations, self._settings.normalize_rewards
         return normalization.standardized(x, in_units, *kept)
 

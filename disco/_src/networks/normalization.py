@@ -15,6 +15,7 @@ from disco._src.core.packing import Packed, packed_like, unpacked
 from disco._src.core.types import Array, Rollout, Tree
 from disco._src.maths.statistics import masked_mean
 from disco._src.networks.units import Units, as_floats, corrected, extreme_reward_unit
+from disco._src.networks.units import of as units_of
 
 _LAYER, _REWARD = "statistics", "reward"
 _LIMIT = 10.0  # Standard deviations.
@@ -45,8 +46,8 @@ def after(params: Tree, fresh: Rollout) -> dict[str, Array] | None:
     """The statistics in `params`, with a rollout taken in. None if the network keeps none."""
     if _LAYER not in (params.shapes() if isinstance(params, Packed) else params):
         return None
-    leaves = enumerate(jax.tree.leaves(fresh.observation))
-    seen = {f"observation_{i}": as_floats(x[:-1]) for i, x in leaves}
+    leaves = as_floats([x[:-1] for x in jax.tree.leaves(fresh.observation)], units_of(params))
+    seen = {f"observation_{i}": x for i, x in enumerate(leaves)}
     seen[_REWARD] = fresh.reward.ravel()
     kept = unpacked(params)[_LAYER]
     return {name: _merged(old, seen[name], fresh.valid.ravel()) for name, old in kept.items()}

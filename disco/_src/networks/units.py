@@ -21,7 +21,8 @@ from disco._src.maths.statistics import masked_mean
 from disco._src.networks.images import is_image
 
 LAYER = "units"
-# "observation" is [3, F]: each feature's verdict, unit and shift. "reward" is [2]: no shift.
+# "observation" is [4, F]: each feature's verdict, unit, shift, and origin, which is taken from
+# integers before they become floats. "reward" is [2]: a verdict and a unit.
 Units: TypeAlias = dict[str, Array]
 
 _OPEN, _ORDINARY, _CORRECTED = 1.0, 2.0, 3.0  # The verdicts.
@@ -33,6 +34,7 @@ _FAINT = 1 / 32  # Some feature of an array has more spread than this.
 _WIDEST_GAP, _GAP_IN_SPREADS = 1.0, 1.5  # Between 0 and a feature's values. One bound is enough.
 _WIDEST_JOINT_GAP = 3.0  # The length of the vector of an array's gaps.
 _ROUNDING = 4 * 2.0**-23  # A spread of this fraction of a feature's size is none.
+_EXACT_INTEGERS = 2**20  # Beyond, float32 cannot hold their mean to a fraction of 1.
 _LAST_AGE = 0.5  # Later, an agent has no time to learn an ordinary feature again in a new unit.
 
 # The ordinary range of a rollout's largest reward, and of its root mean square.
@@ -55,7 +57,7 @@ def fresh(observation: Tree | None) -> dict[str, Units]:
     """The layer of an agent that has seen nothing. `observation` is [B, ...], or None to leave."""
     units = {"reward": jnp.array([_OPEN, 1.0])}
     if count := sum(math.prod(_features(x)) for x in jax.tree.leaves(observation)):
-        units["observation"] = jnp.tile(jnp.array([[_OPEN], [1.0], [0.0]]), count)
+        units["observation"] = jnp.tile(jnp.array([[_OPEN], [1.0], [0.0], [0.0]]), count)
     return {LAYER: units}
 
 
@@ -69,7 +71,7 @@ def corrected(leaves: list[Array], units: Units) -> tuple[list[Array], list[Any]
     """An observation's `leaves` of floats [N, ...] as the network reads them, and their units."""
     if "observation" not in units:
         return list(leaves), [1.0] * len(leaves)
-    verdict, unit, shift = units["observation"]
+    verdict, unit, shift, _ = units["observation"]
     verdict = jnp.round(verdict)  # A moving average of parameters rounds it.
     unit = jnp.where(verdict == _CORRECTED, unit, 1)
     # A value that no rollout has shown yet must not swamp the rest.
@@ -104,21 +106,44 @@ def after(params: Tree, rollout: Rollout, age: ArrayLike = 0.0) -> dict[str, Uni
     new = {"reward": _judge_rewards(units["reward"], rollout)}
     if "observation" in units:
         valid = jnp.concatenate([rollout.valid, rollout.valid[-1:]]).ravel()
-        leaves = [as_floats(x) for x in jax.tree.leaves(rollout.observation)]
+        placed = _with_origins(units["observation"], rollout.observation)
+        leaves = jax.tree.leaves(as_floats(rollout.observation, {"observation": placed}))
         seen = _Seen(*map(jnp.concatenate, zip(*(_summary(x, valid) for x in leaves), strict=True)))
-        judged = _judge_features(units["observation"], seen, leaves, age)
+        judged = _judge_features(placed, seen, leaves, age)
         new["observation"] = jnp.where(valid.any(), judged, units["observation"])
     return {LAYER: new}
 
 
-def as_floats(x: Array) -> Array:
-    """[T * B, ...], from `x` [T, B, ...]. uint8 is taken for pixels, and scaled."""
-    return jax.lax.collapse(x / 255 if x.dtype == jnp.uint8 else x.astype(float), 0, 2)
+def as_floats(observation: Tree, units: Units) -> Tree:
+    """[T * B, ...], from `observation` [T, B, ...]. uint8 is taken for pixels, and scaled."""
+    leaves, structure = jax.tree.flatten(observation)
+    leaves = [jax.lax.collapse(jnp.asarray(x), 0, 2) for x in leaves]
+    if "observation" in units:
+        pairs = zip(leaves, _by_leaf(units["observation"][3], leaves), strict=True)
+        leaves = [x - origin.astype(x.dtype) if _is_wide(x) else x for x, origin in pairs]
+    return structure.unflatten(x / 255 if x.dtype == jnp.uint8 else x.astype(float) for x in leaves)
+
+
+def _is_wide(x: Array) -> bool:
+    """Whether it holds integers that a float may round."""
+    return x.dtype in (jnp.int32, jnp.int64)
+
+
+def _with_origins(state: Array, observation: Tree) -> Array:
+    """`state` [4, F], with its first value for the origin of each huge integer yet unjudged."""
+    leaves = [x[0, :1] for x in jax.tree.leaves(observation)]
+    if not any(map(_is_wide, leaves)):
+        return state
+    firsts = [x.ravel()[: math.prod(_features(x))].astype(float) * _is_wide(x) for x in leaves]
+    first = jnp.concatenate(firsts)
+    verdict, _, _, origin = state
+    is_new = (verdict == _OPEN) & (origin == 0) & (abs(first) > _EXACT_INTEGERS)
+    return state.at[3].set(jnp.where(is_new, first, origin))
 
 
 def _judge_features(old: Array, seen: _Seen, leaves: list[Array], age: ArrayLike) -> Array:
-    """[3, F], as `old` is."""
-    verdict, unit, shift = old
+    """[4, F], as `old` is."""
+    verdict, unit, shift, origin = old
     is_open = verdict == _OPEN
     is_ordinary = verdict == _ORDINARY
     size = jnp.maximum(-seen.low, seen.high)
@@ -142,7 +167,7 @@ def _judge_features(old: Array, seen: _Seen, leaves: list[Array], age: ArrayLike
     unit = jnp.where(verdict == _CORRECTED, jnp.maximum(unit, reach / _HEADROOM), unit)
     unit = jnp.where(is_moved & varies, spread, unit)
     verdict = jnp.where(is_open & varies, _ORDINARY, verdict)
-    return jnp.stack([jnp.where(is_moved & varies, _CORRECTED, verdict), unit, shift])
+    return jnp.stack([jnp.where(is_moved & varies, _CORRECTED, verdict), unit, shift, origin])
 
 
 def _judge_rewards(old: Array, rollout: Rollout) -> Array:
