@@ -168,7 +168,9 @@ def stored(request, tmp_path_factory):
     """A folder with a trained agent and its traces, and that agent's score."""
     folder, env = tmp_path_factory.mktemp("stored"), f"controls:{request.param}"
     agent = SETTINGS.model_dump() | {"epochs": 1, "minibatches": 1}
-    agent["network"] |= {"normalize_observations": True, "initial_std": 0.3}
+    agent["network"] |= {"normalize_observations": True}
+    if request.param == "Quadratic":
+        agent["network"]["initial_std"] = 0.3
     [record] = disco.evaluate(
         "ppo",
         env,

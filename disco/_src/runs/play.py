@@ -19,6 +19,7 @@ from disco._src.envs.loading import make_env
 from disco._src.envs.names import split_options
 from disco._src.evaluation.evaluator import ScoringSettings, tasks_of
 from disco._src.evaluation.scoring import Score, score_episodes
+from disco._src.report.summary import number
 from disco._src.runs import films
 from disco._src.runtime.compilation import Compiled
 from disco._src.runtime.progress import say
@@ -130,9 +131,5 @@ def score(agent: StoredAgent, where: Task, settings: ScoringSettings, seed: int)
     mean_return, unfinished = Compiled(run, "scoring")(agent.params, jax.random.key(seed), handle)
     where.env.raise_if_failed()
     cut = f", {unfinished} of them unfinished" if unfinished else ""
-    shown = (
-        f"{mean_return:.3f}"
-        if abs(mean_return) >= 0.1 or not mean_return
-        else f"{mean_return:#.3g}"
-    )
+    shown = number(float(mean_return)) or "nan"
     return f"score on {where.env_name}: {shown} over {settings.episodes:,} episodes{cut}"
