@@ -111,8 +111,9 @@ class OfflineTraining:
         def update(number: Array, state: LearnerState) -> LearnerState:
             key = jax.random.fold_in(jax.random.key(settings.seed), number)
             batch = dataclasses.replace(pool.sample(key, settings.batch_size, 0, 0), memory=memory)
+            state = state.calibrated(batch, number / settings.updates)
             statistics = normalization.after(state.params, batch)
-            state = state.holding(statistics).calibrated(batch, number / settings.updates)
+            state = state.holding(statistics)
             reward = normalization.reward(batch.reward, statistics)
             if not settings.network.normalize_rewards:
                 reward /= units.reward_unit(units.of(state.params))
