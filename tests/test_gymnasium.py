@@ -238,6 +238,18 @@ def test_categories_are_one_hot_and_a_boxs_bounds_are_not_enforced():
     assert (hot.tolist(), box.tolist()) == ([[0, 1, 0, 1, 0]], [[7]])
 
 
+@pytest.mark.parametrize("shape", [(), (1,)])
+def test_a_variation_that_float32_would_round_away_is_refused(shape):
+    def step(self, action):
+        return np.full(shape, 1e9 + action), 0, False, False, {}
+
+    space = spaces.Box(-np.inf, np.inf, shape, np.float64)
+    copies, _ = opened(written(observation_space=space, observation=np.zeros(shape), step=step), 2)
+    assert copies.step(np.array([1, 1])).view.observation.ravel().tolist() == [1e9, 1e9]
+    with pytest.raises(InputError, match=r"varies about 1e\+09 by less than float32"):
+        copies.step(np.array([0, 1]))
+
+
 def test_a_time_limit_and_a_last_observation_in_info_are_honoured():
     info = {"TimeLimit.truncated": True, "terminal_observation": ZERO + 1}
     step = opened(written(outcome=(np.ones(1), True, False), info=info))[0].step(np.zeros(1, int))

@@ -15,6 +15,7 @@ from disco._src.envs.gymnasium_actions import parts_by_key
 
 Encoder: TypeAlias = Callable[[list[Any]], Tree]  # From B observations to arrays [B, ...].
 _FEW_CHANNELS = 4
+_WHOLE_IN_FLOAT32 = 2.0**24  # Beyond, it skips whole numbers.
 
 
 def encoder(space: spaces.Space, channels_at: str | None, name: str = "observation") -> Encoder:
@@ -116,6 +117,17 @@ def _one_hot(space: Any, values: list[Any], name: str) -> np.ndarray:
     return hot
 
 
+def _check_large(array: np.ndarray, given: np.ndarray, name: str) -> None:
+    """Refuses `array` [B, ...] if it is not finite, or has rounded away how `given` varies."""
+    if not np.isfinite(array).all():
+        raise InputError(f"{name} holds NaN, None or infinity; give finite numbers")
+    if (is_lost := (np.ptp(given, axis=0) >= 0.5) & (array == array[0]).all(axis=0)).any():
+        raise InputError(
+            f"{name} varies about {given[0, is_lost][0]:.4g} by less than float32 can hold; "
+            "subtract that offset, or give it as float32 if the variation does not matter"
+        )
+
+
 def _cast(space: Any, values: list[Any], name: str) -> np.ndarray:
     """[B, ...] in the space's type. Its bounds are not checked: a value beyond them is kept."""
     if shapes := set(map(np.shape, values)) - {space.shape}:
@@ -125,8 +137,8 @@ def _cast(space: Any, values: list[Any], name: str) -> np.ndarray:
         given = given.astype(float) if given.dtype == object else given
         array = given.astype(jax.dtypes.canonicalize_dtype(space.dtype), copy=False)
     if array.dtype.kind == "f":
-        if not np.isfinite(array).all():
-            raise InputError(f"{name} holds NaN, None or infinity; give finite numbers")
+        if not float(np.abs(array).max(initial=0)) < _WHOLE_IN_FLOAT32:
+            _check_large(array, given, name)
     elif array is not given:
         # A resized or grey screen may hold fractions of its 255 levels, which do not matter.
         pixels = array.dtype == np.uint8 and len(space.shape) > 1 and array.max() > 1
