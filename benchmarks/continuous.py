@@ -78,7 +78,7 @@ def _gain(env: str, by_rule: Any) -> dict[str, str]:
     key = "score" if by_rule["start"][0]["normalized_score"] is None else "normalized_score"
     before, after = (np.array([x[key] for x in by_rule[name]]) for name in ("start", "discovered"))
 
-    def text(x: float) -> str:
+    def text(x: Any) -> str:
         return f"{x:z.{0 if key == 'score' else 2}f}".replace("-", "−")
 
     gain = "{} [{}, {}]".format(*map(text, pages.paired_gain(before, after)))

@@ -129,7 +129,7 @@ def main() -> None:
         pages.rewrite(page.README, {name: pages.markdown(others)})
     directory = WORKDIR / "analysis"
     for env in CONTRASTING:
-        analyze("minidisco2", env, directory, AnalyzeConfig(), 32_768, False, False)
+        analyze("minidisco2", env, directory, AnalyzeConfig(), 32_768, False, False, False)
     with plots.styled():
         figure = analysis.scalars_figure({x.env: x.snapshots for x in read_analyses(directory)})
         figure.savefig(pages.DOCS / "minidisco2.png", dpi=180)

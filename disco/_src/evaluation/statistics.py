@@ -85,7 +85,7 @@ def _margin_below(strata: Sequence[np.ndarray], cut: float, failure: float) -> n
     """
     runs, weights = _pooled(strata)
     value = _trimmed_mean(runs, weights, cut)
-    first, *_, last = np.flatnonzero(_inside(weights, cut) > 1e-12)
+    first, *_, last = np.flatnonzero(_inside(weights, cut) > 1e-12).tolist()
     a = runs[np.linspace(0, first, min(first + 1, _MAX_QUARTILES_TRIED)).round().astype(int)]
     b = runs[last]
     draws = [_draws(x.clip(a[:, None, None], b)) for x in strata]  # Each is [A, n].
@@ -166,7 +166,7 @@ def common_points(
         if (weights[:, span].sum(axis=1) < 1 - 1e-6).any():
             continue
         if rounds is None:
-            rows.append([row[~np.isnan(row)][-1] for row in returns[:, span]])
+            rows.append(np.array([row[~np.isnan(row)][-1] for row in returns[:, span]]))
         else:
             rows.append(np.average(np.nan_to_num(returns[:, span]), 1, weights[:, span]))
         points.append(point)

@@ -229,8 +229,8 @@ def _settings(runs: Sequence[Run], records: Records) -> Iterator[Section]:
         one_sided = [row for row in rows if len({row[x] for x in settings} - {ABSENT}) == 1]
         minor = [row for row in one_sided if "weights" not in row.values()]
         minor = minor if len(minor) > _MAX_ONE_SIDED_SHOWN else []
-        rows = upright([row for row in rows if row not in minor])
-        yield Section(f"Settings that differ between {kind}s", note, rows=rows, minor_rows=minor)
+        main = upright([row for row in rows if row not in minor])
+        yield Section(f"Settings that differ between {kind}s", note, rows=main, minor_rows=minor)
 
 
 def _about(run: Run) -> dict[str, Any]:

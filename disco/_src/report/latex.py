@@ -17,7 +17,7 @@ _SIZES = {r"\small": 10, r"\footnotesize": 9, r"\scriptsize": 8}  # In an 11-poi
 _MAX_COLUMNS = 8
 _MAX_LINES = 40  # Of one tabular, which cannot cross a page.
 _MAX_WORD = 12  # Characters that are never parted.
-_ESCAPES = tabulate.LATEX_ESCAPE_RULES | {"|": r"\textbar{}"}  # type: ignore[attr-defined]
+_ESCAPES = tabulate.LATEX_ESCAPE_RULES | {"|": r"\textbar{}"}
 _NUMBER = re.compile(r"\[?-?[\d.,]+(e[-+]\d+)?\]?")
 
 
@@ -25,7 +25,7 @@ def as_latex(rows: Records, caption: str) -> str:
     """The caption is a comment. A table that is too long or too wide becomes several."""
     rows = as_text(rows)
     first, *others = columns_of(rows)
-    tables = []
+    tables: list[str] = []
     for start in range(0, max(len(others), 1), _MAX_COLUMNS - 1):
         columns = [first, *others[start : start + _MAX_COLUMNS - 1]]
         tables += _tabulars(columns, [[row.get(x, "") for x in columns] for row in rows])

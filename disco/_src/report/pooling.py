@@ -63,8 +63,8 @@ def pool(runs: Sequence[Run]) -> Pool:
     sources = _sources(records, "env", [None] * len(records), env_facts)
     remarks += _name(sources, "env_label", "environments")
 
-    files = {run.name: _files_of_rules(run) for run in runs}
-    facts = [_method_facts(x, files[x["run"]].get(x["rule"], {})) for x in records]
+    of_rules = {run.name: _files_of_rules(run) for run in runs}
+    facts = [_method_facts(x, of_rules[x["run"]].get(x["rule"], {})) for x in records]
     remarks += _name(_sources(records, "rule", map(_design, records), facts), "method", "methods")
 
     pooled: dict[tuple[str, str, int], Record] = {}
