@@ -18,6 +18,7 @@ from tiny import Reinforce
 
 from disco import Agent, AgentSettings, Discovery, DiscoverySettings, make_env, make_rule
 from disco._src.core import trees
+from disco._src.core.errors import InputError
 from disco._src.core.packing import pack
 from disco._src.meta import optimizer
 from disco._src.meta.gradient import Validation, meta_gradient, validation_loss
@@ -223,11 +224,11 @@ def test_through_a_shaped_step_or_a_users_parts_it_equals_finite_differences(rul
         np.testing.assert_allclose(gradient.vector, differences, rtol=1e-4)
 
 
-def test_an_optimiser_that_steps_by_signs_is_said_to_hide_the_meta_gradient():
+def test_an_optimiser_that_steps_by_signs_is_refused_as_it_hides_the_meta_gradient():
     def discovery(optimizer):
         settings = SMALL.updated({"optimizer": optimizer})
         return Discovery(Reinforce(), {"a": Counter()}, settings, DiscoverySettings())
 
     discovery(optax.adamw)
-    with pytest.warns(UserWarning, match="optax:lion has no derivative .* estimator=evolution"):
+    with pytest.raises(InputError, match=r"optax:lion has no derivative .* estimator=evolution"):
         discovery(optax.lion)

@@ -259,6 +259,28 @@ def test_the_outer_critic_of_a_discovery_gives_the_same_advantages_in_any_units(
     assert np.std(huge) == pytest.approx(1, abs=0.1)
 
 
+@pytest.mark.slow
+def test_a_discovery_takes_the_same_step_in_any_units():
+    def gradient_norm(**odd):
+        class Odd(Cues):
+            def sample_task(self, key):
+                return jax.tree.map(jnp.float32, ORDINARY | odd)
+
+        sizes = {"prediction_size": 2, "embedding_size": 2, "trajectory_size": 4}
+        rule = disco.make_rule("lpg", sizes | {"policy_deviation": 0.3})
+        agent = disco.AgentSettings.from_dict({"network": {"torso": (8,)}, "rollout_length": 4})
+        inner = {"rollouts": 2, "validation_length": 4, "critic": {"torso": (4,)}}
+        outer = {"population": {"size": 1}, "meta_gradient": inner}
+        discovery = disco.Discovery(
+            rule, {"a": Odd()}, agent, disco.DiscoverySettings.from_dict(outer)
+        )
+        return discovery.step(discovery.init(KEY, rule.init_params(KEY)))[1]["gradient_norm"]
+
+    expected = gradient_norm(offset=30.0, prize=1e-6)
+    assert expected > 0
+    assert gradient_norm(offset=1e3, prize=1e6) == pytest.approx(expected, rel=1e-2)
+
+
 class HostCues(gymnasium.Env):
     """As `Cues`, with 1,000 added and a prize of a million."""
 

@@ -121,7 +121,8 @@ def as_floats(observation: Tree, units: Units) -> Tree:
     if "observation" in units:
         pairs = zip(leaves, _by_leaf(units["observation"][3], leaves), strict=True)
         leaves = [x - origin.astype(x.dtype) if _is_wide(x) else x for x, origin in pairs]
-    return structure.unflatten(x / 255 if x.dtype == jnp.uint8 else x.astype(float) for x in leaves)
+    floats = [x / 255 if x.dtype == jnp.uint8 else x.astype(float) for x in leaves]
+    return jax.tree.unflatten(structure, floats)
 
 
 def _is_wide(x: Array) -> bool:
@@ -160,7 +161,7 @@ def _judge_features(old: Array, seen: _Seen, leaves: list[Array], age: ArrayLike
     is_faint = (varying > 0) & (vivid == 0)
     is_odd |= (ordinary == 0) & ((odd > 0) | is_faint | (squared_gap > _WIDEST_JOINT_GAP**2))
 
-    has_grown = is_ordinary & varies & (abs(seen.mean) > _LARGEST) & (age < _LAST_AGE)
+    has_grown = is_ordinary & varies & (abs(seen.mean) > _LARGEST) & jnp.less(age, _LAST_AGE)
     is_moved = (is_open & (is_odd | (shift != 0))) | has_grown
     shift = jnp.where(is_moved, seen.mean, shift)
     reach = jnp.maximum(seen.high - shift, shift - seen.low)
