@@ -100,7 +100,7 @@ def test_a_mistake_in_evaluate(error_of, arguments, message):
         ("c.json", b'{"seed": 1,}', "c.json is not valid JSON"),
         ("c.json", b"[]", "should hold one JSON object"),
         ("c.json", b'{"seed": 1, "seed": 2}', "gives 'seed' twice"),
-        ("c.json", b'{"format_version": 2}', "from a newer version"),
+        ("c.json", b'{"format_version": 3}', "from a newer version"),
         ("c.json", b'{"envs": "caf\xe9"}', "is not UTF-8 text"),
         ("c.json", b" " * 2**21, "larger than the limit of 1 MiB"),
         ("c.yaml", b"seed: 1", "c.yaml is not a config"),

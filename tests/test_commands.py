@@ -53,7 +53,7 @@ def discovered(tmp_path_factory):
 
 def test_the_saved_config_holds_the_overrides_and_every_default(discovered):
     config = read_json(discovered / "config.json")
-    assert (config["format_version"], config["seed"], config["validation"]["every"]) == (1, 1, 4)
+    assert (config["format_version"], config["seed"], config["validation"]["every"]) == (2, 1, 4)
     assert config["agent"]["batch_size"] is None
     assert repr(config["validation"]["max_episode_steps"]) == "1000000"
     assert config["evaluation_agent"] == {"network": {"torso": [64]}}

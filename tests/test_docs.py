@@ -39,7 +39,7 @@ def test_a_long_recipe_is_a_valid_config(name):
 def test_the_releases_agent_is_a_valid_flag_file(tmp_path):
     flags = [f"--flagfile={ROOT}/benchmarks/release_agent.flags", f"--workdir={tmp_path}"]
     small = ["--config.agent.network.torso=4", "--steps=56", "--seeds=1"]
-    assert main(["evaluate", "--rule=actor_critic", "--env=catch/3x3", *flags, *small]) == 0
+    assert main(["evaluate", "--rule=minidisco", "--env=catch/3x3", *flags, *small]) == 0
     assert read_results(tmp_path)[0]["agent"]["replay_capacity"] == 1024
 
 

@@ -258,3 +258,29 @@ def test_each_environment_can_have_its_own_share_and_lifetime():
         discovery(shares=(1, 1, 1))
     with pytest.raises(InputError, match="leave an environment none"):
         discovery(shares=(1, 9))
+
+
+class Unscaled(TwoArms):
+    def __init__(self, prize):
+        self.prize = prize
+
+    def sample_task(self, key):
+        return jnp.array(self.prize)
+
+    def reference_scores(self, task):
+        return None
+
+
+def test_without_reference_scores_evolution_learns_from_rewards_in_any_unit():
+    evolution = {"fitness_shaping": "pair_ranks", "deviation": 0.2}
+    settings = {"estimator": "evolution", "evolution": evolution, "trained": "push"}
+    settings |= {"population": {"size": 256, "lifetimes": ROLLOUTS * AGENT.steps_per_rollout}}
+    settings |= {"meta_optimizer": {"per_agent": "none"}}
+
+    def gradient(prize):
+        discovery = Discovery(Push(), {"a": Unscaled(prize)}, AGENT, DiscoverySettings(**settings))
+        return jax.jit(discovery.meta_step)(discovery.init(KEY))[1].gradient.vector[1]
+
+    ordinary = gradient(1.0)
+    assert ordinary < -0.1
+    assert gradient(1e-6) == pytest.approx(ordinary, rel=0.5)

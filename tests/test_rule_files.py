@@ -55,7 +55,7 @@ def test_numpy_alone_reads_the_file(path):
     with np.load(path, allow_pickle=False) as file:
         metadata = json.loads(str(file["metadata"]))
         assert file["params/gate/w"].shape == (4, 6)
-    assert (metadata["format"], metadata["format_version"]) == ("disco.rule", 1)
+    assert (metadata["format"], metadata["format_version"]) == ("disco.rule", 3)
 
 
 def test_a_file_cut_short_anywhere_says_so(path):
@@ -91,7 +91,7 @@ def test_files_of_other_kinds_say_so(path):
 @pytest.mark.parametrize(
     ("metadata", "arrays", "message"),
     [
-        ({"format_version": 3}, {}, "from a newer version of disco: its format is 3"),
+        ({"format_version": 4}, {}, "from a newer version of disco: its format is 4"),
         ({"format_version": "1"}, {}, "is damaged: its format version is '1'"),
         ({"format": "disco.checkpoint"}, {}, "another kind of file"),
         ({"kind": "dsco"}, {}, "did you mean 'disco'"),

@@ -25,6 +25,7 @@ from disco._src.core.types import Array, Key, Tree
 from disco._src.meta.estimator import Clock, Estimate, Estimator
 from disco._src.meta.fitness import Fitness, LastEnding
 from disco._src.meta.settings import EvolutionSettings
+from disco._src.networks import units
 
 
 class AntitheticState(NamedTuple):
@@ -81,8 +82,11 @@ class Evolution(Estimator):
         pair = jnp.array([1.0, -1.0]), both, state.last_ending
         done = jax.vmap(train)(pair) if self._batches_pair else jax.lax.map(train, pair)
 
-        fitness = done.tracker.value / self._score_range(task)
         plus, minus = (trees.index(done.state, sign) for sign in (0, 1))
+        # Without reference scores the range is 1, and rewards in odd units need their own.
+        known = self._score_range(task)
+        unit = units.reward_unit(units.of(plus.learner.params))
+        fitness = done.tracker.value / jnp.where(known == 1, unit, known)
         state = AntitheticState(minus, optax.tree.add(state.noise, noise), done.tracker.last)
 
         def effective(agent: AgentState) -> Packed:

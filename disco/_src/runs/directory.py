@@ -10,18 +10,12 @@ import jax
 from disco._src.core.errors import InputError
 from disco._src.core.paths import user_path
 from disco._src.runs.config import PathLike
-from disco._src.runtime import compilation
 from disco._src.runtime.devices import is_leader
 from disco._src.runtime.progress import say
 from disco._src.storage import workdir
-from disco._src.storage.download import cache_dir
 from disco._src.storage.profile import Events, write_profile
 
 WAYS_OUT = "choose another --workdir, or pass --overwrite"
-
-
-def prepare_process() -> None:
-    compilation.prepare_process(cache_dir() / "jax")
 
 
 @contextlib.contextmanager

@@ -29,7 +29,7 @@ from disco._src.storage import archives, published
 from disco._src.storage.files import validated
 
 FORMAT = "disco.rule"
-FORMAT_VERSION = 2  # Written only for a rule with settings for single environments.
+FORMAT_VERSION = 3
 _PARAMS = "params/"
 _GROUPS = {*SUITES, "box"}
 _MINIDISCO, _MINIDISCO2, _CONTROL, _CONTROL2 = "minidisco", "minidisco2", "control", "control2"
@@ -131,8 +131,7 @@ def save_rule(path: str | os.PathLike[str], stored: StoredRule) -> None:
     }
     metadata = _Metadata.from_dict(fields)
     arrays = {_PARAMS + name: leaf for name, leaf in named_leaves(stored.params).items()}
-    version = 1 if stored.suites.keys() <= _GROUPS else FORMAT_VERSION
-    archives.write(Path(path), FORMAT, version, metadata.model_dump(), arrays)
+    archives.write(Path(path), FORMAT, FORMAT_VERSION, metadata.model_dump(), arrays)
 
 
 def load_rule(source: str | os.PathLike[str], allow_import: Trust = False) -> StoredRule:
