@@ -21,6 +21,7 @@ from absl import flags
 import disco
 from benchmarks import command, pages
 from benchmarks.sides.lifetimes import SMALL_AGENT, Timed
+from disco._src.core import trees
 from disco._src.core.errors import InputError
 from disco._src.core.packing import Packed, pack
 from disco._src.core.types import Tree
@@ -70,8 +71,9 @@ def parity(stored: disco.StoredRule) -> dict[str, float]:
     def gradients(params: Tree, learner: Tree, batch: disco.Rollout) -> Tree:
         after, _, updates = agent.learn(params, learner, None, batch, jax.random.key(0), 0.0)
         validation = Validation(batch, batch.reward)
-        found, _ = meta_gradient(agent, params, updates, after, validation, 0.1)
-        return {"gradient": updates.gradient.vector, "meta-gradient": found.vector}
+        found, _ = meta_gradient(agent, params, updates, after, validation, disco.Objective(0.1))
+        first = agent.learner.update(params, learner, trees.index(updates.batch, 0))
+        return {"gradient": first.gradient.vector, "meta-gradient": found.vector}
 
     inputs = jax.device_get((stored.params, *jax.jit(start)()))
     ours = jax.device_get(gradients(*inputs))

@@ -26,8 +26,14 @@ with _importing():
     from disco._src.maths.distributions import policy_distribution
     from disco._src.maths.returns import lambda_returns
     from disco._src.meta.discovery import Discovery
+    from disco._src.meta.estimator import Estimate, Estimator
+    from disco._src.meta.evolution import Evolution
+    from disco._src.meta.objective import Objective
     from disco._src.meta.settings import DiscoverySettings
+    from disco._src.meta.step import MetaGradient
     from disco._src.rules.base import Advantages, Rule
+    from disco._src.rules.disco.encoder import MetaInputs
+    from disco._src.rules.disco.rule import DiscoRule
     from disco._src.rules.loading import make_rule
     from disco._src.runs.discover import discover
     from disco._src.runs.evaluate import evaluate
@@ -46,16 +52,23 @@ __all__ = [
     "Call",
     "Convention",
     "Conversation",
+    "DiscoRule",
     "Discovery",
     "DiscoverySettings",
     "Environment",
+    "Estimate",
+    "Estimator",
     "Evaluator",
+    "Evolution",
     "Head",
     "InputError",
     "LoggedSteps",
     "Message",
+    "MetaGradient",
+    "MetaInputs",
     "Mixed",
     "MultiDiscrete",
+    "Objective",
     "Outputs",
     "ReferenceScores",
     "Rollout",

@@ -9,7 +9,7 @@ import numpy as np
 import tiny
 
 import disco
-from disco._src.meta.optimizer import mean_over_agents
+from disco._src.meta.sharding import mean_over_agents
 from disco._src.runs.discovery_config import MetaTrainConfig
 from disco._src.runtime.compilation import Compiled
 from disco._src.runtime.devices import SPLIT, Devices

@@ -10,44 +10,43 @@ import pytest
 from builders import KEY, RULES, assert_close, initial_params
 from games import Counter
 
-from disco import Agent, AgentSettings
-from disco._src.agents.learner import Passes
+from disco import Agent, AgentSettings, Objective
+from disco._src.agents.tape import Tape
 from disco._src.core import trees
 from disco._src.core.packing import pack
-from disco._src.maths.derivatives import differentiable_if, mixed_mode_grad, replayed
+from disco._src.maths.derivatives import mixed_mode_grad
+from disco._src.maths.staging import Staged
 from disco._src.meta.gradient import Validation, meta_gradient, validation_loss
 from disco._src.runtime import flops
 
 W = np.random.default_rng(0).normal(size=(3, 3)).astype(np.float32)
 
 
-def two_outputs(x, w):
-    return {"read": jnp.tanh(x @ w), "unread": x @ w.T}
+def three_outputs(x, y):
+    shared = jnp.tanh(x @ W)
+    return shared.sum(), shared @ y, y @ W
 
 
-def total(needed, x):
-    return differentiable_if(needed, two_outputs, x, W)["read"].sum()
+def test_a_stage_that_is_not_needed_gives_zeros_and_no_stage_repeats_work():
+    def staged(needed):
+        return Staged(three_outputs, W, W + 1).run([(True, [0]), (needed, [1])])
+
+    first, second, _ = three_outputs(W, W + 1)
+    assert_close(jax.jit(staged)(True), (first, second, 0 * W))
+    assert_close(jax.jit(staged)(False), (first, 0 * W, 0 * W))
+    assert flops.count(jax.make_jaxpr(staged)(True).jaxpr) == 2 * (2 * 3**3)
+    assert Staged(three_outputs, W, W).inputs_of_outputs() == [{0}, {0, 1}, {1}]
 
 
-def test_a_backward_pass_that_is_not_needed_gives_zero_and_the_same_value():
-    both = jax.jit(jax.value_and_grad(total, argnums=1))
-    value, slope = np.tanh(W @ W).sum(), (1 - np.tanh(W @ W) ** 2) @ W.T
-    assert_close(both(True, W), (value, slope))
-    assert_close(both(False, W), (value, 0 * slope))
-    assert_close(jax.value_and_grad(total, argnums=1)(False, W), (value, 0 * slope))
+def test_a_kept_value_is_the_recorded_one_and_has_its_own_derivative():
+    (first := Tape()).keep({"product": W, "count": jnp.int32(3)})
 
-
-def test_an_unread_output_costs_nothing_backward():
-    program = jax.make_jaxpr(jax.grad(total, argnums=1))(True, W)
-    assert flops.count(program.jaxpr) == 2 * (2 * 3**3)  # One product each way.
-
-
-def test_a_replayed_function_has_the_recorded_value_and_its_own_derivative():
     def square(x):
-        return jnp.sum(replayed(two_outputs, {"unread": W}, x, W)["unread"] ** 2) / 2
+        kept = Tape(first.record(0)).keep({"product": x @ W.T, "count": jnp.int32(0)})
+        return kept["count"] * jnp.sum(kept["product"] ** 2) / 2
 
     value_and_slope = jax.value_and_grad(square)
-    assert_close(value_and_slope(W + 1), (np.sum(W**2) / 2, W @ W))
+    assert_close(value_and_slope(W + 1), (3 * np.sum(W**2) / 2, 3 * W @ W))
     assert flops.count(jax.make_jaxpr(value_and_slope)(W).jaxpr) == 2 * 3**3  # Backward alone.
 
 
@@ -119,12 +118,19 @@ def by_plain_reverse_mode(name, count=5):
             return trees.where(applied, (after, penalty), (state, 0.0))
 
         final, penalties = jax.lax.scan(redo, trees.index(updates.learner, 0), updates)
-        return validation_loss(agent, final.params, validation, 0.1).total + penalties.mean()
+        return (
+            validation_loss(agent, final.params, validation, Objective(0.1)).total
+            + penalties.mean()
+        )
 
     params = initial_params(RULE)
     updates, final, validation = record(params)
     loss, gradient = jax.jit(jax.value_and_grad(redone_loss))(params, updates, validation)
-    return (agent, params, updates, final, validation, 0.1), loss, jax.jit(pack)(gradient)
+    return (
+        (agent, params, updates, final, validation, Objective(0.1)),
+        loss,
+        jax.jit(pack)(gradient),
+    )
 
 
 @pytest.mark.parametrize(
@@ -141,7 +147,7 @@ def by_plain_reverse_mode(name, count=5):
 )
 def test_the_meta_gradient_is_that_of_plain_reverse_mode(name, count, mode):
     arguments, plain_loss, plain = by_plain_reverse_mode(name, count)
-    gradient, loss = jax.jit(meta_gradient, static_argnums=(0, 6))(*arguments, mode)
+    gradient, loss = jax.jit(meta_gradient, static_argnums=(0, 5, 6))(*arguments, mode)
     assert_close(loss.total, plain_loss)
     assert optax.tree.norm(plain) > 1e-3
     assert optax.tree.norm(optax.tree.sub(gradient, plain)) < 1e-4 * optax.tree.norm(plain)
@@ -150,8 +156,8 @@ def test_the_meta_gradient_is_that_of_plain_reverse_mode(name, count, mode):
 def test_heads_are_recorded_only_where_they_take_less_memory_than_the_agent():
     for name, count, is_recorded in [("wide", 3, True), ("replay", 5, False)]:
         updates = by_plain_reverse_mode(name, count)[0][2]
-        assert all(updates.passes) == any(updates.passes) == is_recorded
-        assert trees.num_bytes(updates.passes) <= trees.num_bytes(updates.learner)
+        assert (updates.record.heads is not None) == is_recorded
+        assert trees.num_bytes(updates.record.heads) <= trees.num_bytes(updates.learner)
 
 
 def test_the_recorded_heads_are_the_networks_even_if_the_rule_writes_into_them():
@@ -168,8 +174,12 @@ def test_the_recorded_heads_are_the_networks_even_if_the_rule_writes_into_them()
     agent, params, updates, *_ = by_plain_reverse_mode("wide", 2)[0]
     learner = Agent(agent.env, Scribbler(RULE.settings), agent.settings).learner
     update = trees.index(updates, 0)
-    passes = jax.jit(lambda: learner.update(params, update.learner, update.batch).passes)()
-    assert_close(passes, update.passes)
+
+    def heads():
+        learner.update(params, update.learner, update.batch, tape=(tape := Tape()))
+        return tape.record(2**30).heads
+
+    assert_close(jax.jit(heads)(), update.record.heads)
 
 
 def test_recorded_heads_spare_the_backward_pass_a_whole_pass_of_the_target_network():
@@ -184,6 +194,6 @@ def test_recorded_heads_spare_the_backward_pass_a_whole_pass_of_the_target_netwo
 
     kept, dropped = (
         cost(lambda its: meta_gradient(agent, params, its, *others), its)
-        for its in (updates, updates._replace(passes=Passes({}, {}, {})))
+        for its in (updates, updates._replace(record=updates.record._replace(heads=None)))
     )
     assert dropped - kept >= 2 * cost(target_pass, trees.index(updates, 0))

@@ -16,6 +16,7 @@ import disco
 from disco import AgentSettings, Discovery, DiscoverySettings, InputError
 from disco._src.core.settings import merge
 from disco._src.maths import transforms
+from disco._src.meta import step
 from disco._src.meta.critic import Critic
 from disco._src.meta.gradient import meta_gradient
 from disco._src.meta.population import Cohort
@@ -75,7 +76,7 @@ def test_agents_under_vmap_give_the_same_rule_as_one_at_a_time():
 def test_an_environment_that_returns_nan_is_named_and_harms_nothing():
     envs = {"healthy": Counter(terminate_at=9, bonus=1.0), "sick": Counter(reward=np.nan)}
     discovery = reinforce(envs)
-    with mock.patch.object(Cohort, "step", autospec=True, side_effect=Cohort.step) as traced:
+    with mock.patch.object(step, "agent_step", side_effect=step.agent_step) as traced:
         state, history = run(discovery, 12)
 
     assert traced.call_count == len(envs)  # However many rebirths there were.
@@ -99,9 +100,7 @@ def test_each_length_of_life_fills_the_same_share_of_time():
     lifetimes = (2 * STEPS_PER_META_STEP, 8 * STEPS_PER_META_STEP)
     settings = SETTINGS.updated({"population": {"lifetimes": lifetimes}})
     agent = disco.Agent(CuedBandit(), Reinforce(), AGENT)
-    cohort = Cohort(
-        "bandit", agent, range(4), 4, settings.population.lifetimes, settings, lambda params: params
-    )
+    cohort = Cohort("bandit", agent, None, lifetimes, settings, disco.MetaGradient)
     lengths = jax.vmap(lambda key: cohort._lifetime(0, 1, key))(jax.random.split(KEY, 4000))
     tally = Tally(lengths.tolist())
     assert set(tally) == {4, 16}  # In rollouts.
@@ -112,7 +111,7 @@ def test_agents_in_lockstep_share_each_lifetime_and_each_length_fills_the_same_t
     lifetimes = tuple(x * STEPS_PER_META_STEP for x in (2, 4, 8))
     settings = SETTINGS.updated({"population": {"lockstep": True}, "estimator": "evolution"})
     agent = disco.Agent(CuedBandit(), Reinforce(), AGENT)
-    cohort = Cohort("bandit", agent, range(4), 4, lifetimes, settings, lambda params: params)
+    cohort = Cohort("bandit", agent, None, lifetimes, settings, disco.Evolution)
     first, second = (
         [int(cohort._lifetime(index, births, jax.random.key(index))) for births in range(70)]
         for index in (0, 3)
@@ -173,7 +172,7 @@ def test_the_papers_config_has_the_papers_shapes():
     assert sum(leaf.size for leaf in jax.tree.leaves(state.rule_params)) == 754_778
     assert discovery.num_slots == 128
 
-    with mock.patch("disco._src.meta.differentiation.meta_gradient", autospec=True) as spy:
+    with mock.patch("disco._src.meta.step.meta_gradient", autospec=True) as spy:
         spy.side_effect = meta_gradient
         after, _ = jax.eval_shape(discovery.meta_step, state)
     assert jax.tree.map(jnp.shape, after) == jax.tree.map(jnp.shape, state)

@@ -15,7 +15,10 @@ from disco import (
     Discovery,
     DiscoverySettings,
     Environment,
+    Estimate,
+    Estimator,
     InputError,
+    Objective,
     ReferenceScores,
     Rule,
     Step,
@@ -217,7 +220,9 @@ def test_a_bootstrapped_gradient_goes_through_a_step_size():
 
 def test_ranks_span_the_whole_population_and_leave_out_its_non_finite_members():
     settings = EvolutionSettings(fitness_shaping="ranks", deviation=0.5)
-    estimator = Evolution(Agent(TwoArms(), Push(), AGENT), settings, None, None)
+    estimator = Evolution(
+        Agent(TwoArms(), Push(), AGENT), DiscoverySettings(evolution=settings), None
+    )
     fitness = jnp.array([[1e6, 0.0], [np.nan, -9.0], [1.0, 2.0], [-1.0, -1.0]])
     weights = estimator.weights(fitness, jnp.array([True, False, True, True]))
     assert_close(weights, np.array([3 - 6, 0, 5 - 4, 0]) / 5 / (2 * 0.5**2))
@@ -225,7 +230,9 @@ def test_ranks_span_the_whole_population_and_leave_out_its_non_finite_members():
 
 def test_pair_ranks_count_a_wide_gap_as_one_and_a_near_tie_as_little():
     settings = EvolutionSettings(fitness_shaping="pair_ranks", deviation=0.5, tie_width=0.1)
-    estimator = Evolution(Agent(TwoArms(), Push(), AGENT), settings, None, None)
+    estimator = Evolution(
+        Agent(TwoArms(), Push(), AGENT), DiscoverySettings(evolution=settings), None
+    )
     weights = estimator.weights(
         jnp.array([[1e6, 0.0], [0.0, 3.0], [5.0, 5.001]]), jnp.ones(3, bool)
     )
@@ -284,3 +291,51 @@ def test_without_reference_scores_evolution_learns_from_rewards_in_any_unit():
     ordinary = gradient(1.0)
     assert ordinary < -0.1
     assert gradient(1e-6) == pytest.approx(ordinary, rel=0.5)
+
+
+class Halfway(Estimator):
+    """Its direction is the gradient of half the squared distance from 1."""
+
+    def estimate(self, rule_params, task, agent, state, clock, key):
+        agent, seen = self.agent.step(rule_params, task, agent, key, clock.age)
+        direction = jax.tree.map(lambda x: x - 1, rule_params)
+        return Estimate(agent, 1, direction, jnp.zeros(()), seen.episodes)
+
+
+@pytest.mark.parametrize("estimator", [Halfway, f"{__name__}:Halfway"])
+def test_a_users_estimator_gives_the_gradient(estimator):
+    assert_close(gradients({"estimator": estimator}), np.array([[-1, PUSH - 1]]))
+
+
+class Doubled(Objective):
+    def weights(self, num_updates):
+        return [2 * x for x in super().weights(num_updates)]
+
+
+def test_a_users_objective_is_the_one_that_is_differentiated():
+    assert_close(gradients({"meta_gradient": {"objective": Doubled}}), 2 * gradients({}))
+
+
+class Averaged(Objective):
+    def loss(self, heads, rollout, advantage):
+        return super().loss(heads, rollout, advantage).mean()
+
+
+class Short(Objective):
+    def weights(self, num_updates):
+        return [1.0]
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"estimator": "evolve"}, "should be 'meta_gradient', 'evolution', or an import path"),
+        ({"estimator": Push}, r"is not a subclass of disco\.Estimator"),
+        ({"estimator": Estimator}, "must define estimate"),
+        ({"meta_gradient": {"objective": Averaged}}, "one number for each step"),
+        ({"meta_gradient": {"objective": Short}}, "must give 2 finite numbers"),
+    ],
+)
+def test_a_mistake_in_an_estimator_or_objective_is_named(changes, message):
+    with pytest.raises(InputError, match=message):
+        gradients(changes)

@@ -176,3 +176,20 @@ def test_a_researcher_sweeps_is_interrupted_resumes_and_gets_a_figure(monkeypatc
     assert max(scores[::3]) < 0.1 < 0.7 < min(scores[2::3])  # Before and after each discovery.
     for name in ("discovery_curves", "learning_curves"):
         assert Path(f"runs/figures/{name}.pdf").read_bytes().startswith(b"%PDF")
+
+
+def test_a_researcher_changes_the_inputs_the_network_the_objective_and_the_estimator():
+    discover, evaluate, _ = follow("change_the_method.md")
+    assert "_src" not in Path("method.py").read_text() + Path("estimator.py").read_text()
+    small = ["--config.meta_steps=3", "--config.envs=catch/3x3", "--config.validation.envs=()"]
+    small += ["--config.population.size=2", "--config.estimator=estimator.py:BetterHalf"]
+    assert main([*discover, *small]) == 0
+    before, after = (
+        disco.load_rule(f"runs/attending/{x}rule.npz", True).params for x in ("untrained_", "")
+    )
+    assert "trajectory_lstm" not in after
+    assert after["embedding"]["w"].shape == (23 + 1 + 2 * 4, 16)
+    assert (before["embedding"]["w"][23] != after["embedding"]["w"][23]).any()  # The new input's.
+    query = "multi_head_attention/query"
+    assert (before[query]["w"] != after[query]["w"]).any()
+    assert main([*evaluate, "--steps=256", "--seeds=1"]) == 0

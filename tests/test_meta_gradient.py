@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import inspect
+import textwrap
 from unittest import mock
 
 import jax
@@ -16,16 +17,25 @@ from controls import Drift
 from games import Counter
 from tiny import Reinforce
 
-from disco import Agent, AgentSettings, Discovery, DiscoverySettings, make_env, make_rule
+from disco import (
+    Agent,
+    AgentSettings,
+    Discovery,
+    DiscoverySettings,
+    InputError,
+    Objective,
+    make_env,
+    make_rule,
+)
+from disco._src.agents import learner as learners
 from disco._src.core import trees
-from disco._src.core.errors import InputError
 from disco._src.core.packing import pack
-from disco._src.meta import optimizer
+from disco._src.meta import optimizer, sharding
 from disco._src.meta.gradient import Validation, meta_gradient, validation_loss
 from disco._src.meta.settings import MetaOptimizerSettings
 from disco._src.runtime.devices import COPIED, SPLIT, Devices
 
-ENTROPY_COST = 0.1
+OBJECTIVE = Objective(entropy_cost=0.1)
 SMALL = AgentSettings().updated(
     {"network": {"torso": (6,), "head_deviation": 0.5}, "num_envs": 3, "rollout_length": 5}
 )
@@ -56,14 +66,16 @@ def live(agent, rule_params):
     return jax.tree.map(lambda x: x[:3], updates), last.learner, validation
 
 
-def plain_meta_loss(agent, rule_params, updates, validation):
+def plain_meta_loss(agent, rule_params, updates, validation, objective=OBJECTIVE):
     """The updates redone from their first state, in a Python loop."""
-    learner, penalty = trees.index(updates.learner, 0), 0
-    for index in range(3):
+    learner, total = trees.index(updates.learner, 0), 0
+    for index, weight in enumerate(objective.weights(3)):
         batch, order = trees.index((updates.batch, updates.order), index)
-        learner, this_penalty, *_ = agent.learner.update(rule_params, learner, batch, order=order)
-        penalty += this_penalty / 3
-    return validation_loss(agent, learner.params, validation, ENTROPY_COST).total + penalty
+        learner, penalty, *_ = agent.learner.update(rule_params, learner, batch, order=order)
+        total += penalty / 3
+        if weight:
+            total += weight * validation_loss(agent, learner.params, validation, objective).total
+    return total
 
 
 def project_stops(replacement):
@@ -109,8 +121,8 @@ def test_the_meta_gradient_equals_finite_differences(rule, env):
 
     with jax.enable_x64():
         rule_params, updates, final, validation = record(agent)
-        gradient, loss = jax.jit(meta_gradient, static_argnums=0)(
-            agent, rule_params, updates, final, validation, ENTROPY_COST
+        gradient, loss = jax.jit(meta_gradient, static_argnums=(0, 5))(
+            agent, rule_params, updates, final, validation, OBJECTIVE
         )
         rule_params, gradient = jax.device_get((rule_params, gradient.unpack()))
         assert {leaf.dtype for leaf in jax.tree.leaves(gradient)} == {np.dtype("float64")}
@@ -143,7 +155,7 @@ def test_a_parameter_whose_gradient_is_zero_leaves_adams_meta_gradient_finite():
     recorded = record(agent)
     second_moments = recorded[2].optimizer_state[0].nu
     assert any((leaf == 0).any() for leaf in jax.tree.leaves(second_moments))
-    gradient, _ = jax.jit(meta_gradient, static_argnums=0)(agent, *recorded, ENTROPY_COST)
+    gradient, _ = jax.jit(meta_gradient, static_argnums=(0, 5))(agent, *recorded, OBJECTIVE)
     assert 0 < optax.tree.norm(gradient) < np.inf
 
 
@@ -153,7 +165,7 @@ def on_one_device(function):
 
 def test_the_mean_leaves_out_agents_that_are_not_finite():
     gradients = jnp.array([[1.0, -1.0], [np.nan, np.inf], [3.0, -5.0]])
-    assert on_one_device(optimizer.mean_over_agents)(
+    assert on_one_device(sharding.mean_over_agents)(
         gradients, jnp.array([True, False, True])
     ).tolist() == [2, -3]
 
@@ -207,24 +219,96 @@ def test_agreement_is_the_mean_cosine_between_pairs_of_agents():
 def test_through_a_shaped_step_or_a_users_parts_it_equals_finite_differences(rule, changes, mode):
     env = Counter(truncate_at=4, reward=-0.5, bonus=1.0, legal=[1, 0, 1])
     settings = SMALL.updated({"optimizer": "sgd", "learning_rate": 0.1}).updated(changes)
-    agent = Agent(env, rule(), settings)
+    assert_equals_finite_differences(Agent(env, rule(), settings), mode=mode)
+
+
+def assert_equals_finite_differences(agent, objective=OBJECTIVE, mode="auto"):
     with jax.enable_x64():
         params, updates, final, validation = record(agent)
-        differentiate = jax.jit(meta_gradient, static_argnums=(0, 6))
-        gradient, _ = differentiate(agent, params, updates, final, validation, ENTROPY_COST, mode)
+        differentiate = jax.jit(meta_gradient, static_argnums=(0, 5, 6))
+        gradient, loss = differentiate(agent, params, updates, final, validation, objective, mode)
 
         @jax.jit
         def loss_at(shift):
             moved = dataclasses.replace(pack(params), vector=pack(params).vector + shift).unpack()
-            return plain_meta_loss(agent, moved, updates, validation)
+            return plain_meta_loss(agent, moved, updates, validation, objective)
 
         shifts = 1e-5 * np.eye(len(gradient.vector))
         differences = [(loss_at(shift) - loss_at(-shift)) / 2e-5 for shift in shifts]
         assert np.abs(gradient.vector).min() > 1e-5
         np.testing.assert_allclose(gradient.vector, differences, rtol=1e-4)
+        np.testing.assert_allclose(loss.total, loss_at(0 * shifts[0]), rtol=1e-9)
+    return gradient.vector
 
 
-def test_an_optimiser_that_steps_by_signs_is_refused_as_it_hides_the_meta_gradient():
+class Anchored(Reinforce):
+    """Its loss also reads the target network, so that every path of an update counts."""
+
+    target_decay = 0.5
+
+    def targets(self, params, state, rollout, outputs):
+        weights, state = super().targets(params, state, rollout, outputs)
+        return (weights, outputs.target["logits"][:-1]), state
+
+    def loss(self, params, targets, rollout, heads):
+        pull = jnp.sum((heads["logits"] - targets[1]) ** 2, axis=-1)
+        return super().loss(params, targets[0], rollout, heads) + pull
+
+
+def anchored():
+    env = Counter(truncate_at=4, reward=-0.5, bonus=1.0, legal=[1, 0, 1])
+    return Agent(env, Anchored(), SMALL.updated({"optimizer": "sgd", "learning_rate": 0.1}))
+
+
+EDITS = {
+    "another gradient": (
+        "        after = self.descend(rule_params, after, gradient,",
+        "        after = self.descend(rule_params, after, jax.tree.map(jnp.sinh, gradient),",
+    ),
+    "a second step": (
+        "        else:\n",
+        "            again = self._forward(after.params, batch)\n"
+        "            _, gradient = self._gradient(rule_params, again, targets, batch, tape)\n"
+        "            after = self.descend(rule_params, after, gradient, rate_share, batch)\n"
+        "        else:\n",
+    ),
+    "a target network that follows at once": (
+        "self.follow(state, after)",
+        "self.follow(state._replace(params=after.params), after)",
+    ),
+}
+
+
+@functools.cache
+def unedited_gradient():
+    return assert_equals_finite_differences(anchored())
+
+
+@pytest.mark.parametrize("edit", EDITS)
+def test_the_default_meta_gradient_follows_an_edit_to_the_update(edit, monkeypatch):
+    before, (old, new) = unedited_gradient(), EDITS[edit]
+    source = inspect.getsource(learners.Learner.update)
+    assert source.count(old) == 1
+    names = dict(vars(learners))
+    exec(textwrap.dedent(source.replace(old, new)), names)
+    monkeypatch.setattr(learners.Learner, "update", names["update"])
+    after = assert_equals_finite_differences(anchored())
+    assert not np.allclose(after, before, rtol=1e-3, atol=0)
+
+
+class EveryUpdate(Objective):
+    def loss(self, heads, rollout, advantage):
+        return super().loss(heads, rollout, advantage) + heads["logits"][..., 0] ** 2
+
+    def weights(self, num_updates):
+        return [0.5, 2.0, 1.0]
+
+
+def test_an_objective_that_weighs_every_update_equals_finite_differences():
+    assert_equals_finite_differences(anchored(), EveryUpdate(0.1))
+
+
+def test_an_optimiser_that_steps_by_signs_is_refused():
     def discovery(optimizer):
         settings = SMALL.updated({"optimizer": optimizer})
         return Discovery(Reinforce(), {"a": Counter()}, settings, DiscoverySettings())

@@ -21,6 +21,7 @@ from disco import (
 )
 from disco._src.maths.linear import product
 from disco._src.meta.gradient import Validation, meta_gradient
+from disco._src.meta.objective import Objective
 
 
 def one_meta_gradient(precision):
@@ -34,9 +35,9 @@ def one_meta_gradient(precision):
         state, experience = agent.step(rule_params, None, agent.init(None, KEY), KEY)
         validation = Validation(experience.rollout, experience.rollout.reward)
         gradient, _ = meta_gradient(
-            agent, rule_params, experience.updates, state.learner, validation, 0.1
+            agent, rule_params, experience.updates, state.learner, validation, Objective(0.1)
         )
-        return state, experience.updates.gradient, gradient
+        return state, experience.updates.record.values[-1], gradient
 
     return jax.jit(run)
 

@@ -17,7 +17,7 @@ import disco
 from disco._src.agents.batching import is_small, small_batch
 from disco._src.evaluation.comparison import Comparison, EvaluationJob
 from disco._src.evaluation.training import Training
-from disco._src.meta.placement import place
+from disco._src.meta.sharding import place
 from disco._src.runtime.threads import is_only_job, num_cores, side_by_side
 
 AGENT = disco.AgentSettings().updated(

@@ -13,10 +13,11 @@ from jax.typing import ArrayLike
 from disco._src.agents import minibatches, rollout
 from disco._src.agents.candidates import among_candidates
 from disco._src.agents.idle import misfits
-from disco._src.agents.learner import Learner, LearnerState, Passes
+from disco._src.agents.learner import Learner, LearnerState
 from disco._src.agents.replay import Replay
 from disco._src.agents.rollout import ActorState, Episodes, Policy
 from disco._src.agents.settings import AgentSettings
+from disco._src.agents.tape import Record, Tape
 from disco._src.core import trees
 from disco._src.core.errors import InputError, check_known, warn
 from disco._src.core.packing import unpacked
@@ -50,10 +51,8 @@ class Updates(NamedTuple):
     rate_share: jax.Array  # [U]: of the initial learning rate.
     order: jax.Array | None  # [U, M, N] int: the minibatches. None if there are none.
     applied: jax.Array | None  # [U] bool: false during replay's warm-up. None if there is none.
-    gradient: Tree  # [U, ...]: what the optimiser was given. None if there are minibatches.
-    constants: Tree  # [U, ...]: the rule's.
     scalars: dict[str, jax.Array]  # [U]: those that the rule logs.
-    passes: Passes  # [U, ...]. Empty if they would take more memory than `learner`.
+    record: Record  # [U, ...]: of each update's tape.
 
 
 class Experience(NamedTuple):
@@ -227,14 +226,12 @@ class Agent:
             batch = self._rescaled(batch, learner.params, statistics)
             rate = settings.rate_share(age)
             batch = self.as_choices(learner.params, batch, key)
+            tape = Tape()
             with jax.named_scope("update"):
-                done = self.learner.update(rule_params, learner, batch, rate, order)
-            after, _, gradient, constants, scalars, _, passes = done
-            if trees.num_bytes(passes) > trees.num_bytes(learner):
-                passes = Passes({}, {}, {})
-            record = Updates(
-                learner, batch, rate, order, ready, gradient, constants, scalars, passes
-            )
+                done = self.learner.update(rule_params, learner, batch, rate, order, tape=tape)
+            after = done.state
+            kept = tape.record(most_bytes=trees.num_bytes(learner))
+            record = Updates(learner, batch, rate, order, ready, done.scalars, kept)
             return after if ready is None else trees.where(ready, after, learner), record
 
         keys = jax.random.split(key, settings.updates_per_rollout)

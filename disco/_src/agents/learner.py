@@ -1,5 +1,6 @@
 """One update of a network by a rule. It knows nothing of where the batch came from."""
 
+import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -9,6 +10,7 @@ import optax
 from jax.typing import ArrayLike
 
 from disco._src.agents import minibatches
+from disco._src.agents.tape import Tape
 from disco._src.core import trees
 from disco._src.core.errors import InputError
 from disco._src.core.imports import blaming
@@ -48,24 +50,20 @@ class LearnerState(NamedTuple):
         return self._replace(params=bare(self.params), target_params=bare(self.target_params))
 
 
-class Passes(NamedTuple):
-    """The heads of an update's forward passes."""
-
-    online: Heads  # [T+1, B, ...]
-    target: Heads  # [T+1, B, ...]. Empty if the rule keeps no target network.
-    taken: Heads  # [T, B, ...]: at the actions taken. Empty if there were minibatches.
-
-
 class Updated(NamedTuple):
     """Under `jit`, the parts that go unused cost nothing."""
 
     state: LearnerState
     penalty: Array  # []: the rule's term of the meta-loss for this update.
     gradient: Tree  # What the optimiser was given. None if there were minibatches.
-    constants: Tree  # The rule's.
     scalars: dict[str, Array]  # []: those that the rule logs, as `rule/NAME`.
     loss: Array  # []: before a plain update, and otherwise NaN.
-    passes: Passes
+
+
+class _Forward(NamedTuple):
+    params: Tree  # By layer.
+    features: Features
+    gradient: Callable[[Tree, Features], Tree]  # From a loss's gradients by those two.
 
 
 class Learner:
@@ -93,69 +91,102 @@ class Learner:
         batch: Rollout,
         rate_share: ArrayLike = 1.0,
         order: Array | None = None,
-        grad: Callable[..., Callable[..., Tree]] | None = None,
+        *,
+        tape: Tape | None = None,
+        grad: Callable[..., Callable[..., Tree]] = jax.grad,
     ) -> Updated:
-        """Computes the targets once, and learns from them.
+        """One update: θ ← θ + optimiser(∇θ L(θ; targets)), with the rule's targets held fixed.
 
         The optimiser takes one step on the whole batch, or one on each minibatch of `order`
-        [M, N]. `rate_share` [] scales its steps. `grad` stands in for `jax.grad`.
-        """
-        network, rule = self.network, self.rule
-        inputs = batch.network_inputs
-        beside = beside_of(state.params)
+        [M, N]. `rate_share` [] scales its steps.
 
-        # One forward pass serves both the rule's inputs and the gradient.
+        The meta-gradient differentiates this function, so an edit here changes both. What the
+        `tape` keeps, its backward pass does not compute again. `grad` differentiates minibatches.
+        """
+        rule = self.rule
+        tape = tape or Tape()
         with jax.named_scope("online_network"):
-            params, pack_alike = jax.vjp(unpacked, state.params)
-            features, pull_back = jax.vjp(lambda p: network.features(p, *inputs), params)
-            online = network.read(params, features)
-        with jax.named_scope("target_network"):
-            has_target = rule.target_decay is not None
-            target = network.unroll(state.target_params, *inputs) if has_target else None
-        recorded = dict(online), dict(target or {})  # Copies, as a rule may write into its own.
+            forward = self._forward(state.params, batch)
+            online = tape.keep_heads(self.network.read(forward.params, forward.features))
+        target = None
+        if rule.target_decay is not None:
+            with jax.named_scope("target_network"):
+                target = self.network.unroll(state.target_params, *batch.network_inputs)
+                target = tape.keep_heads(target)
+
         with jax.named_scope("rule"):
             outputs = Outputs(online, target, rate_share=rate_share)
-            constants = rule.constants(state.rule_state, batch, outputs)
+            constants = tape.keep(rule.constants(state.rule_state, batch, outputs))
             outputs = outputs.with_constants(jax.lax.stop_gradient(constants), batch)
             targets, rule_state = rule.targets(rule_params, state.rule_state, batch, outputs)
+        after = state._replace(rule_state=rule_state)
 
-        def batch_loss(params: Tree, features: Features) -> tuple[Array, Heads]:
-            heads = network.read(params, trees.index(features, slice(-1)), batch.action)
-            return self.loss(rule_params, targets, batch, heads), heads
-
-        def whole_loss(
-            params: Tree, beside: Tree, rule_params: Tree, part: Rollout, targets: Tree
-        ) -> Array:
-            heads = self.taken_heads(joined(params, beside), part)
-            return self.loss(rule_params, targets, part, heads)
-
-        def learn_from(state: LearnerState, chosen: Array) -> tuple[LearnerState, None]:
-            with jax.named_scope("gradient"):
-                part = minibatches.take(batch, targets, chosen, rule.reads_whole_episodes)
-                gradient = (grad or jax.grad)(whole_loss)(state.params, beside, rule_params, *part)
-            return self.descend(rule_params, state, gradient, rate_share, batch), None
-
-        after, loss = state._replace(rule_state=rule_state), jnp.full((), jnp.nan)
-        taken: Heads = {}
         if order is None:
-            with jax.named_scope("gradient"):
-                if grad is None:
-                    # Candidate actions are among the features, and may be integers.
-                    both = jax.value_and_grad(batch_loss, (0, 1), has_aux=True, allow_int=True)
-                    (loss, taken), (direct, indirect) = both(params, features)
-                    (gradient,) = pack_alike(optax.tree.add(direct, *pull_back(indirect)))
-                else:
-                    gradient = grad(whole_loss)(state.params, None, rule_params, batch, targets)
+            loss, gradient = self._gradient(rule_params, forward, targets, batch, tape)
             after = self.descend(rule_params, after, gradient, rate_share, batch)
         else:
-            after = unpacking_large(lambda x: jax.lax.scan(learn_from, x, order)[0], after.bare())
-            after = after.joined(beside)
+            loss = jnp.full((), jnp.nan)
             gradient = None
+            after = self._in_minibatches(
+                rule_params, after, targets, batch, rate_share, order, grad
+            )
+
         penalty = rule.update_penalty(targets, batch, outputs)
         logged = rule.logged_scalars(rule_params, targets, batch, outputs)
         scalars = {f"rule/{name}": jnp.mean(x, dtype=float) for name, x in logged.items()}
-        after, passes = self.follow(state, after), Passes(*recorded, taken)
-        return Updated(after, penalty, gradient, constants, scalars, loss, passes)
+        return Updated(self.follow(state, after), penalty, gradient, scalars, loss)
+
+    def _forward(self, packed: Tree, batch: Rollout) -> _Forward:
+        """One pass serves both the rule's inputs and the gradient."""
+        params, pack_alike = jax.vjp(unpacked, packed)
+        inputs = batch.network_inputs
+        features, pull_back = jax.vjp(lambda x: self.network.features(x, *inputs), params)
+
+        def gradient(by_params: Tree, by_features: Features) -> Tree:
+            return pack_alike(optax.tree.add(by_params, *pull_back(by_features)))[0]
+
+        return _Forward(params, features, gradient)
+
+    @jax.named_scope("gradient")
+    def _gradient(
+        self, rule_params: Tree, forward: _Forward, targets: Tree, batch: Rollout, tape: Tape
+    ) -> tuple[Array, Tree]:
+        """The loss [] on the whole batch, and its gradient."""
+
+        def taken(params: Tree, features: Features) -> Heads:
+            return self.network.read(params, trees.index(features, slice(-1)), batch.action)
+
+        heads, pull_back = jax.vjp(taken, forward.params, forward.features)
+        differentiate = jax.value_and_grad(
+            functools.partial(self.loss, rule_params, targets, batch)
+        )
+        loss, by_heads = differentiate(tape.keep_heads(heads))
+        return loss, tape.keep(forward.gradient(*pull_back(by_heads)))
+
+    def _in_minibatches(
+        self,
+        rule_params: Tree,
+        state: LearnerState,
+        targets: Tree,
+        batch: Rollout,
+        rate_share: ArrayLike,
+        order: Array,
+        grad: Callable[..., Callable[..., Tree]],
+    ) -> LearnerState:
+        """One step on each row of `order` [M, N]. They have too many gradients to keep."""
+        beside = beside_of(state.params)
+
+        def loss(params: Tree, beside: Tree, rule_params: Tree, part: Rollout, its: Tree) -> Array:
+            return self.loss(rule_params, its, part, self.taken_heads(joined(params, beside), part))
+
+        def learn_from(state: LearnerState, chosen: Array) -> tuple[LearnerState, None]:
+            with jax.named_scope("gradient"):
+                part = minibatches.take(batch, targets, chosen, self.rule.reads_whole_episodes)
+                gradient = grad(loss)(state.params, beside, rule_params, *part)
+            return self.descend(rule_params, state, gradient, rate_share, batch), None
+
+        after = unpacking_large(lambda x: jax.lax.scan(learn_from, x, order)[0], state.bare())
+        return after.joined(beside)
 
     def loss(self, rule_params: Tree, targets: Tree, batch: Rollout, heads: Heads) -> Array:
         """[]: the mean over real steps, from `heads` [T, B, ...] at the actions taken."""

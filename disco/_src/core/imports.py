@@ -11,7 +11,7 @@ import sys
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from types import ModuleType
-from typing import Annotated, Any, TypeAlias
+from typing import Annotated, Any, TypeAlias, TypeVar
 
 import pydantic
 
@@ -20,6 +20,7 @@ from disco._src.core.fingerprint import fingerprint
 from disco._src.core.paths import user_path
 
 Trust: TypeAlias = bool | str | Iterable[str]  # All code, none, or these import paths.
+Base = TypeVar("Base")
 
 _FILE_MODULE = "_disco_user_"
 # Objects that no import finds, such as lambdas, by the names that `name_of` gave them.
@@ -73,6 +74,16 @@ def import_object(import_path: str) -> Any:
         public = [name for name in vars(module) if not name.startswith("_")]
         raise InputError(f"{source}: {unknown_name('name', attribute, public)}")
     return getattr(module, attribute)
+
+
+def import_subclass(import_path: str, base: type[Base]) -> type[Base]:
+    """The class that `import_path` names, if it is one of `base`, which disco exports."""
+    found = import_object(import_path)
+    if not (isinstance(found, type) and issubclass(found, base)):
+        raise InputError(f"{import_path} is not a subclass of disco.{base.__name__}")
+    if missing := getattr(found, "__abstractmethods__", ()):
+        raise InputError(f"{import_path} must define {', '.join(sorted(missing))}")
+    return found
 
 
 @contextlib.contextmanager

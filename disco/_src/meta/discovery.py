@@ -1,51 +1,37 @@
-"""The meta-step: one jitted function from a rule and its population to a better rule."""
+"""A discovery's population on its devices, with the meta-step of step.py as one program."""
 
 import functools
 import itertools
 import warnings
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
-import optax
 
 from disco._src.agents.agent import Agent
 from disco._src.agents.settings import AgentSettings
-from disco._src.core import trees
 from disco._src.core.errors import InputError
-from disco._src.core.packing import Packed, pack
+from disco._src.core.imports import import_subclass
+from disco._src.core.packing import pack
 from disco._src.core.types import Array, Key, Tree
 from disco._src.envs.base import AnyEnvironment, action_space_of
-from disco._src.meta.curriculum import remember
+from disco._src.meta.estimator import Estimator
+from disco._src.meta.evolution import Evolution
 from disco._src.meta.metrics import Metrics, summarize
-from disco._src.meta.optimizer import agreement, mean_over_agents, only_trained, rule_optimizer
-from disco._src.meta.placement import place
-from disco._src.meta.population import Cohort, Report
+from disco._src.meta.optimizer import only_trained, rule_optimizer
+from disco._src.meta.population import Cohort
 from disco._src.meta.settings import DiscoverySettings, lifetimes_by_env
+from disco._src.meta.sharding import Shard, place
+from disco._src.meta.step import DiscoveryState, MetaGradient, StepReport, meta_step
 from disco._src.rules.base import Rule
 from disco._src.runtime.compilation import Compiled, Cost
-from disco._src.runtime.devices import AXIS, COPIED, SPLIT, Devices
+from disco._src.runtime.devices import COPIED, SPLIT, Devices
 from disco._src.runtime.precision import full_precision
 from disco._src.runtime.threads import alone_on_cpu
 
-
-class DiscoveryState(NamedTuple):
-    step: Array  # [] int: meta-steps taken.
-    key_data: Array  # Never changes: each draw folds in the step and the agent's index.
-    rule_params: Tree
-    optimizer_state: Tree
-    members: Tree  # A Member [N, ...] for each environment, padded to divide among the devices.
-    regrets: Tree  # For each environment, its curriculum's tasks or None.
-
-
+_ESTIMATORS: dict[str, type[Estimator]] = {"meta_gradient": MetaGradient, "evolution": Evolution}
 _LAYOUT: Tree = DiscoveryState(COPIED, COPIED, COPIED, COPIED, SPLIT, COPIED)  # type: ignore[arg-type]
-
-
-class StepReport(NamedTuple):
-    agents: tuple[Report, ...]  # [N] for each environment, without the padding.
-    gradient: Packed  # The mean of the agents' normalised meta-gradients.
-    agreement: Array  # []
 
 
 class Discovery:
@@ -88,22 +74,23 @@ class Discovery:
             agents = [Agent(env, rule, agent) for env in envs.values()]
         limits = [one.at_once(size, settings.population.agents_at_once) for one in agents]
         placements = place(list(map(len, indices)), limits, mesh.count)
-        cohort = functools.partial(
-            Cohort, settings=settings, trained=only_trained(shapes, settings.trained)
-        )
+        only_trained(shapes, settings.trained)  # It refuses a pattern that names nothing.
+        kind = _ESTIMATORS.get(settings.estimator) or import_subclass(settings.estimator, Estimator)
+        cohort = functools.partial(Cohort, settings=settings, estimator_type=kind)
         lifetimes = lifetimes_by_env(settings.population, len(envs))
-        self._cohorts = list(map(cohort, envs, agents, indices, placements, lifetimes))
+        self._shards = list(map(Shard, indices, placements))
+        self._cohorts = list(map(cohort, envs, agents, self._shards, lifetimes))
         self._optimizer = rule_optimizer(settings.meta_optimizer, settings.meta_steps)
         self._init = mesh.map(self._init_on_device, COPIED, _LAYOUT)
         self._compiled_init = Compiled(self._init, "the rule and its population")
-        evolves = settings.estimator == "evolution"
+        evolves = issubclass(kind, Evolution)
         self._compiled_step = Compiled(self.meta_step, "one meta-step", (0,), lifetimes=evolves)
         self._rotate = jax.jit(self._rotated, static_argnums=1)
 
     @property
     def num_slots(self) -> int:
         """The agents that are computed: the population, and the padding that fills its batches."""
-        return sum(cohort.placement.computed for cohort in self._cohorts)
+        return sum(shard.placement.computed for shard in self._shards)
 
     def in_order(self, state: DiscoveryState) -> DiscoveryState:
         """For a checkpoint: `state` with each cohort's agents before its padding."""
@@ -115,12 +102,12 @@ class Discovery:
 
     @property
     def _is_rotated(self) -> bool:
-        return any(cohort.placement.first_device for cohort in self._cohorts)
+        return any(shard.placement.first_device for shard in self._shards)
 
     def _rotated(self, state: DiscoveryState, direction: int) -> DiscoveryState:
         def rotate(members: Tree) -> Tree:
-            pairs = zip(self._cohorts, members, strict=True)
-            return tuple(cohort.rotated(its, direction) for cohort, its in pairs)
+            pairs = zip(self._shards, members, strict=True)
+            return tuple(shard.rotated(its, direction) for shard, its in pairs)
 
         return state._replace(members=self.devices.map(rotate, (SPLIT,), SPLIT)(state.members))
 
@@ -171,56 +158,8 @@ class Discovery:
     @full_precision
     def meta_step(self, state: DiscoveryState) -> tuple[DiscoveryState, StepReport]:
         """The pure function behind `step`."""
-        return self.devices.map(self._step_on_device, (_LAYOUT,), (_LAYOUT, COPIED))(state)
-
-    def _step_on_device(self, state: DiscoveryState) -> tuple[DiscoveryState, StepReport]:
-        key = jax.random.fold_in(jax.random.wrap_key_data(state.key_data), state.step)
-        stepped = [
-            cohort.step(state.rule_params, before, known, key)
-            for cohort, before, known in zip(
-                self._cohorts, state.members, state.regrets, strict=True
-            )
-        ]
-        # A device that gathered one cohort's reports early would wait there for the others.
-        own: Tree = jax.lax.optimization_barrier([report for *_, report in stepped])
-        reports = list(map(Cohort.gathered, self._cohorts, own))
-        regrets = [
-            x and its.regret and remember(x, its.regret)
-            for x, its in zip(state.regrets, reports, strict=True)
-        ]
-
-        fitness, finite = _joined([(report.fitness, report.finite) for report in reports])
-        weights = self._cohorts[0].estimator.weights(fitness, finite)
-        members, gradients = [], []
-        for number, (cohort, (after, direction, report)) in enumerate(
-            zip(self._cohorts, stepped, strict=True)
-        ):
-            local, whole = cohort.local_indices(), slice(cohort.indices.start, cohort.indices.stop)
-            raw = jax.vmap(optax.tree.scale)(weights.at[local].get(mode="clip"), direction)
-            after, normalized = cohort.normalize(after, raw)
-            members.append(after)
-            gradients.append((raw, normalized, report.finite & (local < whole.stop)))
-            norms = reports[number].gradient_norm * jnp.abs(weights[whole])
-            reports[number] = reports[number]._replace(gradient_norm=norms)
-        raw, normalized, counted = _joined(gradients)
-
-        with jax.named_scope("meta_optimizer"):
-            mean, before = mean_over_agents(normalized, counted), pack(state.rule_params)
-            change, optimizer_state = self._optimizer.update(mean, state.optimizer_state)
-            after, optimizer_state = trees.where(
-                jax.lax.psum(counted.sum(), AXIS) > 0,  # Or momentum alone would move the rule.
-                (optax.apply_updates(before, change), optimizer_state),
-                (before, state.optimizer_state),
-            )
-        state = DiscoveryState(
-            state.step + 1,
-            state.key_data,
-            after.unpack(),
-            optimizer_state,
-            tuple(members),
-            tuple(regrets),
-        )
-        return state, StepReport(tuple(reports), mean, agreement(raw, counted))
+        on_device = functools.partial(meta_step, self._cohorts, self._optimizer)
+        return self.devices.map(on_device, (_LAYOUT,), (_LAYOUT, COPIED))(state)
 
     def _init_on_device(self, key_data: Array, params: Tree) -> DiscoveryState:
         rule_key, run_key = jax.random.split(jax.random.wrap_key_data(key_data))
@@ -242,7 +181,3 @@ def _divide(size: int, shares: Sequence[int]) -> list[range]:
     if not all(indices := [range(*ends) for ends in itertools.pairwise(edges)]):
         raise InputError(f"with these population.shares, {size} agents leave an environment none")
     return indices
-
-
-def _joined(cohorts: Sequence[Tree]) -> Tree:
-    return jax.tree.map(lambda *leaves: jnp.concatenate(leaves), *cohorts)

@@ -24,7 +24,8 @@ from disco._src.core.packing import Packed, pack
 from disco._src.core.types import Array, Key, Tree
 from disco._src.meta.estimator import Clock, Estimate, Estimator
 from disco._src.meta.fitness import Fitness, LastEnding
-from disco._src.meta.settings import EvolutionSettings
+from disco._src.meta.optimizer import only_trained
+from disco._src.meta.settings import DiscoverySettings
 from disco._src.networks import units
 
 
@@ -35,22 +36,19 @@ class AntitheticState(NamedTuple):
 
 
 class Evolution(Estimator):
+    """ε (F₋ − F₊) / 2σ², where F± is the fitness of an agent that learns by η ± ε."""
+
     def __init__(
-        self,
-        agent: Agent,
-        settings: EvolutionSettings,
-        trained: Callable[[Packed], Packed],
-        score_range: Callable[[Tree], Array],
-        agents_at_once: int | None = None,
+        self, agent: Agent, settings: DiscoverySettings, score_range: Callable[[Tree], Array]
     ):
-        """`trained` zeroes the parameters that stay fixed. `score_range` takes a task."""
-        super().__init__(agent)
-        self._settings, self._trained, self._score_range = settings, trained, score_range
-        self.rollouts, self._agents_at_once = settings.rollouts, agents_at_once
+        super().__init__(agent, settings, score_range)
+        self._settings = settings.evolution
+        self.rollouts = settings.evolution.rollouts
 
     @functools.cached_property
     def _batches_pair(self) -> bool:
-        return self.agent.at_once(2) > 1 or (self._agents_at_once != 1 and is_small(self.agent))
+        may_batch = self.settings.population.agents_at_once != 1
+        return self.agent.at_once(2) > 1 or (may_batch and is_small(self.agent))
 
     def init(self, rule_params: Tree, task: Tree, agent: AgentState, key: Key) -> AntitheticState:
         last = LastEnding.none(2, self.agent.settings.num_envs)
@@ -61,7 +59,8 @@ class Evolution(Estimator):
     ) -> Estimate:
         sigma, centre = self._settings.deviation, pack(rule_params)
         noise_key, lifetime_key = jax.random.split(key)
-        noise = optax.tree.scale(sigma, self._trained(optax.tree.random_like(noise_key, centre)))
+        trained = only_trained(rule_params, self.settings.trained)
+        noise = optax.tree.scale(sigma, trained(optax.tree.random_like(noise_key, centre)))
         count = clock.lifetime if self.rollouts is None else self.rollouts
 
         def train(one: tuple[Array, AgentState, LastEnding]) -> Lifetime:
@@ -84,7 +83,7 @@ class Evolution(Estimator):
 
         plus, minus = (trees.index(done.state, sign) for sign in (0, 1))
         # Without reference scores the range is 1, and rewards in odd units need their own.
-        known = self._score_range(task)
+        known = self.score_range(task)
         unit = units.reward_unit(units.of(plus.learner.params))
         fitness = done.tracker.value / jnp.where(known == 1, unit, known)
         state = AntitheticState(minus, optax.tree.add(state.noise, noise), done.tracker.last)

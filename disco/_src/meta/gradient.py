@@ -4,17 +4,20 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 
 from disco._src.agents.agent import Agent, Updates
 from disco._src.agents.learner import LearnerState
 from disco._src.core import trees
+from disco._src.core.errors import InputError
 from disco._src.core.packing import Packed, pack
 from disco._src.core.types import Array, Rollout, Tree
 from disco._src.maths.distributions import Distribution, policy_of
 from disco._src.maths.statistics import masked_mean
-from disco._src.meta.backward import floats, pull_back
-from disco._src.meta.settings import MetaGradientSettings, Mode
+from disco._src.meta.backward import Sensitivity, floats, pull_back
+from disco._src.meta.objective import Objective
+from disco._src.meta.settings import Mode
 
 
 class Validation(NamedTuple):
@@ -33,33 +36,36 @@ def validation_loss(
     agent: Agent,
     params: Tree,
     validation: Validation,
-    entropy_cost: float,
+    objective: Objective,
     target: Distribution | None = None,
 ) -> MetaLoss:
-    """The policy-gradient loss of the agent's `params`, with its regularisers.
+    """L(θ): the objective's loss at the agent's `params`, plus the rule's validation penalty.
 
-    Given a `target` policy [T, B], it is the distance from that, which already holds that loss.
+    Given a `target` policy [T, B], it is KL(target ‖ π) in place of that loss.
     """
     rollout, advantage = validation
     heads = agent.learner.taken_heads(params, rollout)
     policy = policy_of(heads, rollout)
-    gain = masked_mean(advantage * policy.log_prob(rollout.action), rollout.valid)
-    entropy = masked_mean(policy.entropy(), rollout.valid)
+    loss = objective.loss(dict(heads), rollout, advantage) if target is None else target.kl(policy)
+    if jnp.shape(loss) != rollout.valid.shape:  # The mean would broadcast, and hide it.
+        raise InputError(
+            f"{type(objective).__name__}.loss must give one number for each step, of shape "
+            f"[T, B] = {list(rollout.valid.shape)}, and gave {list(jnp.shape(loss))}"
+        )
     penalty = agent.learner.rule.validation_penalty(rollout, heads)
-    if target is not None:
-        return MetaLoss(penalty + masked_mean(target.kl(policy), rollout.valid), entropy)
-    return MetaLoss(penalty - gain - entropy_cost * entropy, entropy)
+    entropy = masked_mean(policy.entropy(), rollout.valid)
+    return MetaLoss(masked_mean(loss, rollout.valid) + penalty, entropy)
 
 
 def bootstrap_target(
-    agent: Agent, params: Tree, validation: Validation, settings: MetaGradientSettings
+    agent: Agent, params: Tree, validation: Validation, objective: Objective, rate: float
 ) -> Distribution:
-    """[T, B]: the policy of `params` after one more step, down the validation loss.
+    """[T, B]: the policy of θ − rate ∇L(θ), as in Flennerhag et al. (2022).
 
     That step is all that tells a bootstrapped meta-gradient which way is better.
     """
-    gradient = jax.grad(lambda p: validation_loss(agent, p, validation, settings.entropy_cost)[0])
-    improved = optax.tree.add_scale(params, -settings.bootstrap_step, gradient(params))
+    gradient = jax.grad(lambda x: validation_loss(agent, x, validation, objective).total)
+    improved = optax.tree.add_scale(params, -rate, gradient(params))
     heads = agent.learner.taken_heads(improved, validation.rollout)
     return policy_of(heads, validation.rollout)
 
@@ -70,34 +76,54 @@ def meta_gradient(
     updates: Updates,
     final: LearnerState,
     validation: Validation,
-    entropy_cost: float,
+    objective: Objective,
     mode: Mode = "auto",
     target: Distribution | None = None,
 ) -> tuple[Packed, MetaLoss]:
-    """Differentiates the validation loss, plus the updates' mean penalty, by `rule_params`.
+    """∇η [Σₖ wₖ L(θₖ(η)) + (1/K) Σₖ penaltyₖ(η)], where θₖ follows update k of K.
 
     `updates` [K, ...] led to `final`. The backward pass takes them one at a time, from last to
-    first, so memory holds one update's activations whatever K is, and neither
-    acting nor replay is ever differentiated.
+    first. So memory holds one update's activations whatever K is, and neither acting nor replay
+    is ever differentiated.
     """
     num_updates = len(updates.batch.action)
-    weight = 1 / num_updates
+    weights = _weights(objective, num_updates)
 
-    def final_loss(params: Tree) -> tuple[Array, MetaLoss]:
-        loss = validation_loss(agent, params, validation, entropy_cost, target)
-        return loss.total, loss
+    def judge(state: LearnerState, weight: Array | float) -> tuple[Sensitivity, MetaLoss]:
+        def weighted(params: Tree) -> tuple[Array, MetaLoss]:
+            loss = validation_loss(agent, params, validation, objective, target)
+            return weight * loss.total, loss._replace(total=weight * loss.total)
 
-    def step_back(carry: Tree, step: tuple[Updates, Array]) -> tuple[Tree, Array]:
-        (gradient, after), (update, position) = carry, step
-        pulled = pull_back(
-            agent.learner, rule_params, update, after, weight, position, num_updates, mode
+        with jax.named_scope("validation_loss"):
+            by_params, loss = jax.grad(weighted, has_aux=True)(state.params)
+        return floats(trees.zeros(state)._replace(params=by_params)), loss
+
+    def step_back(carry: Tree, step: tuple[Updates, Array, Array]) -> tuple[Tree, Array]:
+        gradient, after = carry
+        update, position, weight_before = step
+        before, by_rule, loss = pull_back(
+            agent.learner, rule_params, update, after, 1 / num_updates, position, num_updates, mode
         )
-        gradient = optax.tree.add(gradient, pack(pulled.rule_gradient))
-        return (gradient, pulled.before), pulled.penalty
+        if weights[:-1].any():
+            direct, earlier = judge(update.learner, weight_before)
+            before = optax.tree.add(before, direct)
+            loss += earlier.total
+        return (optax.tree.add(gradient, pack(by_rule)), before), loss
 
-    with jax.named_scope("validation_loss"):
-        by_params, loss = jax.grad(final_loss, has_aux=True)(final.params)
-    start = trees.zeros(pack(rule_params)), trees.zeros(floats(final))._replace(params=by_params)
-    steps = (updates, jnp.arange(num_updates))
-    (gradient, _), penalties = jax.lax.scan(step_back, start, steps, reverse=True)
-    return gradient, loss._replace(total=loss.total + penalties.sum())
+    by_final, loss = judge(final, float(weights[-1]))
+    start = trees.zeros(pack(rule_params)), by_final
+    steps = updates, jnp.arange(num_updates), jnp.asarray([0.0, *weights[:-1].tolist()])
+    (gradient, _), losses = jax.lax.scan(step_back, start, steps, reverse=True)
+    return gradient, loss._replace(total=loss.total + losses.sum())
+
+
+def _weights(objective: Objective, num_updates: int) -> np.ndarray:
+    """[K]"""
+    with jax.ensure_compile_time_eval():
+        weights = np.asarray(objective.weights(num_updates), float)
+    if weights.shape != (num_updates,) or not np.isfinite(weights).all():
+        raise InputError(
+            f"{type(objective).__name__}.weights must give {num_updates} finite numbers, one for "
+            f"each update, and gave {weights.tolist()}"
+        )
+    return weights

@@ -1,12 +1,22 @@
-"""Tells when a discovery is learning nothing, and why."""
+"""Tells when a discovery cannot learn, or is learning nothing, and why."""
 
 from collections.abc import Sequence
 
+import jax
+import optax
+
+from disco._src.agents import rollout
+from disco._src.agents.agent import Agent
+from disco._src.core import trees
 from disco._src.core.errors import InputError, warn
+from disco._src.core.imports import is_import_path
+from disco._src.core.types import Array, Key, Tree
 from disco._src.meta.metrics import Metrics
-from disco._src.meta.settings import DiscoverySettings
+from disco._src.meta.settings import DiscoverySettings, MetaGradientSettings
+from disco._src.runtime.limits import check_fits
 
 _PATIENCE = 5  # Meta-steps.
+_LEAST_BYTES_OF_A_STEP = 16  # Its action, reward, flags and one logit.
 
 
 def check_learning(rows: Sequence[Metrics], settings: DiscoverySettings, finished: bool) -> None:
@@ -45,3 +55,37 @@ def check_learning(rows: Sequence[Metrics], settings: DiscoverySettings, finishe
             "stop_gradient, a step function or a sign-based optimiser, or is agent.learning_rate 0?"
         )
         warn(f"the rule's gradient has been exactly zero in every meta-step: {cause}")
+
+
+def check_differentiable(agent: Agent, settings: MetaGradientSettings) -> None:
+    """Refuses at once what the compiler would take a minute to, or what would learn nothing."""
+    inner = agent.settings
+    batches = settings.rollouts * inner.updates_per_rollout
+    steps = batches * inner.trajectories_per_batch * inner.rollout_length
+    check_fits(steps * _LEAST_BYTES_OF_A_STEP, "the batches of one meta-gradient")
+    if is_import_path(inner.optimizer) and not agent.learner.shapes_step:
+        _refuse_if_flat(agent)
+
+
+def _refuse_if_flat(agent: Agent) -> None:
+    """An optimiser that steps by signs, as Lion does, has a derivative of 0 almost everywhere."""
+
+    def sensitivity(key: Key) -> Array:
+        optimizer, observation = agent.learner.optimizer, rollout.observation_shapes(agent.env)
+        params = agent.network.init(key, trees.zeros(observation, 1))
+        first, second = (optax.tree.random_like(k, params) for k in jax.random.split(key))
+
+        def third_step(gradient: Tree) -> Array:
+            state = optimizer.init(params)
+            for its in (first, gradient, gradient):
+                step, state = optimizer.update(its, state, params)
+            return optax.tree.vdot(step, first)
+
+        return optax.tree.norm(jax.grad(third_step)(second))
+
+    if agent.settings.learning_rate and jax.jit(sensitivity)(jax.random.key(0)) == 0:
+        raise InputError(
+            f"the step of {agent.settings.optimizer} has no derivative by the gradient, so no "
+            "meta-gradient reaches the rule through it; choose another agent.optimizer, or "
+            "estimator=evolution, which needs none"
+        )

@@ -13,7 +13,7 @@ from disco._src.core.errors import unknown_name
 from disco._src.core.packing import Packed
 from disco._src.core.types import Array, Tree
 from disco._src.meta.settings import MetaOptimizerSettings
-from disco._src.runtime.devices import AXIS
+from disco._src.meta.sharding import count_agents, mean_over_agents
 
 
 def only_trained(shapes: Tree, patterns: Sequence[str]) -> Callable[[Packed], Packed]:
@@ -52,21 +52,11 @@ def rule_optimizer(
     return optax.adam(rate) if settings.kind == "adam" else optax.sgd(rate)
 
 
-def mean_over_agents(gradients: Tree, counts: Array) -> Tree:
-    """The mean of every device's `gradients` [N, ...], over the agents where `counts` [N] holds."""
-    number = jnp.maximum(jax.lax.psum(counts.sum(), AXIS), 1)
-    kept = trees.where(counts, gradients, trees.zeros(gradients))
-    # On a CPU a product is far faster than a sum over a short leading axis.
-    weights = jnp.ones(len(counts)) / number
-    mean = jax.tree.map(lambda x: jnp.tensordot(weights, x, 1, precision="highest"), kept)
-    return jax.lax.psum(mean, AXIS)
-
-
 @jax.named_scope("agreement")
 def agreement(gradients: Tree, counts: Array) -> Array:
     """[]: the mean cosine between two agents' `gradients` [N, ...]. NaN without two to compare."""
     usable = counts & (jax.vmap(optax.tree.norm)(gradients) > 0)
-    count = jax.lax.psum(usable.sum(), AXIS)
+    count = count_agents(usable)
     mean_direction = mean_over_agents(jax.vmap(unit_norm)(gradients), usable)
     # |Σu|² is n plus the sum of the cosines over ordered pairs.
     cosine = (count * optax.tree.norm(mean_direction, squared=True) - 1) / (count - 1)

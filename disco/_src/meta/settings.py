@@ -1,9 +1,10 @@
 """The settings of the outer loop."""
 
-from typing import Annotated, Literal, TypeAlias
+from typing import Annotated, Any, Literal, TypeAlias
 
 import pydantic
 
+from disco._src.core.imports import ImportPath, is_import_path, name_of
 from disco._src.core.settings import (
     ONE_OR_MORE,
     Count,
@@ -67,6 +68,8 @@ class MetaGradientSettings(Settings):
     """Trajectories of the validation rollout."""
     validation_length: Size = 32
     """Steps of each."""
+    objective: ImportPath | None = None
+    """Your own outer objective, as in my_file.py:MyObjective: a subclass of disco.Objective."""
     entropy_cost: NonNegative = 0.06
     """Weight in the meta-loss of the updated policy's entropy."""
     bootstrap_rollouts: Count | None = None
@@ -75,8 +78,9 @@ class MetaGradientSettings(Settings):
     bootstrap_step: Positive = 0.1
     """The rate of that step of gradient descent."""
     mode: Mode = "auto"
-    """How updates are differentiated. It changes only time and memory, and auto is the fastest.
-    With minibatches, forward_over_reverse takes less memory."""
+    """How updates are differentiated. It changes only time and memory. auto is the fastest,
+    reverse_over_reverse keeps no value of the forward pass, and with minibatches
+    forward_over_reverse takes the least memory."""
     critic: CriticSettings = CriticSettings()
 
 
@@ -115,13 +119,22 @@ class MetaOptimizerSettings(Settings):
     """The rate falls along a cosine to this fraction of itself. At 1 it is constant."""
 
 
+def _estimator(given: Any) -> Any:
+    if callable(given):
+        return name_of(given)
+    if given not in ("meta_gradient", "evolution") and not is_import_path(str(given)):
+        raise ValueError("should be 'meta_gradient', 'evolution', or an import path")
+    return given
+
+
 class DiscoverySettings(Settings):
     """The hyperparameters of the outer loop: the population, the estimator and the optimiser."""
 
     meta_steps: Count = 600
     """Updates of the rule."""
-    estimator: Literal["meta_gradient", "evolution"] = "meta_gradient"
-    """How the rule's gradient is found. Only the settings under that name apply."""
+    estimator: Annotated[str, pydantic.BeforeValidator(_estimator)] = "meta_gradient"
+    """How the rule's gradient is found: meta_gradient or evolution, with the settings under that
+    name. Or your own, as in my_file.py:MyEstimator: a subclass of disco.Estimator."""
     trained: Annotated[tuple[str, ...], ONE_OR_MORE, pydantic.Field(min_length=1)] = ("*",)
     """The meta-parameters that change, by their names in rule.npz, with * for any text."""
     population: PopulationSettings = PopulationSettings()
@@ -130,6 +143,11 @@ class DiscoverySettings(Settings):
     meta_gradient: MetaGradientSettings = MetaGradientSettings()
     meta_optimizer: MetaOptimizerSettings = MetaOptimizerSettings()
 
+    @property
+    def import_paths(self) -> list[str]:
+        """The user's own code that these settings name."""
+        return list(filter(is_import_path, (self.estimator, self.meta_gradient.objective or "")))
+
     def _idle(self) -> Idle:
         plain = self.meta_gradient.bootstrap_rollouts is None
         by_sign = self.meta_optimizer.per_agent == "unit_norm"
@@ -137,7 +155,7 @@ class DiscoverySettings(Settings):
         return [
             ("evolution.fitness_shaping", by_sign, "meta_optimizer.per_agent is unit_norm"),
             ("evolution.tie_width", not by_pairs, "evolution.fitness_shaping is not pair_ranks"),
-            ("evolution.*", self.estimator != "evolution", "estimator is not evolution"),
+            ("evolution.*", self.estimator == "meta_gradient", "estimator is not evolution"),
             ("population.lifetimes", bool(self.population.env_lifetimes), "env_lifetimes is set"),
             ("curriculum.*", not self.curriculum.baseline, "curriculum.baseline is not set"),
             ("meta_gradient.bootstrap_step", plain, "bootstrap_rollouts is not set"),

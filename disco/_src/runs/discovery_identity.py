@@ -9,12 +9,14 @@ from disco._src.agents.agent import Agent
 from disco._src.agents.settings import AgentSettings
 from disco._src.core import identity
 from disco._src.core.fingerprint import fingerprint
+from disco._src.core.imports import import_object
 from disco._src.core.paths import without_folder
 from disco._src.core.settings import flatten
 from disco._src.core.trees import digest
 from disco._src.envs.base import AnyEnvironment
 from disco._src.envs.identity import env_identity
 from disco._src.evaluation.identity import agent_identity, own_code, users_code
+from disco._src.meta.settings import DiscoverySettings
 from disco._src.rules.base import Rule
 from disco._src.runs.objects import game_of
 from disco._src.storage.rule_file import StoredRule
@@ -44,8 +46,10 @@ def of_learning(
     first = identity.program_digest(rule.init_params, jax.random.key(0))
     return {
         "the code of the rule, or of its agent,": identity.of_program(code, code, first, programs),
-        "disco's code for the outer loop": identity.of_program(
-            fingerprint(), own_code("meta/*.py")
-        ),
         "the content of init_rule": identity.of_host(digest(parent and parent.params)),
     }
+
+
+def of_outer_loop(settings: DiscoverySettings) -> dict[str, str]:
+    users = fingerprint([import_object(path) for path in settings.import_paths])
+    return {"the outer loop's code": identity.of_program(users, users, own_code("meta/*.py"))}

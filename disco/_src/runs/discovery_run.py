@@ -18,8 +18,9 @@ from disco._src.core.types import Tree
 from disco._src.envs.base import AnyEnvironment, action_space_of
 from disco._src.evaluation.comparison import as_record, mean_score
 from disco._src.evaluation.evaluator import Evaluator
-from disco._src.meta.discovery import Discovery, DiscoveryState
+from disco._src.meta.discovery import Discovery
 from disco._src.meta.metrics import VALIDATION_SCORE, Metrics, validation_scores
+from disco._src.meta.step import DiscoveryState
 from disco._src.networks.images import AUTO_IN_0_1, PATCH_LAYER
 from disco._src.rules.base import Rule
 from disco._src.rules.loading import make_rule
@@ -61,7 +62,9 @@ class DiscoveryRun:
         self._tuned_on = tuple(named_envs(config.tuned_on, ["validation"]))
         self._agent = config.agent.updated(config.evaluation_agent, "evaluation_agent.")
         self.import_paths = [self.kind, *config.agent.import_paths, *self._agent.import_paths]
-        self.code = file_digests([*self.import_paths, *self.envs, *self._validation_envs])
+        self.code = file_digests(
+            [*self.import_paths, *config.import_paths, *self.envs, *self._validation_envs]
+        )
         named = [*self.envs.values(), *self._validation_envs.values()]
         self.code |= {suite.name: suite.digest for suite in suites_of(named)}
         self._made = {name: as_env(env) for name, env in self.envs.items()}
@@ -111,6 +114,7 @@ class DiscoveryRun:
             "validation", self._validation_envs, self._made_validation
         )
         found |= identities.of_learning(self.rule, self._inner, self._made, self._parent)
+        found |= identities.of_outer_loop(self.config)
         earlier = self.earlier.identities if self.earlier else {}
         return found | {f"in earlier_stage, {name}": x for name, x in earlier.items()}
 

@@ -1,18 +1,19 @@
 """The meta-network: everything that is discovered."""
 
-from collections.abc import Iterable
+from collections.abc import Callable
 from typing import NamedTuple
 
 import haiku as hk
 import jax.numpy as jnp
-from jax.typing import ArrayLike, DTypeLike
+from jax.typing import DTypeLike
 
-from disco._src.core.types import Array, Heads, Rollout
+from disco._src.core.errors import InputError
+from disco._src.core.types import Array, Heads, Outputs, Rollout
 from disco._src.maths.linear import Linear
 from disco._src.maths.statistics import masked_mean
-from disco._src.rules.disco.encoder import Embedded, encode
+from disco._src.rules.disco.encoder import MetaInputs, encode
 from disco._src.rules.disco.known_terms import NAMES, known_terms, mix
-from disco._src.rules.disco.layers import Embeddings, action_block, backward_lstm
+from disco._src.rules.disco.layers import Embeddings, action_block
 from disco._src.rules.disco.settings import DiscoSettings
 from disco._src.rules.disco.values import Values
 
@@ -32,14 +33,19 @@ def is_wide(layer: str) -> bool:
 
 def propose(
     settings: DiscoSettings,
+    inputs: Callable[[Rollout, Values, Outputs], MetaInputs],
+    trajectory_network: Callable[[Array, Array], Array],
     lifetime: hk.LSTMState,
     rollout: Rollout,
     values: Values,
-    online: Heads,
-    target: Heads,
-    rate_share: ArrayLike,
+    outputs: Outputs,
 ) -> tuple[Proposal, hk.LSTMState]:
-    """The targets for one batch, and the next lifetime state. Call it inside `hk.transform`."""
+    """The targets for one batch, and the next lifetime state. Call it inside `hk.transform`.
+
+    u = trajectory_network(encode(inputs)) ⊙ gate(lifetime state), and each target is read from u.
+    """
+    online = outputs.online
+    target = outputs.target or {}
 
     def linear(name: str, size: int, stddev: float, bias: float = 0.0) -> hk.Linear:
         w_init, b_init = hk.initializers.TruncatedNormal(stddev), hk.initializers.Constant(bias)
@@ -48,21 +54,32 @@ def propose(
     # The encoders. The first feeds the trajectory network, and the last the lifetime network.
     own_encoder = settings.lifetime_network and settings.lifetime_encoder
     names = ["encoder", "lifetime_encoder"] if own_encoder else ["encoder"]
-    embedded: Iterable[Embedded | None] = [None] * len(names)
+    seen = [outputs] * len(names)
     if settings.predictions:
         sizes = (settings.prediction_size, settings.embedding_size)
         embed_y = Embeddings([f"{name}_y" for name in names], *sizes)
         embed_z = Embeddings([f"{name}_z" for name in names], *sizes)
-        ys, zs = map(embed_y, (online["y"], target["y"])), map(embed_z, (online["z"], target["z"]))
-        embedded = map(Embedded, *ys, *zs)
+
+        def embedded(heads: Heads) -> list[Heads]:
+            pairs = zip(embed_y(heads["y"]), embed_z(heads["z"]), strict=True)
+            return [{**heads, "embedded_y": y, "embedded_z": z} for y, z in pairs]
+
+        both = zip(embedded(online), embedded(target), strict=True)
+        seen = [Outputs(*heads, rate_share=outputs.rate_share) for heads in both]
     encodings = [
-        encode(name, settings, rollout, values, predictions)
-        for name, predictions in zip(names, embedded, strict=True)
+        encode(name, settings, rollout, inputs(rollout, values, its))
+        for name, its in zip(names, seen, strict=True)
     ]
 
     # The trajectory network.
-    size, stddev = settings.trajectory_size, settings.output_deviation
-    u = backward_lstm("trajectory_lstm", size, encodings[0].per_step, rollout.continues)
+    u = trajectory_network(encodings[0].per_step, rollout.continues)
+    if jnp.shape(u)[:-1] != rollout.action.shape:
+        raise InputError(
+            f"a trajectory network must give [T, B, H] with [T, B] = {list(rollout.action.shape)}, "
+            f"and gave {list(jnp.shape(u))}"
+        )
+    size = u.shape[-1]
+    stddev = settings.output_deviation
     if settings.lifetime_network:
         u *= linear("gate", size, settings.gate_deviation, settings.gate_bias)(lifetime.hidden)
     y = z = None
@@ -77,7 +94,7 @@ def propose(
         terms = jnp.concatenate(
             [policy[..., None], known_terms(rollout, values, online, target)], -1
         )
-        policy = mix(terms, _mixture(policy.dtype), rate_share)
+        policy = mix(terms, _mixture(policy.dtype), outputs.rate_share)
     if not settings.lifetime_network:
         return Proposal(policy, y, z), lifetime
 

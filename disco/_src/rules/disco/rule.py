@@ -16,7 +16,9 @@ from disco._src.maths.categorical import dense_kl, kl, mask_logits
 from disco._src.maths.linear import in_precision
 from disco._src.maths.statistics import masked_mean
 from disco._src.rules.base import RETURN_SPACE, Advantages, Rule
+from disco._src.rules.disco.encoder import MetaInputs, published_inputs
 from disco._src.rules.disco.known_terms import HAND_WRITTEN, known_terms, mix
+from disco._src.rules.disco.layers import backward_lstm
 from disco._src.rules.disco.network import Proposal, is_wide, propose
 from disco._src.rules.disco.settings import DiscoSettings
 from disco._src.rules.disco.values import Statistics, Values, compute_values, value_loss
@@ -36,7 +38,10 @@ class DiscoTargets(NamedTuple):
 
 
 class DiscoRule(Rule):
-    """DiscoRL (Oh et al. 2025): a meta-network gives targets for the policy and predictions."""
+    """DiscoRL (Oh et al. 2025): a meta-network gives targets for the policy and predictions.
+
+    To change the meta-network, subclass this and override `inputs` or `trajectory_network`.
+    """
 
     settings_type = DiscoSettings
     settings: DiscoSettings
@@ -53,7 +58,8 @@ class DiscoRule(Rule):
 
     @property
     def _network(self) -> hk.Transformed:
-        return hk.transform(functools.partial(propose, self.settings))
+        parts = self.settings, self.inputs, self.trajectory_network
+        return hk.transform(functools.partial(propose, *parts))
 
     @property
     def _term_weights(self) -> ArrayLike:
@@ -82,11 +88,37 @@ class DiscoRule(Rule):
             heads["q"] = Head((settings.num_bins,), per_action=True)
         return heads
 
+    def inputs(self, rollout: Rollout, values: Values, outputs: Outputs) -> MetaInputs:
+        """What the meta-network reads. Add to those of `super()`, or give others.
+
+        Their number must not depend on the environment. Haiku modules may be made here.
+
+        Args:
+            rollout: The batch.
+            values: Its `reward`, `returns` and `advantage` [T, B], `v` [T+1, B], `mu` [T, B, A],
+                and `pi`, `target_pi`, `target_q` and `q_advantage` [T+1, B, A]. No meta-gradient
+                passes through them.
+            outputs: The heads. With predictions they also hold `embedded_y` [T+1, B] and
+                `embedded_z` [T+1, B, A], the one number that the encoder makes of each.
+        """
+        return published_inputs(self.settings, rollout, values, outputs)
+
+    def trajectory_network(self, x: Array, continues: Array) -> Array:
+        """[T, B, H]: what the targets are read from. By default an LSTM that runs backwards.
+
+        Make Haiku modules here. Their parameters are discovered with the rest.
+
+        Args:
+            x: [T, B, F]: the encoded inputs.
+            continues: [T, B] bool: step t + 1 is a real step of the same episode.
+        """
+        return backward_lstm("trajectory_lstm", self.settings.trajectory_size, x, continues)
+
     def init_params(self, key: Key) -> Tree:
         # No parameter's shape depends on the batch, so one step with one action will do.
         flags, logits = jnp.zeros((2, 1), bool), jnp.zeros((2, 1, 1))
         rollout = Rollout(
-            observation=None,
+            observation=logits,
             first=flags,
             action=jnp.zeros((1, 1), jnp.int32),
             reward=jnp.zeros((1, 1)),
@@ -98,7 +130,7 @@ class DiscoRule(Rule):
         heads = {name: jnp.zeros((2, 1, *shape)) for name, shape in self.output_shapes(1).items()}
         state = self.init_state()
         values, _ = compute_values(self.settings, state.statistics, rollout, heads, heads)
-        return self._network.init(key, state.lifetime, rollout, values, heads, heads, 1.0)
+        return self._network.init(key, state.lifetime, rollout, values, Outputs(heads, heads))
 
     def init_state(self) -> DiscoState:
         hidden, cell = jnp.zeros((2, self.settings.lifetime_size))
@@ -114,6 +146,10 @@ class DiscoRule(Rule):
     def targets(
         self, params: Tree, state: DiscoState, rollout: Rollout, outputs: Outputs
     ) -> tuple[DiscoTargets, DiscoState]:
+        """(π̂, ŷ, ẑ) = meta-network(inputs; η), and q̂ is the Retrace return (Munos et al. 2016).
+
+        With `residual_policy`, the logits of π̂ are the agent's plus the meta-network's.
+        """
         online, target = outputs.online, target_heads(outputs)
         constants = outputs.constants or self.constants(state, rollout, outputs)
         if outputs.constants_are_stale(rollout):
@@ -145,13 +181,15 @@ class DiscoRule(Rule):
         outputs: Outputs,
     ) -> tuple[Proposal, hk.LSTMState]:
         params = in_precision(params, self.settings.precision, is_wide)
-        heads = outputs.online, target_heads(outputs)
-        return self._network.apply(
-            params, None, lifetime, rollout, values, *heads, outputs.rate_share
-        )
+        return self._network.apply(params, None, lifetime, rollout, values, outputs)
 
     def loss(self, params: Tree, targets: DiscoTargets, rollout: Rollout, heads: Heads) -> Array:
-        settings, (_, y, z) = self.settings, targets.proposal
+        """KL(π̂ ‖ π) + KL(ŷ ‖ y) + KL(ẑ ‖ z) + KL(π(s′) ‖ p) + CE(q̂, q), each times its cost.
+
+        z, p and q are at the action taken. p predicts the policy at the next step.
+        """
+        settings = self.settings
+        _, y, z = targets.proposal
         logits = mask_logits(heads["logits"], rollout.legal_actions)
         loss = settings.policy_cost * kl(targets.policy, logits)
         if y is not None and z is not None:
