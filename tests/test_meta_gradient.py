@@ -267,7 +267,7 @@ EDITS = {
     ),
     "a second step": (
         "        else:\n",
-        "            again = self._forward(after.params, batch)\n"
+        "            again = self._forward(after.params, batch, tape)\n"
         "            _, gradient = self._gradient(rule_params, again, targets, batch, tape)\n"
         "            after = self.descend(rule_params, after, gradient, rate_share, batch)\n"
         "        else:\n",

@@ -63,6 +63,7 @@ class Updated(NamedTuple):
 class _Forward(NamedTuple):
     params: Tree  # By layer.
     features: Features
+    heads: Heads  # [T+1, B, ...]
     gradient: Callable[[Tree, Features], Tree]  # From a loss's gradients by those two.
 
 
@@ -106,8 +107,7 @@ class Learner:
         rule = self.rule
         tape = tape or Tape()
         with jax.named_scope("online_network"):
-            forward = self._forward(state.params, batch)
-            online = tape.keep_heads(self.network.read(forward.params, forward.features))
+            forward = self._forward(state.params, batch, tape)
         target = None
         if rule.target_decay is not None:
             with jax.named_scope("target_network"):
@@ -115,7 +115,7 @@ class Learner:
                 target = tape.keep_heads(target)
 
         with jax.named_scope("rule"):
-            outputs = Outputs(online, target, rate_share=rate_share)
+            outputs = Outputs(dict(forward.heads), target, rate_share=rate_share)
             constants = tape.keep(rule.constants(state.rule_state, batch, outputs))
             outputs = outputs.with_constants(jax.lax.stop_gradient(constants), batch)
             targets, rule_state = rule.targets(rule_params, state.rule_state, batch, outputs)
@@ -136,7 +136,7 @@ class Learner:
         scalars = {f"rule/{name}": jnp.mean(x, dtype=float) for name, x in logged.items()}
         return Updated(self.follow(state, after), penalty, gradient, scalars, loss)
 
-    def _forward(self, packed: Tree, batch: Rollout) -> _Forward:
+    def _forward(self, packed: Tree, batch: Rollout, tape: Tape) -> _Forward:
         """One pass serves both the rule's inputs and the gradient."""
         params, pack_alike = jax.vjp(unpacked, packed)
         inputs = batch.network_inputs
@@ -145,7 +145,8 @@ class Learner:
         def gradient(by_params: Tree, by_features: Features) -> Tree:
             return pack_alike(optax.tree.add(by_params, *pull_back(by_features)))[0]
 
-        return _Forward(params, features, gradient)
+        heads = tape.keep_heads(self.network.read(params, features))
+        return _Forward(params, features, heads, gradient)
 
     @jax.named_scope("gradient")
     def _gradient(
@@ -157,10 +158,13 @@ class Learner:
             return self.network.read(params, trees.index(features, slice(-1)), batch.action)
 
         heads, pull_back = jax.vjp(taken, forward.params, forward.features)
+        # The heads that no action changes are on the tape already.
+        per_state = {name: forward.heads[name][:-1] for name in forward.features.per_state}
+        others = tape.keep_heads({name: x for name, x in heads.items() if name not in per_state})
         differentiate = jax.value_and_grad(
             functools.partial(self.loss, rule_params, targets, batch)
         )
-        loss, by_heads = differentiate(tape.keep_heads(heads))
+        loss, by_heads = differentiate(per_state | others)
         return loss, tape.keep(forward.gradient(*pull_back(by_heads)))
 
     def _in_minibatches(
