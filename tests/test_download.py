@@ -60,7 +60,7 @@ def test_the_weights_are_downloaded_once(server, weights):
         stored = load_rule("disco103")
         assert_identical(stored.params, weights[0])
     assert server.requests == 1
-    assert stored.agent == defaults.DISCO103.agent_settings
+    assert stored.agent == disco.AgentSettings.from_dict(defaults.DISCO103.agent)
     assert (stored.has_seen("atari/pong"), stored.has_seen("atari/zaxxon")) == ("training",) * 2
 
 

@@ -17,7 +17,8 @@ from records import record, write_run
 from disco._src.core.errors import InputError
 from disco._src.evaluation.statistics import interquartile_mean
 from disco._src.report import analysis, plots
-from disco._src.report.table import results_table, success_table, sweep_table
+from disco._src.report.sweep_table import sweep_table
+from disco._src.report.table import results_table, success_table
 from disco._src.runs.evaluate import EvaluationResult
 from disco._src.storage.results import read_results
 from disco._src.storage.sweep_file import PointStatus

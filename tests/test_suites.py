@@ -69,7 +69,7 @@ def test_every_default_is_valid_and_none_was_tuned_on_a_test_game(kind, own):
     for suite, changes in own.suites.items():
         assert suite in (*suites.SUITES, "box")
         assert changes.keys() <= {"agent", "rule"}
-        own.agent_settings.updated(changes.get("agent", {}))
+        disco.AgentSettings.from_dict(own.agent).updated(changes.get("agent", {}))
         make_rule(kind, changes.get("rule"))
     tuned_on_minatar = set(own.tuned_on) & set(suites.expand(["minatar"]))
     assert tuned_on_minatar == ({BREAKOUT} if "minatar" in own.suites else set())

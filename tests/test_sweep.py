@@ -13,7 +13,7 @@ import tiny
 
 from disco import InputError
 from disco.__main__ import main
-from disco._src.report.table import sweep_table
+from disco._src.report.sweep_table import sweep_table
 from disco._src.runs import launchers
 from disco._src.runs.points import make_points
 from disco._src.storage.checkpoints import latest_step

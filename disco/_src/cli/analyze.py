@@ -14,6 +14,7 @@ from disco._src.cli.flags import ConfigFlags
 from disco._src.core.settings import PositiveCount
 from disco._src.report.table import layout
 from disco._src.runs.analyze import AnalyzeConfig, analyze
+from disco._src.runs.pages import analysis_page
 
 
 class AnalyzeFlags(ConfigFlags):
@@ -40,6 +41,7 @@ def _run(flags: AnalyzeFlags) -> None:
     options = flags.pick("steps", "overwrite", "allow_import", "keep_results")
     for env in flags.required("env"):
         print(layout(analyze(rule, env, directory, config, **options)))
+        analysis_page(directory)
 
 
 main = Command(__doc__, AnalyzeFlags, {"": AnalyzeConfig, "agent.": AgentSettings}, _run)

@@ -15,7 +15,7 @@ from disco._src.cli.command import Command
 from disco._src.cli.parsing import OVERRIDE
 from disco._src.core.errors import InputError
 from disco._src.core.settings import Count, PositiveCount
-from disco._src.report.table import sweep_table
+from disco._src.report.sweep_table import sweep_table
 from disco._src.runs.points import Point, make_points
 from disco._src.runs.sweep import Run, sweep
 

@@ -7,17 +7,11 @@ agent keeps only the value bins that a suite's returns can reach: its meta-netwo
 
 from typing import Any, NamedTuple
 
-from disco._src.agents.settings import AgentSettings
-
 
 class Defaults(NamedTuple):
     agent: dict[str, Any]  # Changes to the library's agent settings.
     suites: dict[str, dict[str, Any]]  # By suite, further changes under "agent" and "rule".
     tuned_on: tuple[str, ...]
-
-    @property
-    def agent_settings(self) -> AgentSettings:
-        return AgentSettings.from_dict(self.agent)
 
 
 # Settings under "box" hold for real-valued actions, and a suite's own are laid over them.

@@ -1,31 +1,13 @@
 """Turns the agents' reports of one meta-step into named numbers."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from disco._src.envs.base import AnyEnvironment
 from disco._src.meta.population import Report
-
-Metrics: TypeAlias = dict[str, Any]
-
-VALIDATION_SCORE = "validation_score/"  # The name of an environment follows.
-
-
-def validation_scores(metrics: Mapping[str, Any]) -> dict[str, float | None]:
-    """By environment. Empty for a step without a validation."""
-    return {
-        key.removeprefix(VALIDATION_SCORE): score
-        for key, score in metrics.items()
-        if key.startswith(VALIDATION_SCORE)
-    }
-
-
-def mean_validation_score(metrics: Mapping[str, Any]) -> float:
-    """Over the environments. It is -inf without a validation, or if an agent turned non-finite."""
-    scores = np.array([*validation_scores(metrics).values()], float)
-    return float(scores.mean()) if scores.size and np.isfinite(scores).all() else -np.inf
+from disco._src.storage.metrics_log import Metrics
 
 
 def summarize(

@@ -4,33 +4,13 @@ import collections
 from collections.abc import Mapping
 from typing import Any, TypeAlias
 
-from disco._src.core.trees import digest
-from disco._src.report.pooling import comparable_settings, method_settings
-from disco._src.report.standings import unequal_steps
-from disco._src.report.summary import Records, group_by, listed
+from disco._src.report.summary import Records, listed
 
 ByEnv: TypeAlias = Mapping[str, Mapping[str, Any]]  # Settings, by environment and dotted key.
 
 ABSENT = "–"
 _MAX_VALUES_LISTED = 3
 _MAX_COLUMNS = 8
-_DIGEST_SHOWN = 8
-
-
-def settings_by_method(records: Records) -> dict[str, ByEnv]:
-    """With the digest of their weights, and their steps where more than rounding parts them."""
-    unequal = {env for env, runs in group_by(records, "env").items() if unequal_steps(runs)}
-    changed = {key for record in records for key in comparable_settings(record)}
-    found: dict[str, dict[str, dict[str, Any]]] = collections.defaultdict(dict)
-    for method, runs in group_by(records, "method").items():
-        for env, (first, *_) in group_by(runs, "env").items():
-            settings = found[method][env] = {}
-            if first["rule_digest"] not in ("", digest({})):
-                settings["weights"] = first["rule_digest"][:_DIGEST_SHOWN]
-            if env in unequal:
-                settings["steps"] = f"{first['steps']:,}"
-            settings |= {key: x for key, x in method_settings(first).items() if key in changed}
-    return dict(found)
 
 
 def keys_of(by_env: ByEnv) -> list[str]:

@@ -17,9 +17,9 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from disco._src.evaluation.statistics import interquartile_mean, performance_profile
-from disco._src.meta.metrics import VALIDATION_SCORE
 from disco._src.report.summary import Records, Scores, group_by, learning_curve, printable
 from disco._src.storage.files import replacing
+from disco._src.storage.metrics_log import VALIDATION_SCORE
 
 Item = TypeVar("Item")
 

@@ -15,9 +15,13 @@ import numpy as np
 from disco._src.core.identity import code_of, is_exact, same
 from disco._src.core.imports import is_import_path
 from disco._src.core.settings import flatten
+from disco._src.core.trees import digest
 from disco._src.evaluation.comparison import Record
 from disco._src.evaluation.evaluator import ScoringSettings
+from disco._src.report.differences import ByEnv
 from disco._src.report.runs import Run
+from disco._src.report.standings import unequal_steps
+from disco._src.report.summary import Records, group_by
 from disco._src.rules.loading import BASELINES
 from disco._src.storage.migrations import game_of_0_2, naming_settings
 
@@ -25,6 +29,7 @@ from disco._src.storage.migrations import game_of_0_2, naming_settings
 Facts = dict[tuple[str, Hashable], Any]
 
 _MAX_LISTED = 4
+_DIGEST_SHOWN = 8
 _IDENTITY = "what they compute"
 _CODE = "their code"
 _FILE = "the files that hold their code"
@@ -81,6 +86,22 @@ def pool(runs: Sequence[Run]) -> Pool:
     return Pool(list(pooled.values()), remarks)
 
 
+def settings_by_method(records: Records) -> dict[str, ByEnv]:
+    """With the digest of their weights, and their steps where more than rounding parts them."""
+    unequal = {env for env, runs in group_by(records, "env").items() if unequal_steps(runs)}
+    changed = {key for record in records for key in comparable_settings(record)}
+    found: dict[str, dict[str, dict[str, Any]]] = collections.defaultdict(dict)
+    for method, runs in group_by(records, "method").items():
+        for env, (first, *_) in group_by(runs, "env").items():
+            settings = found[method][env] = {}
+            if first["rule_digest"] not in ("", digest({})):
+                settings["weights"] = first["rule_digest"][:_DIGEST_SHOWN]
+            if env in unequal:
+                settings["steps"] = f"{first['steps']:,}"
+            settings |= {key: x for key, x in method_settings(first).items() if key in changed}
+    return dict(found)
+
+
 def method_settings(record: Mapping[str, Any]) -> dict[str, Any]:
     scoring = {key: record[key] for key in ScoringSettings.model_fields if key in record}
     return flatten({"agent": record["agent"], "rule": record["rule_settings"], **scoring})
@@ -102,8 +123,8 @@ def _files(run: Run) -> dict[str, tuple[str, ...]]:
     """The digests that each of the user's files has had, over the run's starts."""
     found = collections.defaultdict(list)
     for start in run.starts:
-        for name, digest in start.code.items():
-            found[name].append(digest)
+        for name, content in start.code.items():
+            found[name].append(content)
     return {name: tuple(dict.fromkeys(digests)) for name, digests in found.items()}
 
 

@@ -11,10 +11,9 @@ import numpy as np
 from disco._src.core.errors import InputError
 from disco._src.evaluation.comparison import Record
 from disco._src.evaluation.search import Search
-from disco._src.meta.metrics import Metrics
 from disco._src.storage import workdir
 from disco._src.storage.analysis_file import Findings, read_analyses
-from disco._src.storage.metrics_log import read_metrics
+from disco._src.storage.metrics_log import Metrics, read_metrics
 from disco._src.storage.results import read_results
 from disco._src.storage.run_record import Start, read_starts
 from disco._src.storage.sweep_file import read_sweep

@@ -15,7 +15,7 @@ from disco._src.envs.loading import make_env
 from disco._src.evaluation.identity import agent_identity, users_code
 from disco._src.runs.continuity import Part, check_unchanged
 from disco._src.runs.directory import WAYS_OUT
-from disco._src.runtime.progress import progress_bar, say
+from disco._src.runtime.progress import progress_bar
 from disco._src.storage import workdir
 from disco._src.storage.analysis_file import Findings, read_analyses, write_analyses
 from disco._src.storage.rule_file import load_rule
@@ -40,7 +40,7 @@ def analyze(
     keep_results: bool,
 ) -> Any:
     """Returns the rows of the table of terms."""
-    from disco._src.report import analysis, contents, ownership, page, plots  # It takes a second.
+    from disco._src.report import analysis  # Importing matplotlib takes a second.
 
     stored = load_rule(rule, allow_import)
     made = make_env(env)
@@ -78,8 +78,4 @@ def analyze(
                 )
             parts = [Part(name, old.identities.get(name), x) for name, x in identities.items()]
             check_unchanged(directory, parts, code, keep_results)
-        with plots.styled():
-            html = page.render_page([*contents.analysis_sections([*analyses.values()])])
-        ownership.save({directory / workdir.ANALYSIS_PAGE: html.encode(errors="replace")})
-    say(f"Saved {directory / workdir.ANALYSIS} and {directory / workdir.ANALYSIS_PAGE}")
     return analysis.term_rows(analyses[rule, env].snapshots)

@@ -12,7 +12,6 @@ import jax
 from disco._src.core.errors import InputError, warn
 from disco._src.core.imports import Trust
 from disco._src.meta.health import check_learning
-from disco._src.meta.metrics import Metrics, mean_validation_score, validation_scores
 from disco._src.runs import directory as directories
 from disco._src.runs.config import Config, Overrides, PathLike
 from disco._src.runs.discovery_run import DiscoveryRun
@@ -24,7 +23,13 @@ from disco._src.runtime.signals import Paused, Stopped, pause_if_asked, stopping
 from disco._src.storage import workdir as files
 from disco._src.storage.checkpoints import Checkpoints, latest_step
 from disco._src.storage.lifetime_checkpoints import LifetimeCheckpoints
-from disco._src.storage.metrics_log import MetricsLog, read_metrics
+from disco._src.storage.metrics_log import (
+    Metrics,
+    MetricsLog,
+    mean_validation_score,
+    read_metrics,
+    validation_scores,
+)
 from disco._src.storage.rule_file import StoredRule, load_rule, save_rule
 from disco._src.storage.run_record import record_start
 

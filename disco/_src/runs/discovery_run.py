@@ -19,7 +19,6 @@ from disco._src.envs.base import AnyEnvironment, action_space_of
 from disco._src.evaluation.comparison import as_record, mean_score
 from disco._src.evaluation.evaluator import Evaluator
 from disco._src.meta.discovery import Discovery
-from disco._src.meta.metrics import VALIDATION_SCORE, Metrics, validation_scores
 from disco._src.meta.step import DiscoveryState
 from disco._src.networks.images import AUTO_IN_0_1, PATCH_LAYER
 from disco._src.rules.base import Rule
@@ -34,7 +33,12 @@ from disco._src.runtime.progress import say
 from disco._src.storage import workdir
 from disco._src.storage.checkpoints import has_layer, latest_step
 from disco._src.storage.lifetime_checkpoints import LifetimeCheckpoints
-from disco._src.storage.metrics_log import read_metrics
+from disco._src.storage.metrics_log import (
+    VALIDATION_SCORE,
+    Metrics,
+    read_metrics,
+    validation_scores,
+)
 from disco._src.storage.profile import Events, record
 from disco._src.storage.rule_file import StoredRule, load_rule
 from disco._src.storage.run_record import read_identities

@@ -20,7 +20,6 @@ from disco._src.evaluation.comparison import (
     mean_score,
 )
 from disco._src.evaluation.statistics import Interval
-from disco._src.meta.metrics import Metrics
 from disco._src.report.standings import standings
 from disco._src.report.summary import group_by
 from disco._src.report.table import results_table
@@ -28,7 +27,8 @@ from disco._src.runs import directory as directories
 from disco._src.runs import objects
 from disco._src.runs.artifacts import TraceWriter
 from disco._src.runs.config import Config, Overrides, PathLike, load_config
-from disco._src.runs.continuity import as_stored, check_unchanged, parts_of, respellings
+from disco._src.runs.continuity import check_unchanged, respellings
+from disco._src.runs.job_continuity import as_stored, parts_of
 from disco._src.runs.jobs import (
     EvaluateConfig,
     check_settings_act,
@@ -45,6 +45,7 @@ from disco._src.runtime.signals import pause_if_asked, stopping_later
 from disco._src.runtime.threads import one_of
 from disco._src.storage import workdir as files
 from disco._src.storage.lifetime_checkpoints import LifetimeCheckpoints
+from disco._src.storage.metrics_log import Metrics
 from disco._src.storage.profile import Events, record
 from disco._src.storage.results import read_results, write_results
 from disco._src.storage.run_record import record_start

@@ -30,7 +30,6 @@ from disco._src.language.chat import ChatFormat
 from disco._src.language.episodes import Episode
 from disco._src.language.learning import LanguageLearner, check_suits
 from disco._src.language.sampling import Sampler
-from disco._src.meta.metrics import Metrics
 from disco._src.offline.rules import METHODS
 from disco._src.rules.base import Rule
 from disco._src.runs import lm_checks
@@ -41,6 +40,7 @@ from disco._src.runs.lm_tasks import TaskSource
 from disco._src.runs.precedence import rule_settings_for
 from disco._src.runtime.progress import progress_bar, say
 from disco._src.storage import model_folder, pretrained
+from disco._src.storage.metrics_log import Metrics
 from disco._src.storage.rule_file import StoredRule, load_rule
 from disco._src.storage.trace_store import run_folder, write_traces
 from disco._src.traces.trace import Origin, Trace

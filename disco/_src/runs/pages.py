@@ -9,6 +9,8 @@ from disco._src.report.pooling import pool
 from disco._src.report.runs import find_runs
 from disco._src.report.summary import printable
 from disco._src.runtime.progress import say
+from disco._src.storage import workdir
+from disco._src.storage.analysis_file import read_analyses
 
 
 def report(directories: Sequence[str], output: Path, folder: Path | None) -> None:
@@ -33,3 +35,13 @@ def report(directories: Sequence[str], output: Path, folder: Path | None) -> Non
         say(f"These are of an earlier export, and are kept: {', '.join(left)}")
     also = f", and CSV, LaTeX and PDF files in {exported.folder}" if exported else ""
     say(f"Saved {output}{also}")
+
+
+def analysis_page(directory: Path) -> None:
+    """Of all that `analyze` has found there."""
+    from disco._src.report import contents, page, plots
+
+    with plots.styled():
+        html = page.render_page([*contents.analysis_sections(read_analyses(directory))])
+    ownership.save({directory / workdir.ANALYSIS_PAGE: html.encode(errors="replace")})
+    say(f"Saved {directory / workdir.ANALYSIS} and {directory / workdir.ANALYSIS_PAGE}")

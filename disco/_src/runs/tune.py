@@ -18,10 +18,11 @@ from disco._src.report import searches as search_tables
 from disco._src.runs import directory as directories
 from disco._src.runs.config import Config, Overrides, PathLike, load_config
 from disco._src.runs.contenders import tuned_rule
-from disco._src.runs.continuity import check_unchanged, parts_of, respellings
+from disco._src.runs.continuity import check_unchanged, respellings
 from disco._src.runs.directory import WAYS_OUT
 from disco._src.runs.discover import run_discovery
 from disco._src.runs.evaluate import EvaluationResult
+from disco._src.runs.job_continuity import parts_of
 from disco._src.runs.process import borrowing_process
 from disco._src.runs.tuning_plan import TRIALS_AT_ONCE, TuningPlan, TuningSettings
 from disco._src.runs.writers import DEFAULT_WRITERS, Writers, check_writers

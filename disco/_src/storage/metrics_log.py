@@ -1,18 +1,37 @@
 """metrics.jsonl: a discovery's metrics, one line for each meta-step."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any, TypeAlias
 
+import numpy as np
 import pydantic
 
 from disco._src.core.errors import InputError
-from disco._src.meta.metrics import Metrics
 from disco._src.runtime.devices import is_leader
 from disco._src.storage import files, workdir
 
 FORMAT_VERSION = 1
+
+Metrics: TypeAlias = dict[str, Any]
+
+VALIDATION_SCORE = "validation_score/"  # The name of an environment follows.
+
+
+def validation_scores(metrics: Mapping[str, Any]) -> dict[str, float | None]:
+    """By environment. Empty for a step without a validation."""
+    return {
+        key.removeprefix(VALIDATION_SCORE): score
+        for key, score in metrics.items()
+        if key.startswith(VALIDATION_SCORE)
+    }
+
+
+def mean_validation_score(metrics: Mapping[str, Any]) -> float:
+    """Over the environments. It is -inf without a validation, or if an agent turned non-finite."""
+    scores = np.array([*validation_scores(metrics).values()], float)
+    return float(scores.mean()) if scores.size and np.isfinite(scores).all() else -np.inf
 
 
 class _Row(pydantic.BaseModel, extra="allow"):

@@ -170,9 +170,13 @@ def load_rule(source: str | os.PathLike[str], allow_import: Trust = False) -> St
         if jax.tree.leaves(params):
             raise InputError(f"{name} has parameters: discover them, then give the rule file")
         if (own := defaults.BY_RULE.get(name)) is None:
-            return StoredRule(name, rule, params, defaults.ACTOR_CRITIC.agent_settings)
+            return StoredRule(
+                name, rule, params, AgentSettings.from_dict(defaults.ACTOR_CRITIC.agent)
+            )
         provenance = {"tuning_envs": own.tuned_on}
-        return StoredRule(name, rule, params, own.agent_settings, provenance, own.suites)
+        return StoredRule(
+            name, rule, params, AgentSettings.from_dict(own.agent), provenance, own.suites
+        )
     if path.is_dir():
         hint = f"; did you mean {path / 'rule.npz'}?" if (path / "rule.npz").is_file() else ""
         raise InputError(f"{name} is a directory, not a rule file{hint}")

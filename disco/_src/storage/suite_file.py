@@ -17,7 +17,6 @@ from disco._src.core.paths import shortest, user_path
 from disco._src.core.settings import ONE_OR_MORE, PositiveCount, Real, Settings, Size, merge, nested
 from disco._src.envs import suites
 from disco._src.envs.names import is_generated, lineage, name_key, same_environment, split_options
-from disco._src.evaluation.evaluator import ScoringSettings
 from disco._src.storage import files
 
 FORMAT_VERSION = 1
@@ -52,7 +51,9 @@ class Game(_Protocol):
 
     @property
     def scoring(self) -> dict[str, Any]:
-        return self.model_dump(include=set(ScoringSettings.model_fields), exclude_none=True)
+        return self.model_dump(
+            include={"episodes", "max_episode_steps", "deterministic"}, exclude_none=True
+        )
 
     @pydantic.model_validator(mode="after")
     def _check(self) -> Self:
