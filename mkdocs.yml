@@ -29,6 +29,7 @@ nav:
       - guides/own_environment.md
       - guides/first_rule.md
       - guides/own_rule.md
+      - guides/change_the_method.md
       - guides/language_model.md
       - long_runs.md
   - Concepts:

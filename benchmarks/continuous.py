@@ -20,7 +20,7 @@ import numpy as np
 import disco
 from benchmarks import pages
 from disco._src.core.errors import check_known
-from disco._src.report.summary import group_by
+from disco._src.evaluation.summary.scores import group_by
 from disco._src.runs.process import prepare_process
 
 WORKDIR = Path("runs/continuous")

@@ -28,9 +28,9 @@ import scipy.stats
 
 from benchmarks import pages
 from benchmarks.transfer.rivals import STORED
-from disco._src.evaluation import statistics
-from disco._src.report.summary import Records, group_by
-from disco._src.storage.results import read_results
+from disco._src.evaluation.results import read_results
+from disco._src.evaluation.summary import statistics
+from disco._src.evaluation.summary.scores import Records, group_by
 
 SEEDS = (1, 2, 3, 4, 5, 10, 16, 30)
 TRIALS = 3000

@@ -17,12 +17,12 @@ import numpy as np
 from benchmarks import pages
 from disco._src.cli import evaluate, meta_train
 from disco._src.core.errors import unknown_name
-from disco._src.envs.families import FAMILIES
+from disco._src.envs.generated.families import FAMILIES
 from disco._src.evaluation.comparison import mean_score
-from disco._src.report.summary import group_by, with_interval
-from disco._src.storage import workdir
-from disco._src.storage.metrics_log import read_metrics
-from disco._src.storage.results import read_results
+from disco._src.evaluation.results import read_results
+from disco._src.evaluation.summary.scores import group_by, with_interval
+from disco._src.runs import workdir
+from disco._src.runs.metrics_log import read_metrics
 
 WORKDIR = Path("runs/discoveries")
 VALIDATION = ("generated/validation", "physics/validation")

@@ -19,8 +19,9 @@ from benchmarks import pages
 from disco._src.cli import evaluate
 from disco._src.core.errors import unknown_name
 from disco._src.envs import suites
-from disco._src.report import plots, summary
-from disco._src.storage.results import read_results
+from disco._src.evaluation.results import read_results
+from disco._src.evaluation.summary import plots
+from disco._src.evaluation.summary import scores as summary
 
 WORKDIR = Path("runs/held_out")
 TEST_SEEDS, SEARCH_SEED = 5, 100

@@ -7,7 +7,7 @@ import jax
 import psutil
 
 import disco
-from disco._src.runs.discovery_run import DiscoveryRun
+from disco._src.meta.run.discovery_run import DiscoveryRun
 from disco._src.runtime import compilation
 from disco._src.storage.download import cache_dir
 

@@ -14,9 +14,9 @@ from absl import flags
 import disco
 from benchmarks import command, pages
 from configs.group_objective import get_config
-from disco._src.evaluation.statistics import mean_over_seeds
-from disco._src.report.summary import Records, group_by, with_interval
-from disco._src.rules.group_objective import FEATURES
+from disco._src.evaluation.summary.scores import Records, group_by, with_interval
+from disco._src.evaluation.summary.statistics import mean_over_seeds
+from disco._src.rules.groups.group_objective import FEATURES
 
 _WORKDIR = flags.DEFINE_string("workdir", "runs/objectives", "The same command resumes there.")
 HAND_WRITTEN = ("grpo", "dr_grpo", "dapo", "cispo", "gspo")

@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 import tabulate
 
-from disco._src.evaluation.statistics import Interval, mean_over_seeds
-from disco._src.report import summary
-from disco._src.report.summary import Records, group_by
-from disco._src.storage.run_record import read_starts
+from disco._src.evaluation.summary import scores as summary
+from disco._src.evaluation.summary.scores import Records, group_by
+from disco._src.evaluation.summary.statistics import Interval, mean_over_seeds
+from disco._src.runs.run_record import read_starts
 
 DOCS = Path(__file__).parents[1] / "docs"
 RESULTS, PERFORMANCE = DOCS / "results.md", DOCS / "performance.md"

@@ -26,8 +26,8 @@ from benchmarks import command, comparing
 from benchmarks.sides import peer, process
 from benchmarks.sides.process import Side
 from disco._src.core.errors import InputError
+from disco._src.runs.metrics_log import read_metrics
 from disco._src.storage.files import write_json
-from disco._src.storage.metrics_log import read_metrics
 
 # Each row's unit in the JSON, and its unit and scale in the table.
 ROWS = {

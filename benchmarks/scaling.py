@@ -16,8 +16,8 @@ from benchmarks.sides import process
 from benchmarks.sides.discovery import MetaStep
 from benchmarks.sides.ours import Ours, peak_rate
 from disco._src.core.settings import flatten
-from disco._src.report.plots import styled
-from disco._src.runs.discovery_config import load_discovery_config
+from disco._src.evaluation.summary.plots import styled
+from disco._src.meta.run.config import load_discovery_config
 from disco._src.storage.files import replacing
 
 # What is varied, and the config keys that grow with it.

@@ -16,8 +16,8 @@ from benchmarks import command, pages
 from benchmarks.objectives import STORED
 from configs.shell import get_config
 from disco._src.core.errors import check_known
-from disco._src.report.summary import Records, group_by
-from disco._src.storage.metrics_log import read_metrics
+from disco._src.evaluation.summary.scores import Records, group_by
+from disco._src.runs.metrics_log import read_metrics
 
 _FOLDER = flags.DEFINE_string("folder", "runs/shell_benchmark", "The same command resumes there.")
 _PARTS = flags.DEFINE_list("part", ["seeds", "control", "objectives"], "What to run.")

@@ -5,9 +5,10 @@ from pathlib import Path
 
 from benchmarks import pages
 from disco._src.envs import suites
-from disco._src.report import plots, summary
-from disco._src.report.summary import Records
-from disco._src.storage.results import read_results
+from disco._src.evaluation.results import read_results
+from disco._src.evaluation.summary import plots
+from disco._src.evaluation.summary import scores as summary
+from disco._src.evaluation.summary.scores import Records
 
 _GAMES = suites.expand(["classic", "minatar"])  # Their order, whichever ran first.
 

@@ -18,8 +18,8 @@ import disco
 from benchmarks import pages
 from disco._src.cli import evaluate, meta_train, train_offline
 from disco._src.core.errors import unknown_name
-from disco._src.evaluation.scoring import score_episodes
-from disco._src.storage.results import read_results
+from disco._src.evaluation.lifetimes.scoring import score_episodes
+from disco._src.evaluation.results import read_results
 
 WORKDIR = Path("runs/tool_use")
 FIRST, SEEN, UNSEEN = (

@@ -16,10 +16,10 @@ import jax
 from absl import flags
 
 from benchmarks import command, pages
-from disco._src.envs.shell.tasks import Task
-from disco._src.networks.llama import PROJECTIONS
-from disco._src.runs.lm_run import LanguageRun
-from disco._src.runs.lm_tasks import TaskSource
+from disco._src.language.llama import PROJECTIONS
+from disco._src.language.run.language_run import LanguageRun
+from disco._src.language.run.tasks import TaskSource
+from disco._src.language.shell.tasks import Task
 from disco._src.runs.process import prepare_process
 from disco._src.runtime import allocator
 

@@ -14,7 +14,7 @@ import numpy as np
 import disco
 from disco._src.core.settings import parse_value
 from disco._src.evaluation.comparison import mean_score
-from disco._src.report.summary import group_by
+from disco._src.evaluation.summary.scores import group_by
 
 CHOICES: dict[str, tuple[Any, ...]] = {
     "agent.learning_rate": (6e-3, 1.5e-3, 3e-3, 1.2e-2),

@@ -20,29 +20,29 @@ with _importing():
     from disco._src.core.version import __version__
     from disco._src.envs.base import Environment, ReferenceScores, Step
     from disco._src.envs.loading import make_env
-    from disco._src.envs.tool_use import ToolUse
-    from disco._src.evaluation.evaluator import Evaluator, ScoringSettings
+    from disco._src.envs.tools.tool_use import ToolUse
+    from disco._src.evaluation.evaluate import evaluate
+    from disco._src.evaluation.lifetimes.evaluator import Evaluator, ScoringSettings
+    from disco._src.evaluation.playback.agent_file import load_agent
+    from disco._src.language.run.train_lm import train_lm
     from disco._src.maths.categorical import mask_logits
     from disco._src.maths.distributions import policy_distribution
     from disco._src.maths.returns import lambda_returns
     from disco._src.meta.discovery import Discovery
     from disco._src.meta.estimator import Estimate, Estimator
-    from disco._src.meta.evolution import Evolution
+    from disco._src.meta.evolution.estimator import Evolution
     from disco._src.meta.objective import Objective
+    from disco._src.meta.run.discover import discover
     from disco._src.meta.settings import DiscoverySettings
     from disco._src.meta.step import MetaGradient
     from disco._src.rules.base import Advantages, Rule
     from disco._src.rules.disco.encoder import MetaInputs
     from disco._src.rules.disco.rule import DiscoRule
     from disco._src.rules.loading import make_rule
-    from disco._src.runs.discover import discover
-    from disco._src.runs.evaluate import evaluate
     from disco._src.runs.process import prepare_process
-    from disco._src.runs.train_lm import train_lm
-    from disco._src.runs.tune import tune
-    from disco._src.storage.agent_file import load_agent
-    from disco._src.storage.rule_file import StoredRule, load_rule, save_rule
-    from disco._src.storage.trace_store import read_traces
+    from disco._src.runs.rule_file import StoredRule, load_rule, save_rule
+    from disco._src.search.tuning.tune import tune
+    from disco._src.traces.store import read_traces
 
 __all__ = [
     "Advantages",

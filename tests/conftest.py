@@ -72,7 +72,7 @@ def private_cache(tmp_path, monkeypatch):
 def shared_runs():
     """For files that run the same commands many times, and patch nothing that is traced."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("disco._src.runs.discovery_run.Discovery", sharing.discovery)
-        patch.setattr("disco._src.runs.discovery_run.Evaluator", sharing.evaluator)
+        patch.setattr("disco._src.meta.run.discovery_run.Discovery", sharing.discovery)
+        patch.setattr("disco._src.meta.run.discovery_run.Evaluator", sharing.evaluator)
         patch.setattr("disco._src.evaluation.comparison.Evaluator", sharing.evaluator)
         yield

@@ -9,11 +9,11 @@ import numpy as np
 import tiny
 
 import disco
+from disco._src.meta.run.config import MetaTrainConfig
 from disco._src.meta.sharding import mean_over_agents
-from disco._src.runs.discovery_config import MetaTrainConfig
+from disco._src.runs.checkpoints import Checkpoints
 from disco._src.runtime.compilation import Compiled
 from disco._src.runtime.devices import SPLIT, Devices
-from disco._src.storage.checkpoints import Checkpoints
 
 CONFIG = MetaTrainConfig.from_dict(tiny.get_config())
 

@@ -12,14 +12,14 @@ from unittest import mock
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
 import surface
-from language import write_model
+from tiny_models import write_model
 
 import disco
 from disco.__main__ import main
 from disco._src.core.settings import merge
-from disco._src.evaluation import training
+from disco._src.evaluation.lifetimes import training
+from disco._src.runs import checkpoints
 from disco._src.runs.config import load_config
-from disco._src.storage import checkpoints
 from disco._src.storage.files import write_json
 
 _SMALL = {

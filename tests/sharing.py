@@ -2,7 +2,7 @@
 
 import disco
 from disco._src.envs.catch import Catch
-from disco._src.evaluation import training
+from disco._src.evaluation.lifetimes import training
 
 _MADE = {}
 

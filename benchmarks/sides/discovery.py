@@ -8,7 +8,7 @@ from benchmarks.sides.work import Work
 from disco import Agent, make_env
 from disco._src.core import trees
 from disco._src.core.types import Tree
-from disco._src.runs.discovery_run import DiscoveryRun
+from disco._src.meta.run.discovery_run import DiscoveryRun
 
 
 class MetaStep:

@@ -12,8 +12,8 @@ import disco
 from benchmarks.sides import process, work
 from benchmarks.sides.work import Work
 from disco._src.core.types import Key, Tree
+from disco._src.meta.run.config import load_discovery_config
 from disco._src.runs.config import load_config
-from disco._src.runs.discovery_config import load_discovery_config
 from disco._src.runtime import allocator, compilation, flops
 
 _BENCHMARKS = Path(__file__).parents[1]

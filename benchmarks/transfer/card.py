@@ -15,14 +15,16 @@ from benchmarks import pages
 from benchmarks.transfer import first, ladder, page
 from benchmarks.transfer.ladder import HARDER, LADDER, RECIPES, RUNGS, SECOND_STAGE
 from benchmarks.transfer.rivals import WORKDIR
-from disco._src.report import analysis, plots, summary
-from disco._src.report.standings import standings
-from disco._src.report.summary import Records, Scores, group_by
+from disco._src.analysis import figures as analysis
+from disco._src.analysis.analysis_file import read_analyses
+from disco._src.analysis.analyze import AnalyzeConfig, analyze
+from disco._src.evaluation.results import read_results
+from disco._src.evaluation.summary import plots
+from disco._src.evaluation.summary import scores as summary
+from disco._src.evaluation.summary.scores import Records, Scores, group_by
+from disco._src.evaluation.summary.standings import standings
 from disco._src.rules.controller import network
-from disco._src.runs.analyze import AnalyzeConfig, analyze
-from disco._src.storage.analysis_file import read_analyses
-from disco._src.storage.results import read_results
-from disco._src.storage.suite_file import read_suite
+from disco._src.runs.suite_file import read_suite
 
 CONTRASTING = ("graded/test/vault", "hills/test/toll", "motion/test/track", "quiz/test/wage")
 # The manual has these rungs, and the README the others.

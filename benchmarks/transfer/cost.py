@@ -9,7 +9,7 @@ import disco
 from benchmarks import pages
 from benchmarks.transfer.page import README, short_name
 from benchmarks.transfer.rivals import tuned, untuned
-from disco._src.report.summary import group_by
+from disco._src.evaluation.summary.scores import group_by
 
 STEPS, SEEDS = 20_480, 4
 

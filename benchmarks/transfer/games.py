@@ -19,8 +19,8 @@ import numpy as np
 import disco
 from benchmarks.transfer.rivals import ALL, BETTER, STORED, tuned, untuned
 from disco._src.runs.process import prepare_process
+from disco._src.runs.suite_file import read_suite
 from disco._src.storage.files import write_json
-from disco._src.storage.suite_file import read_suite
 
 SEEDS = range(1000, 1008)  # The benchmark's own are 0 to 9.
 LOWEST, HIGHEST, LEAST_STEPS, MOST_ATTEMPTS = 0.2, 0.8, 2500, 4

@@ -14,7 +14,7 @@ import disco
 from benchmarks.transfer import ladder
 from benchmarks.transfer.games import SEEDS, UNIFORM
 from disco._src.runs.process import prepare_process
-from disco._src.storage.suite_file import Game, read_suite
+from disco._src.runs.suite_file import Game, read_suite
 
 
 def measure(game: Game) -> dict[str, float]:

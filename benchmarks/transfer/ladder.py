@@ -20,7 +20,7 @@ from benchmarks.transfer.rivals import HARDER, WORKDIR, tuned
 from benchmarks.transfer.storing import store_records
 from disco._src.core.errors import check_known
 from disco._src.runs.config import load_config
-from disco._src.storage.suite_file import read_suite
+from disco._src.runs.suite_file import read_suite
 
 LADDER = Path(__file__).parent / "ladder_results"
 SHIPPED = "steady_mean"  # As minidisco2.

@@ -12,13 +12,15 @@ from benchmarks import pages
 from benchmarks.transfer import first, fresh, games
 from benchmarks.transfer.rivals import STORED
 from benchmarks.transfer.scores import COMPLETE
-from disco._src.evaluation.statistics import interquartile_mean, probability_of_improvement
-from disco._src.report import plots, searches, summary
-from disco._src.report.standings import standings
-from disco._src.report.summary import Records, Scores, group_by
-from disco._src.storage.results import read_results
-from disco._src.storage.suite_file import read_suite
-from disco._src.storage.tuning_file import read_searches
+from disco._src.evaluation.results import read_results
+from disco._src.evaluation.summary import plots
+from disco._src.evaluation.summary import scores as summary
+from disco._src.evaluation.summary.scores import Records, Scores, group_by
+from disco._src.evaluation.summary.standings import standings
+from disco._src.evaluation.summary.statistics import interquartile_mean, probability_of_improvement
+from disco._src.runs.suite_file import read_suite
+from disco._src.search.tuning import tables as searches
+from disco._src.search.tuning.tuning_file import read_searches
 
 README = Path(__file__).with_name("README.md")
 _SIMPLER = ("start", "controller", "full")  # The table by game leaves them out.

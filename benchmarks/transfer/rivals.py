@@ -13,7 +13,7 @@ from typing import Any
 import disco
 from benchmarks.transfer.storing import store_searches
 from disco._src.core.errors import check_known
-from disco._src.storage.tuning_file import read_searches
+from disco._src.search.tuning.tuning_file import read_searches
 
 WORKDIR = Path("runs/transfer")
 STORED = Path(__file__).parent / "results"

@@ -5,9 +5,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from disco._src.evaluation.search import Search
-from disco._src.storage import files, tuning_file, workdir
-from disco._src.storage.results import FORMAT_VERSION
+from disco._src.evaluation.results import FORMAT_VERSION
+from disco._src.runs import workdir
+from disco._src.search.tuning import tuning_file
+from disco._src.search.tuning.search import Search
+from disco._src.storage import files
 
 
 def store_records(folder: Path, records: Sequence[dict[str, Any]]) -> None:

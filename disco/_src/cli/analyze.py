@@ -9,12 +9,12 @@ the same figures.
 """
 
 from disco._src.agents.settings import AgentSettings
+from disco._src.analysis.analyze import AnalyzeConfig, analyze
 from disco._src.cli.command import Command
 from disco._src.cli.flags import ConfigFlags
 from disco._src.core.settings import PositiveCount
-from disco._src.report.table import layout
-from disco._src.runs.analyze import AnalyzeConfig, analyze
-from disco._src.runs.pages import analysis_page
+from disco._src.evaluation.summary.table import layout
+from disco._src.report.pages import analysis_page
 
 
 class AnalyzeFlags(ConfigFlags):

@@ -15,10 +15,10 @@ from disco._src.cli.flags import Flags, ProcessFlags
 from disco._src.core.errors import InputError, describe, is_out_of_memory
 from disco._src.core.settings import Settings
 from disco._src.runs.process import prepare_process
+from disco._src.runs.run_record import recording_arguments
 from disco._src.runtime import collector, processes
 from disco._src.runtime.progress import warnings_as_lines
 from disco._src.runtime.signals import Stopped, stopping_at_once
-from disco._src.storage.run_record import recording_arguments
 
 _HELP = {"-h", "-help", "--help", "--helpshort", "--helpfull"}
 

@@ -13,9 +13,9 @@ from disco._src.cli.command import Command
 from disco._src.cli.flags import TraceFlags
 from disco._src.core.errors import InputError
 from disco._src.core.settings import Size
-from disco._src.runs import convert
 from disco._src.runs.directory import new_file
-from disco._src.traces.chat import Dialect
+from disco._src.traces import convert
+from disco._src.traces.chats.chat import Dialect
 
 _FOR_EXPORTING = ("training_step", "rewarded_only", "dialect", "bare")
 

@@ -18,11 +18,11 @@ from disco._src.cli.command import Command
 from disco._src.cli.flags import RUN_OPTIONS, ProcessFlags, RunFlags
 from disco._src.core.settings import Count, Size
 from disco._src.envs import suites
-from disco._src.runs.evaluate import EvaluationResult, EvaluationRun
-from disco._src.runs.jobs import EvaluateConfig
+from disco._src.evaluation.evaluate import EvaluationResult, EvaluationRun
+from disco._src.evaluation.jobs import EvaluateConfig
+from disco._src.runs import workdir
 from disco._src.runtime.devices import is_leader
 from disco._src.runtime.progress import say
-from disco._src.storage import workdir
 
 
 class TrainingFlags(RunFlags):

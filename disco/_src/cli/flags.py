@@ -9,8 +9,8 @@ from disco._src.core.errors import InputError
 from disco._src.core.paths import user_path
 from disco._src.core.settings import Count, Settings, Size, merge, parse_value
 from disco._src.runs.config import load_config
-from disco._src.runs.selection import Selection
 from disco._src.runs.writers import DEFAULT_WRITERS, check_writers
+from disco._src.traces.selection import Selection
 
 SettingsT = TypeVar("SettingsT", bound=Settings)
 RUN_OPTIONS = ("overwrite", "writers", "checkpoint_seconds", "profile", "keep_results")

@@ -12,15 +12,15 @@ import pydantic
 from disco._src.cli.command import Command
 from disco._src.cli.flags import RUN_OPTIONS, ProcessFlags, RunFlags
 from disco._src.core.settings import Settings
+from disco._src.meta.run.config import MetaTrainConfig
+from disco._src.meta.run.discover import run_discovery
+from disco._src.meta.run.discovery_run import DiscoveryRun
+from disco._src.meta.run.dry_run import describe_run
 from disco._src.rules.disco.settings import DiscoSettings
 from disco._src.runs.config import bundled_configs
-from disco._src.runs.discover import run_discovery
-from disco._src.runs.discovery_config import MetaTrainConfig
-from disco._src.runs.discovery_run import DiscoveryRun
-from disco._src.runs.dry_run import describe_run
+from disco._src.runs.workdir import RULE
 from disco._src.runtime.devices import is_leader
 from disco._src.runtime.progress import say
-from disco._src.storage.workdir import RULE
 
 CONFIG_TYPES: dict[str, type[Settings]] = {"": MetaTrainConfig, "rule.": DiscoSettings}
 

@@ -7,7 +7,7 @@ By default it plays the environment and the task that it learned on, from new st
 
 from disco._src.cli.command import Command
 from disco._src.cli.flags import ConfigFlags
-from disco._src.runs.play import PlayConfig, play
+from disco._src.evaluation.playback.play import PlayConfig, play
 
 
 class PlayFlags(ConfigFlags):

@@ -14,7 +14,7 @@ from disco._src.cli import evaluate, meta_train
 from disco._src.cli.command import Command
 from disco._src.cli.flags import RUN_OPTIONS
 from disco._src.core.paths import user_path
-from disco._src.runs.quickstart import LifetimeStage, discover_and_compare
+from disco._src.meta.run.quickstart import LifetimeStage, discover_and_compare
 from disco._src.runtime import allocator
 
 # Such short lifetimes need a higher learning rate than the meta-gradient's agents have.

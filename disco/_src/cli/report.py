@@ -8,7 +8,7 @@ discoveries and the settings that differ. Directories are searched for runs at a
 
 from disco._src.cli.command import Command
 from disco._src.cli.flags import Flags
-from disco._src.runs.pages import report
+from disco._src.report.pages import report
 
 
 class ReportFlags(Flags):

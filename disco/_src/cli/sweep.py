@@ -15,9 +15,9 @@ from disco._src.cli.command import Command
 from disco._src.cli.parsing import OVERRIDE
 from disco._src.core.errors import InputError
 from disco._src.core.settings import Count, PositiveCount
-from disco._src.report.sweep_table import sweep_table
-from disco._src.runs.points import Point, make_points
-from disco._src.runs.sweep import Run, sweep
+from disco._src.search.sweeps.points import Point, make_points
+from disco._src.search.sweeps.sweep import Run, sweep
+from disco._src.search.sweeps.table import sweep_table
 
 _SWEPT_FLAGS = {"rule", "env", "steps", "seeds"}
 _OWN_FLAGS = {"sweep", "samples", "search_seed", "parallel", "slurm", "workdir", "overwrite"}

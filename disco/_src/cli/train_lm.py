@@ -11,10 +11,10 @@ import pydantic
 
 from disco._src.cli.command import Command
 from disco._src.cli.flags import RunFlags
-from disco._src.report.table import success_table
-from disco._src.rules.grpo import GRPOSettings
-from disco._src.runs.lm_config import LanguageConfig
-from disco._src.runs.train_lm import train_lm
+from disco._src.evaluation.summary.table import success_table
+from disco._src.language.run.config import LanguageConfig
+from disco._src.language.run.train_lm import train_lm
+from disco._src.rules.groups.grpo import GRPOSettings
 
 
 class LanguageFlags(RunFlags):

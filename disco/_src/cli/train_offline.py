@@ -9,8 +9,8 @@ returns of the traces themselves.
 from disco._src.cli.command import Command
 from disco._src.cli.flags import ConfigFlags, TraceFlags
 from disco._src.offline.rules import AWRSettings
+from disco._src.offline.train_offline import OfflineConfig, train_offline
 from disco._src.runs.directory import new_file
-from disco._src.runs.train_offline import OfflineConfig, train_offline
 
 
 class OfflineFlags(ConfigFlags, TraceFlags):

@@ -15,11 +15,11 @@ from disco._src.agents.settings import AgentSettings
 from disco._src.cli.command import Command
 from disco._src.cli.evaluate import TrainingFlags
 from disco._src.core.errors import InputError
+from disco._src.evaluation.jobs import EvaluateConfig
 from disco._src.runs.config import load_config
-from disco._src.runs.jobs import EvaluateConfig
-from disco._src.runs.tune import TuningRun
-from disco._src.runs.tuning_plan import TuningPlan, TuningSettings
 from disco._src.runtime.progress import say
+from disco._src.search.tuning.plan import TuningPlan, TuningSettings
+from disco._src.search.tuning.tune import TuningRun
 
 
 class TuneFlags(TuningSettings, TrainingFlags):

@@ -8,7 +8,7 @@ It takes directories of traces, which evaluate --save_traces records, and JSON L
 from disco._src.cli.command import Command
 from disco._src.cli.flags import Flags
 from disco._src.core.settings import PositiveCount
-from disco._src.runs.viewing import view
+from disco._src.traces.viewer.view import view
 
 
 class ViewFlags(Flags):

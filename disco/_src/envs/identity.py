@@ -13,8 +13,8 @@ import numpy as np
 from disco._src.core import identity
 from disco._src.core.fingerprint import fingerprint, is_users, reaches_users_code, variables
 from disco._src.core.types import Key, Tree
+from disco._src.envs.adapters.gymnasium.wrappers import layers
 from disco._src.envs.base import AnyEnvironment, Environment, action_space_of, list_evaluation_tasks
-from disco._src.envs.gymnasium_wrappers import layers
 from disco._src.envs.host import random_action, seeded_globally
 
 Digests: TypeAlias = dict[str, str]

@@ -20,10 +20,10 @@ from disco._src.core.types import Key, Tree
 from disco._src.envs import suites
 from disco._src.envs.base import AnyEnvironment, Environment, Step, action_space_of
 from disco._src.envs.catch import Catch
-from disco._src.envs.generated import DISTRIBUTIONS, TASKS_PER_FAMILY, generated
+from disco._src.envs.generated.distributions import DISTRIBUTIONS, TASKS_PER_FAMILY, generated
 from disco._src.envs.host import GYMNASIUM_OPTIONS, HostEnvironment
 from disco._src.envs.names import split_options
-from disco._src.envs.tool_tasks import TASKS
+from disco._src.envs.tools.tasks import TASKS
 from disco._src.envs.wrappers import TerminalTimeLimit
 
 _GENERATED: dict[str, Any] = {
@@ -131,7 +131,7 @@ def _find(name: str) -> Callable[..., Any]:
 
 
 def _import_adapter(prefix: str) -> ModuleType:
-    module = f"disco._src.envs.{prefix}_adapter"
+    module = f"disco._src.envs.adapters.{prefix}" + ".adapter" * (prefix == "gymnasium")
     if prefix in _ALWAYS_INSTALLED:
         return importlib.import_module(module)
     return import_extra(module, prefix, f"{prefix} environments")

@@ -7,7 +7,7 @@ from typing import Any
 
 from disco._src.core.paths import without_folder
 from disco._src.core.settings import parse_options
-from disco._src.envs.generated import DISTRIBUTIONS
+from disco._src.envs.generated.distributions import DISTRIBUTIONS
 
 
 def split_options(name: str) -> tuple[str, dict[str, Any]]:

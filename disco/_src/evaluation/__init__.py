@@ -1,1 +1,1 @@
-"""Trains fresh agents with a frozen rule, and scores them."""
+"""`evaluate`: lifetimes with a fixed rule, and their scores."""

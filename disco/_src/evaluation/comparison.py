@@ -17,9 +17,15 @@ from disco._src.core.types import Tree
 from disco._src.envs import suites
 from disco._src.envs.base import AnyEnvironment
 from disco._src.envs.identity import env_identity
-from disco._src.evaluation.evaluator import Callback, Evaluator, Result, ScoringSettings, sized_for
 from disco._src.evaluation.identity import agent_identity, attributes
-from disco._src.evaluation.resuming import Store
+from disco._src.evaluation.lifetimes.evaluator import (
+    Callback,
+    Evaluator,
+    Result,
+    ScoringSettings,
+    sized_for,
+)
+from disco._src.evaluation.lifetimes.resuming import Store
 from disco._src.rules.base import Rule
 from disco._src.runtime.threads import Progress, one_of, side_by_side
 

@@ -27,7 +27,7 @@ def agent_identity(agent: Agent, *more: Any) -> str:
     params = jax.eval_shape(rule.init_params, key)
     # The callbacks that step a host environment are covered by its own identity.
     program = identity.program_digest(first_step, key, params, effects=False)
-    scoring = rule.greedy, own_code("evaluation/scoring.py")
+    scoring = rule.greedy, own_code("evaluation/lifetimes/scoring.py")
     return identity.of_program(users_code(agent), program, scoring, *more)
 
 
@@ -45,7 +45,8 @@ def attributes(rule: Rule) -> str:
 
 
 @functools.cache
-def own_code(pattern: str) -> str:
+def own_code(*patterns: str) -> str:
     """A fingerprint of files of disco that no trace covers, and that a researcher may edit."""
-    files = sorted(Path(__file__).parents[1].glob(pattern))
+    files = sorted(file for x in patterns for file in Path(__file__).parents[1].glob(x))
+    assert files, patterns
     return fingerprint([compile(file.read_bytes(), "", "exec", optimize=2) for file in files])

@@ -13,7 +13,7 @@ import jinja2.sandbox
 from disco._src.core.conversation import Call, Message
 from disco._src.core.errors import InputError
 from disco._src.core.imports import blaming
-from disco._src.envs.shell.tasks import COMMAND_MARK
+from disco._src.language.shell.tasks import COMMAND_MARK
 
 _SPOKEN = "\ue000spoken\ue001"  # Stands for a turn whose tokens are known already.
 _DATE = datetime.date(2025, 1, 1)  # For templates that ask. Today's would change the scores.

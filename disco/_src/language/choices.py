@@ -14,9 +14,9 @@ import scipy.special
 
 from disco._src.core.errors import InputError
 from disco._src.core.types import Array, Tree
+from disco._src.language import llama
+from disco._src.language.llama import Architecture
 from disco._src.maths.categorical import mask_logits
-from disco._src.networks import llama
-from disco._src.networks.llama import Architecture
 
 NUM_CHOICES = 8
 

@@ -16,7 +16,7 @@ from disco._src.core.types import Rollout
 from disco._src.language.chat import ChatFormat, spoken_text
 from disco._src.language.choices import Choice
 from disco._src.language.forest import ROOT, PrefixTree
-from disco._src.traces.chat import cut_answer
+from disco._src.traces.chats.chat import cut_answer
 from disco._src.traces.trace import Trace
 
 

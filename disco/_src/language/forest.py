@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from disco._src.networks.llama import Layout
+from disco._src.language.llama import Layout
 
 ROOT = -1
 

@@ -17,9 +17,9 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from disco._src.core.errors import InputError
 from disco._src.core.settings import Count, Positive, Settings, Size, merge
 from disco._src.core.types import Array, Key, Tree
+from disco._src.language import llama
 from disco._src.language.forest import PrefixTree, lay_out, padded_size
-from disco._src.networks import llama
-from disco._src.networks.llama import Adapter, Architecture, Layout
+from disco._src.language.llama import Adapter, Architecture, Layout
 from disco._src.runtime.limits import check_fits
 
 _AXIS = "model"

@@ -12,13 +12,13 @@ import pydantic
 from disco._src.core.errors import InputError
 from disco._src.core.settings import Positive, Settings, Size
 from disco._src.core.types import Tree
-from disco._src.envs.shell.sandbox import Sandbox, disk_bytes
-from disco._src.envs.shell.tasks import Reward, Session, Task
 from disco._src.language.chat import ChatFormat
 from disco._src.language.choices import NextTokens
 from disco._src.language.episodes import Episode
 from disco._src.language.forest import ROOT, PrefixTree, padded_size
 from disco._src.language.model import LanguageModel, Reader
+from disco._src.language.shell.sandbox import Sandbox, disk_bytes
+from disco._src.language.shell.tasks import Reward, Session, Task
 from disco._src.runtime.threads import num_cores
 
 

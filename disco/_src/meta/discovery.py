@@ -17,7 +17,7 @@ from disco._src.core.packing import pack
 from disco._src.core.types import Array, Key, Tree
 from disco._src.envs.base import AnyEnvironment, action_space_of
 from disco._src.meta.estimator import Estimator
-from disco._src.meta.evolution import Evolution
+from disco._src.meta.evolution.estimator import Evolution
 from disco._src.meta.metrics import summarize
 from disco._src.meta.optimizer import only_trained, rule_optimizer
 from disco._src.meta.population import Cohort
@@ -25,11 +25,11 @@ from disco._src.meta.settings import DiscoverySettings, lifetimes_by_env
 from disco._src.meta.sharding import Shard, place
 from disco._src.meta.step import DiscoveryState, MetaGradient, StepReport, meta_step
 from disco._src.rules.base import Rule
+from disco._src.runs.metrics_log import Metrics
 from disco._src.runtime.compilation import Compiled, Cost
 from disco._src.runtime.devices import COPIED, SPLIT, Devices
 from disco._src.runtime.precision import full_precision
 from disco._src.runtime.threads import alone_on_cpu
-from disco._src.storage.metrics_log import Metrics
 
 _ESTIMATORS: dict[str, type[Estimator]] = {"meta_gradient": MetaGradient, "evolution": Evolution}
 _LAYOUT: Tree = DiscoveryState(COPIED, COPIED, COPIED, COPIED, SPLIT, COPIED)  # type: ignore[arg-type]

@@ -12,8 +12,8 @@ from disco._src.core.errors import InputError, warn
 from disco._src.core.imports import is_import_path
 from disco._src.core.types import Array, Key, Tree
 from disco._src.meta.settings import DiscoverySettings, MetaGradientSettings
+from disco._src.runs.metrics_log import Metrics
 from disco._src.runtime.limits import check_fits
-from disco._src.storage.metrics_log import Metrics
 
 _PATIENCE = 5  # Meta-steps.
 _LEAST_BYTES_OF_A_STEP = 16  # Its action, reward, flags and one logit.

@@ -7,7 +7,7 @@ import numpy as np
 
 from disco._src.envs.base import AnyEnvironment
 from disco._src.meta.population import Report
-from disco._src.storage.metrics_log import Metrics
+from disco._src.runs.metrics_log import Metrics
 
 
 def summarize(

@@ -1,1 +1,1 @@
-"""Results for people to read: tables and plots."""
+"""`report`: one page, and its export, from many runs."""

@@ -7,17 +7,21 @@ from typing import Any, NamedTuple
 import numpy as np
 from matplotlib.figure import Figure
 
+from disco._src.analysis import figures as analysis
+from disco._src.analysis.analysis_file import Findings
 from disco._src.core.settings import flatten
-from disco._src.evaluation.statistics import MIN_RAW_AGENTS, MIN_RAW_SEEDS, MIN_SEEDS
-from disco._src.report import analysis, plots, search_plots, searches, summary
-from disco._src.report.differences import ABSENT, differences, upright
+from disco._src.evaluation.summary import plots
+from disco._src.evaluation.summary import scores as summary
+from disco._src.evaluation.summary.differences import ABSENT, differences, upright
+from disco._src.evaluation.summary.scores import Records, group_by
+from disco._src.evaluation.summary.standings import Standing, standings
+from disco._src.evaluation.summary.statistics import MIN_RAW_AGENTS, MIN_RAW_SEEDS, MIN_SEEDS
 from disco._src.report.pooling import Pool, method_settings, settings_by_method
 from disco._src.report.runs import Run
-from disco._src.report.standings import Standing, standings
-from disco._src.report.summary import Records, group_by
-from disco._src.storage import workdir
-from disco._src.storage.analysis_file import Findings
-from disco._src.storage.metrics_log import validation_scores
+from disco._src.runs import workdir
+from disco._src.runs.metrics_log import validation_scores
+from disco._src.search.tuning import plots as search_plots
+from disco._src.search.tuning import tables as searches
 
 _MAX_STANDINGS = 12
 _MAX_ONE_SIDED_SHOWN = 8

@@ -9,12 +9,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from disco._src.core.settings import flatten
-from disco._src.evaluation.statistics import Interval
+from disco._src.evaluation.summary.scores import Records, printable
+from disco._src.evaluation.summary.statistics import Interval
+from disco._src.evaluation.summary.table import columns_of
 from disco._src.report.contents import Section
 from disco._src.report.latex import as_latex
 from disco._src.report.runs import Run
-from disco._src.report.summary import Records, printable
-from disco._src.report.table import columns_of
 
 _RUN_COLUMNS = ("run", "method", "rule", "env", "seed")
 _RESULT_COLUMNS = (*_RUN_COLUMNS, "steps", "score", "normalized_score", "seen")

@@ -7,9 +7,9 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import tabulate
 
-from disco._src.report.plots import TEXT_WIDTH
-from disco._src.report.summary import Records, as_text, printable
-from disco._src.report.table import columns_of
+from disco._src.evaluation.summary.plots import TEXT_WIDTH
+from disco._src.evaluation.summary.scores import Records, as_text, printable
+from disco._src.evaluation.summary.table import columns_of
 
 _POINTS = 72.27 * TEXT_WIDTH - 1
 _GAP = 7  # Points between columns.

@@ -8,9 +8,9 @@ from pathlib import Path
 import jinja2
 from matplotlib.figure import Figure
 
+from disco._src.evaluation.summary.scores import printable
+from disco._src.evaluation.summary.table import layout
 from disco._src.report.contents import Section
-from disco._src.report.summary import printable
-from disco._src.report.table import layout
 
 _MAX_OPEN_ROWS = 60
 

@@ -17,13 +17,13 @@ from disco._src.core.imports import is_import_path
 from disco._src.core.settings import flatten
 from disco._src.core.trees import digest
 from disco._src.evaluation.comparison import Record
-from disco._src.evaluation.evaluator import ScoringSettings
-from disco._src.report.differences import ByEnv
+from disco._src.evaluation.lifetimes.evaluator import ScoringSettings
+from disco._src.evaluation.summary.differences import ByEnv
+from disco._src.evaluation.summary.scores import Records, group_by
+from disco._src.evaluation.summary.standings import unequal_steps
+from disco._src.migrations import game_of_0_2, naming_settings
 from disco._src.report.runs import Run
-from disco._src.report.standings import unequal_steps
-from disco._src.report.summary import Records, group_by
 from disco._src.rules.loading import BASELINES
-from disco._src.storage.migrations import game_of_0_2, naming_settings
 
 # What is known of some records, by its kind and by what it is about.
 Facts = dict[tuple[str, Hashable], Any]

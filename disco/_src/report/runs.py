@@ -8,16 +8,16 @@ from typing import Any
 
 import numpy as np
 
+from disco._src.analysis.analysis_file import Findings, read_analyses
 from disco._src.core.errors import InputError
 from disco._src.evaluation.comparison import Record
-from disco._src.evaluation.search import Search
-from disco._src.storage import workdir
-from disco._src.storage.analysis_file import Findings, read_analyses
-from disco._src.storage.metrics_log import Metrics, read_metrics
-from disco._src.storage.results import read_results
-from disco._src.storage.run_record import Start, read_starts
-from disco._src.storage.sweep_file import read_sweep
-from disco._src.storage.tuning_file import read_searches
+from disco._src.evaluation.results import read_results
+from disco._src.runs import workdir
+from disco._src.runs.metrics_log import Metrics, read_metrics
+from disco._src.runs.run_record import Start, read_starts
+from disco._src.search.sweeps.sweep_file import read_sweep
+from disco._src.search.tuning.search import Search
+from disco._src.search.tuning.tuning_file import read_searches
 
 MAX_RUNS = 1000
 _MAX_SCORE = 1e100  # Its square, and an axis around it, are still finite.

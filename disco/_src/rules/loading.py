@@ -5,18 +5,18 @@ from typing import Any
 
 from disco._src.core.errors import InputError, describe, unknown_name
 from disco._src.core.imports import import_object, is_import_path
-from disco._src.rules.actor_critic import ActorCritic
 from disco._src.rules.base import Rule
+from disco._src.rules.baselines.actor_critic import ActorCritic
+from disco._src.rules.baselines.ppo import PPO
+from disco._src.rules.baselines.ppo_rnd import PPOWithRND
+from disco._src.rules.baselines.q_lambda import QLambda
 from disco._src.rules.controller.rule import Controller
 from disco._src.rules.disco.control import Control
 from disco._src.rules.disco.rule import DiscoRule
-from disco._src.rules.group_objective import GroupObjective
-from disco._src.rules.grpo import CISPO, DAPO, GRPO, GSPO, DrGRPO
+from disco._src.rules.groups.group_objective import GroupObjective
+from disco._src.rules.groups.grpo import CISPO, DAPO, GRPO, GSPO, DrGRPO
 from disco._src.rules.lpg import LPG
 from disco._src.rules.lpo import DPO, LPO
-from disco._src.rules.ppo import PPO
-from disco._src.rules.ppo_rnd import PPOWithRND
-from disco._src.rules.q_lambda import QLambda
 
 BASELINES: dict[str, type[Rule]] = {
     "ppo": PPO,

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from disco._src.core.settings import NonNegative, Positive, Size
 from disco._src.core.types import Array, Key, Tree
 from disco._src.maths.linear import product
-from disco._src.rules.ppo import PPO, AdvantageSettings, PPOSettings, clipping_drift
+from disco._src.rules.baselines.ppo import PPO, AdvantageSettings, PPOSettings, clipping_drift
 
 _FEATURES = 8
 

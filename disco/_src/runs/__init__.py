@@ -1,1 +1,1 @@
-"""Whole jobs with their directories. The commands and notebooks both call these."""
+"""What all runs share: a work directory, its identity, config, checkpoints and writers."""

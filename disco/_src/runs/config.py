@@ -12,7 +12,7 @@ from disco._src.core.errors import InputError, describe, unknown_name
 from disco._src.core.imports import import_object, name_of
 from disco._src.core.paths import user_path
 from disco._src.core.settings import Settings, merge, parse_value
-from disco._src.storage.workdir import read_config
+from disco._src.runs.workdir import read_config
 
 PathLike: TypeAlias = str | os.PathLike[str]
 # FILE.py, FILE.py:ARGUMENT, a run's config.json, a bundled config's name, or the values themselves.

@@ -7,8 +7,8 @@ from typing import NamedTuple
 from disco._src.core import identity
 from disco._src.core.errors import InputError
 from disco._src.core.paths import whole_name
+from disco._src.runs.run_record import edited_files
 from disco._src.runtime.progress import say
-from disco._src.storage.run_record import edited_files
 
 WAYS_OUT = (
     "choose another --workdir, or pass --overwrite to start afresh. If the change cannot alter "

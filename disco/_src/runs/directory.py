@@ -9,11 +9,11 @@ import jax
 
 from disco._src.core.errors import InputError
 from disco._src.core.paths import user_path
+from disco._src.runs import workdir
 from disco._src.runs.config import PathLike
+from disco._src.runs.profile import Events, write_profile
 from disco._src.runtime.devices import is_leader
 from disco._src.runtime.progress import say
-from disco._src.storage import workdir
-from disco._src.storage.profile import Events, write_profile
 
 WAYS_OUT = "choose another --workdir, or pass --overwrite"
 

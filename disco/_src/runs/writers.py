@@ -17,12 +17,12 @@ import filelock
 
 from disco._src.core.errors import InputError, check_known, describe, warn
 from disco._src.core.settings import flatten, split_values
+from disco._src.runs.metrics_log import Metrics
+from disco._src.runs.run_record import read_starts
 from disco._src.runtime import host
 from disco._src.runtime.devices import is_leader
 from disco._src.storage.download import cache_dir
 from disco._src.storage.files import naming_errors
-from disco._src.storage.metrics_log import Metrics
-from disco._src.storage.run_record import read_starts
 
 
 @runtime_checkable

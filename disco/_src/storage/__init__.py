@@ -1,1 +1,1 @@
-"""Files: rules, the published weights, and what a run writes."""
+"""Writes files whole, and reads them without trusting them."""

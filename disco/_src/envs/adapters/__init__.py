@@ -1,0 +1,1 @@
+"""Other libraries' environments. Each is imported on first use."""

@@ -1,0 +1,1 @@
+"""Gymnasium's spaces and wrappers, stepped on the host."""

@@ -1,0 +1,1 @@
+"""Distributions of generated tasks, which discovery trains on."""

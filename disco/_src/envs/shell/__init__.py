@@ -1,1 +1,0 @@
-"""Tasks of file work in a real shell, for a language model."""

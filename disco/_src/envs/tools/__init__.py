@@ -1,0 +1,1 @@
+"""Small tasks of tool use, in tokens."""

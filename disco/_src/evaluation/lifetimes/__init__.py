@@ -1,0 +1,1 @@
+"""Trains and scores whole lifetimes, and resumes them."""

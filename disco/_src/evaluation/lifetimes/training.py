@@ -1,0 +1,201 @@
+"""Takes a batch of agents through a part of their lives."""
+
+import functools
+import math
+import time
+from collections.abc import Callable
+from typing import Any, NamedTuple, Self
+
+import jax
+
+from disco._src.agents.agent import Agent, AgentState, Experience, Hyperparameters
+from disco._src.agents.lifetime import CURVE_POINTS, Curve, train_lifetime
+from disco._src.agents.rollout import check_groups_ended
+from disco._src.core.packing import LARGE
+from disco._src.core.types import Array, Key, Tree
+from disco._src.envs.host import HostEnvironment
+from disco._src.evaluation.lifetimes.overlap import train_overlapped
+from disco._src.maths.mapping import each
+from disco._src.runtime.compilation import Compiled
+from disco._src.runtime.devices import COPIED, SPLIT, Devices, gather
+from disco._src.runtime.threads import is_only_job
+
+# Progress, interrupts and a host game's failure are all seen between two calls of a program.
+_STEPS_PER_CALL, _HOST_STEPS_PER_CALL = 16_384, 1024
+_MANY_MINIBATCHES = 8  # In an update, which packs a large network only after the last.
+
+
+class Life(NamedTuple):
+    """One agent to be trained. Keys are held as plain numbers, which the host can rearrange."""
+
+    task: Tree
+    init_key: Array
+    training_key: Array
+    scoring_key: Array
+    member: Array  # [] int: which of the population's algorithms trains it.
+
+
+class Algorithm(NamedTuple):
+    """A population's, [M, ...]. They are traced, so new values compile nothing."""
+
+    rule_params: Tree
+    hyperparameters: Hyperparameters
+
+    def of(self, life: Life) -> Self:
+        """With M = 1 a batch shares the meta-parameters, which keeps the rule's products large."""
+        return jax.tree.map(lambda x: x[life.member if len(x) > 1 else 0], self)
+
+
+class Span(NamedTuple):
+    """A part of a lifetime, counted in rollouts."""
+
+    start: int
+    stop: int
+    lifetime: int
+
+
+class Trained(NamedTuple):
+    states: AgentState  # [N, ...]
+    curve: Curve  # [N, P], on the host.
+    seconds: float  # Without compiling.
+    rollouts: int  # Of the lifetime, so far.
+
+
+def for_each_agent(
+    function: Callable[..., Tree], devices: Devices, what: str, **options: Any
+) -> Compiled:
+    """Compiles `function(shared, *one agent's)` to take `(shared, *[N, ...] of all agents)`."""
+
+    def for_all(shared: Tree, *agents: Tree) -> Tree:
+        return each(functools.partial(function, shared))(*agents)
+
+    def on_devices(shared: Tree, *agents: Tree) -> Tree:
+        return devices.map(for_all, (COPIED, *[SPLIT] * len(agents)), SPLIT)(shared, *agents)
+
+    return Compiled(on_devices, what, **options)
+
+
+class Training:
+    def __init__(self, agent: Agent, devices: Devices):
+        self._agent, self._devices = agent, devices
+        on_host = isinstance(agent.env, HostEnvironment)
+        self._overlapped = on_host and agent.settings.overlap
+        steps_per_call = _HOST_STEPS_PER_CALL if on_host else _STEPS_PER_CALL
+        self.rollouts_per_call = math.ceil(steps_per_call / agent.settings.steps_per_rollout)
+        self._train_all, self._train_threaded = (
+            for_each_agent(
+                self._train, devices, "training", donate=(2,), lifetimes=True, threaded=threaded
+            )
+            for threaded in (False, True)
+        )
+        self._act_all = for_each_agent(self._act, devices, "training", donate=(3,))
+        self._learn_all = for_each_agent(self._learn, devices, "training", donate=(3,))
+
+    def advance(
+        self,
+        algorithm: Algorithm,
+        lives: Life,
+        states: AgentState,
+        span: Span,
+        so_far: Curve | None,
+        should_pause: Callable[[int], bool],
+    ) -> Trained:
+        """`states` [N, ...] are donated, and the span's curve is added to `so_far`.
+
+        `should_pause` is told of each few rollouts, and may end the span early.
+        """
+        if self._overlapped:
+            return self._advance_overlapped(algorithm, lives, states, span, so_far, should_pause)
+        curves, seconds = [so_far], 0.0
+        for start in range(span.start, span.stop, self.rollouts_per_call):
+            part = span._replace(start=start, stop=min(start + self.rollouts_per_call, span.stop))
+            program, arguments = self.prepare(algorithm, lives, states, part)
+            started = time.monotonic()
+            states, curve = program(*arguments)
+            curves.append(curve := gather(curve))
+            seconds += time.monotonic() - started
+            self._agent.env.raise_if_failed()
+            self._check_groups(curve)
+            if should_pause(part.stop - part.start):
+                break
+        return Trained(states, _total(curves), seconds, part.stop)
+
+    def prepare(
+        self, algorithm: Algorithm, lives: Life, states: AgentState, span: Span
+    ) -> tuple[jax.stages.Compiled, tuple[Any, ...]]:
+        """The program that trains for `span` in one call, and its arguments."""
+        arguments = (algorithm, self._devices.put(span, COPIED)), lives, states
+        train = self._train_threaded if self._gains_from_threads(states) else self._train_all
+        return train.program(*arguments), arguments
+
+    def _check_groups(self, curve: Curve) -> None:
+        settings = self._agent.settings
+        if settings.group_size is not None:
+            played = int(curve.rollouts.sum()) * settings.num_envs
+            check_groups_ended(int(curve.episodes.number.sum()), played, settings.rollout_length)
+
+    def _gains_from_threads(self, states: AgentState) -> bool:
+        """Where other agents want the cores, threads cost up to a tenth."""
+        (agents, parameters), settings = states.learner.params.vector.shape, self._agent.settings
+        seldom_packs = settings.epochs * settings.minibatches >= _MANY_MINIBATCHES
+        return agents == 1 and is_only_job() and parameters >= LARGE and seldom_packs
+
+    def _advance_overlapped(
+        self,
+        algorithm: Algorithm,
+        lives: Life,
+        states: AgentState,
+        span: Span,
+        so_far: Curve | None,
+        should_pause: Callable[[int], bool],
+    ) -> Trained:
+        def shared(number: int) -> Tree:
+            return algorithm, self._devices.put(span._replace(start=number), COPIED)
+
+        def act(number: int, params: Tree, actor: Tree) -> Tree:
+            return act_all(shared(number), lives, params, actor)
+
+        def learn(number: int, learner: Tree, replay: Tree, played: Tree) -> Tree:
+            self._agent.env.raise_if_failed()
+            return learn_all(shared(number), lives, learner, replay, played)
+
+        act_all = self._act_all.program(shared(0), lives, states.lagged_params, states.actor)
+        _, played = act_all.out_info
+        learn_all = self._learn_all.program(shared(0), lives, states.learner, states.replay, played)
+        started = time.monotonic()
+        numbers = range(span.start, span.stop)
+        states, curves = train_overlapped(act, learn, states, numbers, lambda: should_pause(1))
+        curve, seconds = _total([so_far, *gather(curves)]), time.monotonic() - started
+        self._agent.env.raise_if_failed()
+        return Trained(states, curve, seconds, span.start + len(curves))
+
+    def _train(self, shared: Tree, life: Life, state: AgentState) -> tuple[AgentState, Curve]:
+        (algorithm, span), key = shared, jax.random.wrap_key_data(life.training_key)
+        (params, values), part = algorithm.of(life), (state, span.start, span.stop)
+        return train_lifetime(
+            self._agent, params, values, life.task, key, span.lifetime, resume=part
+        )[:2]
+
+    # The two halves of `Agent.step`, for the span's first rollout.
+
+    def _act(self, shared: Tree, life: Life, params: Tree, actor: Tree) -> Tree:
+        agent, (key, _), age = self._at(shared, life)
+        actor, *played = agent.act(params, life.task, actor, key, age)
+        return actor, played
+
+    def _learn(self, shared: Tree, life: Life, learner: Tree, replay: Tree, played: Tree) -> Tree:
+        (agent, (_, key), age), (fresh, episodes) = self._at(shared, life), played
+        params, span = shared[0].of(life).rule_params, shared[1]
+        *state, updates = agent.learn(params, learner, replay, fresh, key, age)
+        curve = Curve.of(Experience(fresh, episodes, updates))
+        return *state, curve.placed(span.start, span.lifetime, CURVE_POINTS)
+
+    def _at(self, shared: Tree, life: Life) -> tuple[Agent, Key, Array]:
+        (algorithm, span), key = shared, jax.random.wrap_key_data(life.training_key)
+        keys = jax.random.split(jax.random.fold_in(key, span.start))
+        agent = self._agent.with_hyperparameters(algorithm.of(life).hyperparameters)
+        return agent, keys, span.start / span.lifetime
+
+
+def _total(curves: list[Curve | None]) -> Curve:
+    return jax.tree.map(lambda *parts: sum(parts), *filter(None, curves))

@@ -1,0 +1,1 @@
+"""Trained agents, saved and played again."""

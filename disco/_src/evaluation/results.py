@@ -1,0 +1,79 @@
+"""results.json: one record for each rule, environment and seed."""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+import pydantic
+
+from disco._src.core.errors import InputError
+from disco._src.evaluation.comparison import Record
+from disco._src.runs import workdir
+from disco._src.storage import files
+
+FORMAT_VERSION = 1
+
+# Null and the infinities both mean that an agent turned non-finite.
+_Score = Annotated[
+    float,
+    pydantic.BeforeValidator(lambda x: math.nan if x is None else x),
+    pydantic.AfterValidator(lambda x: x if math.isfinite(x) else math.nan),
+]
+_Identity = Annotated[str | None, pydantic.Field(exclude_if=lambda x: x is None)]
+
+
+class _Record(pydantic.BaseModel, extra="allow"):
+    """What readers rely on. With the first five, results from another library can be reported."""
+
+    rule: str
+    env: str
+    seed: int
+    steps: int
+    score: _Score
+    normalized_score: float | None = None
+    task_scores: list[_Score] = []
+    normalized_task_scores: list[_Score] | None = None
+    curve_steps: list[int] = []
+    curve_returns: list[_Score] = []
+    curve_episodes: list[pydantic.NonNegativeFloat] = pydantic.Field([], exclude_if=lambda x: not x)
+    unfinished_episodes: int = 0
+    agent: dict[str, Any] = {}
+    rule_settings: dict[str, Any] = {}
+    rule_digest: str = ""
+    identity: _Identity = None
+    env_identity: _Identity = None
+    seen: Literal["training", "tuning"] | None = None
+    changes: dict[str, Any] | None = None
+
+    @pydantic.model_validator(mode="after")
+    def _check(self) -> Self:
+        if len(self.curve_steps) != len(self.curve_returns):
+            raise ValueError("curve_steps and curve_returns differ in length")
+        if len(self.curve_episodes) not in (0, len(self.curve_steps)):
+            raise ValueError("curve_steps and curve_episodes differ in length")
+        if (by_task := self.normalized_task_scores) and len(by_task) != len(self.task_scores):
+            raise ValueError("task_scores and normalized_task_scores differ in length")
+        if math.isnan(self.score):
+            self.normalized_score = None
+        return self
+
+
+def read_results(directory: Path) -> list[Record]:
+    path = directory / workdir.RESULTS
+    if not path.exists():
+        return []
+    rows = files.parse_json(files.read_text(path, files.MAX_RECORDS_BYTES), path)
+    if not isinstance(rows, list):
+        raise InputError(f"{path} should hold a list of records")
+    records = []
+    for number, row in enumerate(rows, start=1):
+        source = f"record {number} of {path}"
+        row = files.without_version(row, FORMAT_VERSION, source)
+        records.append(files.validated(_Record, row, source).model_dump())
+    return records
+
+
+def write_results(directory: Path, records: Sequence[Record]) -> None:
+    rows = [{**record, "format_version": FORMAT_VERSION} for record in records]
+    files.write_json(directory / workdir.RESULTS, rows)

@@ -1,0 +1,1 @@
+"""Models, tokenizers and adapters in transformers' and PEFT's formats."""

@@ -1,0 +1,1 @@
+"""`train_lm`: a whole training in its work directory."""

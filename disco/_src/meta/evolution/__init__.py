@@ -1,0 +1,1 @@
+"""The estimator that needs no derivative."""

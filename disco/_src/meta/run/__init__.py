@@ -1,0 +1,1 @@
+"""`meta_train`: a whole discovery in its work directory."""

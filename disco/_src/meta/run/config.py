@@ -1,0 +1,277 @@
+"""A discovery's config: its keys, and how a file, overrides and an initial rule combine."""
+
+import json
+import os
+from pathlib import Path
+from typing import Annotated, Any, NamedTuple
+
+import pydantic
+
+from disco._src.agents.settings import AgentSettings
+from disco._src.core.errors import InputError
+from disco._src.core.imports import Trust
+from disco._src.core.settings import (
+    Count,
+    PositiveCount,
+    Settings,
+    Size,
+    differences,
+    flatten,
+    merge,
+    nested,
+    split_values,
+)
+from disco._src.core.trees import digest
+from disco._src.envs import suites
+from disco._src.evaluation.lifetimes.evaluator import ScoringSettings
+from disco._src.meta.settings import DiscoverySettings
+from disco._src.runs import objects, workdir
+from disco._src.runs.config import Config, Overrides, bundled_configs, find_config, load_config
+from disco._src.runs.precedence import rule_settings_for
+from disco._src.runs.rule_file import StoredRule
+from disco._src.runs.run_record import read_starts
+from disco._src.runs.suite_file import Game, Split
+from disco._src.runtime import allocator
+from disco._src.runtime.progress import say
+
+
+def _split_names(names: Any) -> Any:
+    """A shell strips the quotes that would make a list of names a Python literal."""
+    if not isinstance(names, str):
+        return names
+    return split_values(names[1:-1] if names.startswith(("(", "[")) else names)
+
+
+EnvNames = Annotated[
+    tuple[str, ...],
+    pydantic.BeforeValidator(_split_names),
+    pydantic.AfterValidator(lambda names: tuple(suites.expand(names))),
+]
+
+_VALIDATION_STEPS = 20_000
+
+
+class ValidationSettings(Settings):
+    """With a suite file, a limit that you do not set is None, which stands for the file's."""
+
+    episodes: Size | None = ScoringSettings().episodes
+    """Whole episodes that the final policy is scored on."""
+    max_episode_steps: PositiveCount | None = ScoringSettings().max_episode_steps
+    """Scoring ends an episode that lasts this long, and reports it as unfinished."""
+    deterministic: bool | None = None
+    """Scores the policy's mode in place of its draws. None leaves it to the suite file."""
+    envs: EnvNames = ("generated/validation",)
+    """Where fresh agents are trained to score the rule as it stands. () turns validation off. A
+    suite file stands for its validation split, and is the default if `envs` names it."""
+    every: PositiveCount = 100
+    """Meta-steps between validations. The first and the last step have one too."""
+    steps: PositiveCount | None = _VALIDATION_STEPS
+    """Environment steps that each of those agents trains for. None takes the suite file's, and is
+    the default with one. So too for the two limits of scoring."""
+    seeds: Size = 1
+    """Agents for each validation task."""
+
+    def steps_on(self, game: Game) -> int:
+        return self.steps or game.steps or _VALIDATION_STEPS
+
+    def scoring_on(self, game: Game) -> ScoringSettings:
+        own = self.model_dump(include=set(ScoringSettings.model_fields), exclude_none=True)
+        return ScoringSettings.from_dict(game.scoring | own)
+
+
+class MetaTrainConfig(DiscoverySettings):
+    seed: Count = 0
+    """Decides the rule's first meta-parameters and every later draw."""
+    envs: EnvNames = ("generated/train",)
+    """The environments to discover on. A suite's name stands for all of its, and a suite file for
+    its train split."""
+    tuned_on: EnvNames = ()
+    """Other environments that you looked at to choose these settings. Results will mark them."""
+    init_rule: str | None = None
+    """A rule to go on from: minidisco2, minidisco, disco103, or a rule file. `rule` and `agent`
+    then hold changes to its own."""
+    earlier_stage: dict[str, Any] = {}  # noqa: RUF012 (pydantic copies defaults)
+    """Changes to this config for a discovery that runs first, in the folder earlier_stage. They
+    must give meta_steps. This one goes on from its meta-parameters."""
+    rule: dict[str, Any] = {}  # noqa: RUF012
+    """The rule's hyperparameters. `rule.kind` is disco (default), controller, lpg, lpo,
+    group_objective or an import path."""
+    agent: AgentSettings = AgentSettings()
+    evaluation_agent: dict[str, Any] = {}  # noqa: RUF012
+    """Changes to `agent` for using the rule: in validation, and as the default in rule.npz."""
+    validation: ValidationSettings = ValidationSettings()
+
+
+class LoadedConfig(NamedTuple):
+    config: MetaTrainConfig
+    init_rule: StoredRule | None
+    envs: dict[str, Any]  # By name, what `as_env` takes. Suite files are opened here.
+    validation_envs: dict[str, Any]
+    flagged: set[str]  # The dotted keys that the flags gave.
+    configured: set[str]  # Those that the config gave, unless it is one that a run stored.
+
+
+def load_discovery_config(
+    source: Config,
+    overrides: Overrides = None,
+    allow_import: Trust = False,
+    resumed: Path | None = None,
+    stages_back: int = 0,
+) -> LoadedConfig:
+    """The order of settings is that of runs/precedence.py."""
+    given = _with_rule_as_text(load_config(source))
+    changes = _with_rule_as_text(load_config(None, overrides))
+    # Now, since loading a rule or an environment may start JAX's threads.
+    allocator.choose_arenas(shared=_has_meta_gradient(merge(given, changes)))
+    start: Any = changes.get("init_rule", given.get("init_rule"))
+    parent = None if start is None else objects.as_stored_rule(start, allow_import)
+    bundled = isinstance(source, str | os.PathLike) and any(
+        map(find_config(source)[0].samefile, bundled_configs().values())
+    )
+    kind = changes["rule"].get("kind")
+    if parent and changes.get("init_rule") not in (None, given.get("init_rule")):
+        given["rule"] = _for_other_start(given["rule"], changes["rule"], parent, bundled)
+    elif kind not in (None, given["rule"].get("kind") or "disco"):
+        given["rule"] = rule_settings_for(kind, given["rule"])
+    values = _of_stage(merge(given, changes), stages_back)
+    is_stored = given.keys() >= DiscoverySettings.model_fields.keys()
+    configured = set() if is_stored else _keys(given) | _keys(given.get("earlier_stage"))
+    live = _take_live_envs(values)
+    stated = dict(values)
+    beneath: dict[str, Any] = {}
+    if parent is not None:
+        is_path = isinstance(start, str | os.PathLike)
+        values["init_rule"] = os.fspath(start) if is_path else f"<{digest(parent.params)}>"
+        if not (bundled and "agent" in given):  # A bundled recipe states its whole agent.
+            beneath = _initial_agent(parent, values, resumed).model_dump()
+
+    def opened(names: tuple[str, ...], split: Split) -> dict[str, Any]:
+        return objects.named_envs({name: live.get(name, name) for name in names}, [split])
+
+    config = MetaTrainConfig.from_dict(merge({"agent": beneath}, values))
+    envs = opened(config.envs, "train")
+    beneath = merge(beneath, _suites_agent(envs, stated.get("agent", {})))
+    config = MetaTrainConfig.from_dict(merge({"agent": beneath}, values))
+
+    # A flag that names other environments sets aside how the config validates on its own.
+    stated = (changes if "envs" in changes else stated).get("validation", {})
+    whole = [x.name for x in objects.suites_of(envs.values()) if x.splits["validation"]]
+    if (whole := [name for name in whole if name in config.envs]) and "envs" not in stated:
+        config = config.updated({"validation": {"envs": whole}})
+    validation_envs = opened(config.validation.envs, "validation")
+    stated = changes["validation"] if "envs" in changes.get("validation", {}) else stated
+    if objects.suites_of(validation_envs.values()):
+        left_open = {"steps", "episodes", "max_episode_steps"} - stated.keys()
+        config = config.updated({"validation": dict.fromkeys(left_open)})
+        config = _with_flags_in_validation(config, changes.get("agent", {}), validation_envs)
+    objects.check_held_out(envs, validation_envs, "discovery")
+    objects.check_held_out(validation_envs, envs, "validation")
+    return LoadedConfig(config, parent, envs, validation_envs, _keys(changes), configured)
+
+
+def _keys(values: Any, prefix: str = "") -> set[str]:
+    if not isinstance(values, dict):
+        return {prefix.rstrip(".")}
+    return {key for name, x in values.items() for key in _keys(x, f"{prefix}{name}.")}
+
+
+def _of_stage(values: dict[str, Any], stages_back: int) -> dict[str, Any]:
+    for _ in range(stages_back):
+        if "init_rule" in (stage := values.pop("earlier_stage")):
+            raise InputError("init_rule starts the first stage, so set it outside earlier_stage")
+        if "meta_steps" not in stage:  # Or a run that is extended would change its first stage.
+            raise InputError("it needs meta_steps of its own")
+        values = merge(values, stage)
+    try:
+        json.dumps(values.get("earlier_stage"))
+    except TypeError as error:
+        raise InputError(f"in earlier_stage: give names, and not objects: {error}") from error
+    return values
+
+
+def _take_live_envs(values: dict[str, Any]) -> dict[str, Any]:
+    """The environments that are given as objects, by the names that it leaves in their place."""
+    live: dict[str, Any] = {}
+    for group in (values, values.get("validation")):
+        given_envs = group.get("envs") if isinstance(group, dict) else None
+        if group and not isinstance(given_envs, str | float | int | None):
+            group["envs"] = tuple(named := objects.env_names(given_envs))
+            if any(live.setdefault(name, env) != env for name, env in named.items()):
+                raise InputError("envs and validation.envs use one name for two environments")
+    return live
+
+
+def _suites_agent(envs: dict[str, Any], stated: dict[str, Any]) -> dict[str, Any]:
+    """What suite files ask of the agent in `envs`, beyond what the user has `stated`."""
+    asked: dict[str, Any] = {}
+    decided = _keys(stated)
+    for env in envs.values():
+        for key, value in flatten(objects.game_of(env).agent).items():
+            if key not in decided and asked.setdefault(key, value) != value:
+                raise InputError(
+                    f"a discovery has one agent for all its environments, and the suite gives "
+                    f"them two values of agent.{key}; choose one with --config.agent.{key}"
+                )
+    return nested(asked)
+
+
+def _with_flags_in_validation(
+    config: MetaTrainConfig, flags: dict[str, Any], envs: dict[str, Any]
+) -> MetaTrainConfig:
+    """Validation evaluates the rule's file, whose agent a suite beats. Flags must beat both."""
+    suites_set = {key for env in envs.values() for key in flatten(objects.game_of(env).agent)}
+    again = nested({key: x for key, x in flatten(flags).items() if key in suites_set})
+    return config.updated({"evaluation_agent": merge(again, config.evaluation_agent)})
+
+
+def _has_meta_gradient(values: dict[str, Any]) -> bool:
+    """In any stage. `values` are not yet checked."""
+    if values.get("estimator") != "evolution":
+        return True
+    earlier = values.get("earlier_stage")
+    return isinstance(earlier, dict) and _has_meta_gradient({"estimator": "evolution"} | earlier)
+
+
+def _with_rule_as_text(values: dict[str, Any]) -> dict[str, Any]:
+    if not isinstance(rule := values.get("rule", {}), dict):
+        rule = {"kind": rule}
+    if not isinstance(rule.get("kind"), str | None):
+        rule = objects.rule_config(rule["kind"]) | {k: x for k, x in rule.items() if k != "kind"}
+    return values | {"rule": rule}
+
+
+def _for_other_start(
+    settings: dict[str, Any], flags: dict[str, Any], parent: StoredRule, is_bundled: bool
+) -> dict[str, Any]:
+    """A config's `rule`, where a flag has named the rule to go on from."""
+    if is_bundled:  # Its `rule` only says how to make a new one.
+        return {}
+    own = {key: x for key, x in merge(settings, flags).items() if key != "kind"}
+    try:
+        if settings.get("kind") not in (None, parent.kind):
+            raise InputError(f"it is a {parent.kind!r}")
+        parent.updated(own, {})
+    except InputError as error:
+        raise InputError(
+            f"the config's rule settings do not fit init_rule: {error}; "
+            "take them out of the config, as init_rule brings its own"
+        ) from error
+    return settings
+
+
+def _initial_agent(
+    parent: StoredRule, values: dict[str, Any], resumed: Path | None
+) -> AgentSettings:
+    """The rule's own. A run that 0.1.0 began had another, and must go on with that."""
+    if resumed is None or not (resumed / workdir.CONFIG).is_file():
+        return parent.agent
+    if not any(x.versions.get("disco") == "0.1.0" for x in read_starts(resumed)[:1]):
+        return parent.agent
+    earlier = workdir.read_config(resumed / workdir.CONFIG)
+    agent = AgentSettings.from_dict(earlier.get("agent", {}), "agent.")
+    if agent.import_paths or earlier.get("init_rule") != values["init_rule"]:
+        return parent.agent
+    there, here = (merge({"agent": x.model_dump()}, values)["agent"] for x in (agent, parent.agent))
+    if isinstance(here, dict) and (changed := differences(there, here)):
+        say(f"The run in {resumed} keeps the agent that it began with: {', '.join(changed)}")
+    return agent

@@ -1,0 +1,1 @@
+"""Hand-written rules to compare with."""

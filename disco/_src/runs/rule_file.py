@@ -1,0 +1,210 @@
+"""Rule files: a rule, its parameters and its agent, in one .npz that needs no config."""
+
+import dataclasses
+import functools
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Literal
+
+import jax
+import pydantic
+
+from disco._src.agents.settings import AgentSettings
+from disco._src.core.errors import InputError, unknown_name, warn
+from disco._src.core.fingerprint import fingerprint, is_users
+from disco._src.core.imports import Trust, check_trusted, is_import_path
+from disco._src.core.paths import user_path
+from disco._src.core.settings import Settings, merge
+from disco._src.core.spaces import box_of
+from disco._src.core.trees import named_leaves
+from disco._src.core.types import Tree
+from disco._src.envs.base import AnyEnvironment, action_space_of
+from disco._src.envs.names import closest_name, same_environment
+from disco._src.envs.suites import SUITES, expand, suite_of
+from disco._src.rules import defaults
+from disco._src.rules.base import Rule
+from disco._src.rules.loading import BASELINES, make_rule
+from disco._src.runs import published
+from disco._src.storage import archives
+from disco._src.storage.files import validated
+
+FORMAT = "disco.rule"
+FORMAT_VERSION = 3
+_PARAMS = "params/"
+_GROUPS = {*SUITES, "box"}
+_MINIDISCO, _MINIDISCO2, _CONTROL, _CONTROL2 = "minidisco", "minidisco2", "control", "control2"
+_SHIPPED = {x: Path(__file__).parents[1] / "rules" / f"{x}.npz" for x in (_MINIDISCO, _MINIDISCO2)}
+
+
+@dataclasses.dataclass(frozen=True)
+class StoredRule:
+    """A rule with its meta-parameters and its default agent, ready to train agents."""
+
+    kind: str  # What `make_rule` knows its class by.
+    rule: Rule
+    params: Tree
+    agent: AgentSettings  # What `evaluate` trains with it by default.
+    provenance: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # Any JSON.
+    # By suite, by environment, or for "box" actions: changed settings, under "agent" and "rule".
+    suites: Mapping[str, Mapping[Any, Any]] = dataclasses.field(default_factory=dict)
+
+    def for_env(self, name: str, env: AnyEnvironment | None = None) -> "StoredRule":
+        """A copy with the settings that the rule has for this environment or its suite.
+
+        Given the `env` itself, it has those for real-valued actions too, where they apply.
+        """
+        envs = [key for key in self.suites if key not in _GROUPS]
+        if (own := closest_name(name, envs)) is None and envs and name not in SUITES:
+            warn(f"this rule was tuned for each of {', '.join(envs)}, and is untuned on {name}")
+        keys = env and box_of(action_space_of(env)) and "box", suite_of(name), own
+        changes = functools.reduce(merge, (self.suites.get(str(key), {}) for key in keys))
+        settled = self.updated(changes.get("rule", {}), changes.get("agent", {}))
+        return dataclasses.replace(settled, suites={})
+
+    def updated(self, rule: Mapping[str, Any], agent: Mapping[str, Any]) -> "StoredRule":
+        """A copy with some settings changed, on every suite. The parameters must still fit."""
+        changed, params = self.rule, self.params
+        if rule:
+            check_rebuilds(self.kind, self.rule)
+            changed = make_rule(self.kind, merge(self.rule.settings.model_dump(), rule))
+            params = _fit_params(changed, named_leaves(self.params))
+        suites = {
+            name: merge(changes, {"rule": rule, "agent": agent})
+            for name, changes in self.suites.items()
+        }
+        agent_settings = self.agent.updated(agent, "agent.")
+        return StoredRule(self.kind, changed, params, agent_settings, self.provenance, suites)
+
+    def has_seen(self, env: str) -> Literal["training", "tuning"] | None:
+        """How this environment shaped the rule, or a rule that it went on from."""
+        trained, tuned = _Provenance.model_validate(self.provenance).envs()
+        if any(same_environment(env, name) for name in expand(trained)):
+            return "training"
+        return "tuning" if any(same_environment(env, name) for name in expand(tuned)) else None
+
+
+def check_rebuilds(kind: str, rule: Rule) -> None:
+    """Refuses a rule that is more than its class and its settings, which are all that is stored."""
+    if not is_users(type(rule)):
+        return
+    fresh = vars(make_rule(kind, rule.settings.model_dump()))
+    for name, value in vars(rule).items():
+        is_cached = isinstance(getattr(type(rule), name, None), functools.cached_property)
+        if not is_cached and fingerprint(value) != fingerprint(fresh.get(name)):
+            raise InputError(
+                f"{type(rule).__name__}.{name} would be lost, since a run stores a rule as its "
+                "class and its settings; make it a field of the rule's settings_type"
+            )
+
+
+class _Provenance(pydantic.BaseModel):
+    """The keys of a provenance that are read. It may hold any others."""
+
+    training_envs: list[str] = []
+    validation_envs: list[str] = []
+    tuning_envs: list[str] = []
+    init_rule: "_Provenance | None" = None
+
+    def envs(self) -> tuple[list[str], list[str]]:
+        """Those that were trained on, and those that were only looked at."""
+        trained, tuned = self.init_rule.envs() if self.init_rule else ([], [])
+        return trained + self.training_envs, tuned + self.validation_envs + self.tuning_envs
+
+
+class _Metadata(Settings):
+    kind: str
+    settings: dict[str, Any]
+    agent: AgentSettings
+    provenance: dict[str, Any]
+    suites: dict[str, dict[Literal["agent", "rule"], dict[str, Any]]] = {}  # noqa: RUF012
+
+
+def save_rule(path: str | os.PathLike[str], stored: StoredRule) -> None:
+    """Writes `stored` to `path` as a rule file, which `load_rule` opens with no config."""
+    check_rebuilds(stored.kind, stored.rule)
+    fields = {
+        "kind": stored.kind,
+        "settings": stored.rule.settings.model_dump(),
+        "agent": stored.agent,
+        "provenance": stored.provenance,
+        "suites": stored.suites,
+    }
+    metadata = _Metadata.from_dict(fields)
+    arrays = {_PARAMS + name: leaf for name, leaf in named_leaves(stored.params).items()}
+    archives.write(Path(path), FORMAT, FORMAT_VERSION, metadata.model_dump(), arrays)
+
+
+def load_rule(source: str | os.PathLike[str], allow_import: Trust = False) -> StoredRule:
+    """Loads a rule with its meta-parameters.
+
+    Args:
+        source: A rule file; `minidisco2` or its `control2`; `minidisco` or its `control`;
+            `disco103` (Oh et al. 2025) or the path of its weights; a baseline's name; or the import
+            path of a Rule without meta-parameters.
+        allow_import: Import the rule, network or optimiser that a file names: any, or these import
+            paths.
+
+    Returns:
+        The rule, its `params`, and the `agent` that it trains by default.
+    """
+    name, path = os.fspath(source), user_path(source)
+    if name == published.NAME:
+        return _read(published.fetch(), allow_import)
+    if name in _SHIPPED:
+        shipped = _read(_SHIPPED[name], allow_import)
+        return dataclasses.replace(shipped, suites=defaults.MINIDISCO_SUITES)
+    if name not in BASELINES and path.is_file():
+        return _read(path, allow_import)
+    if name == _CONTROL:
+        shipped = dataclasses.replace(load_rule(_MINIDISCO), kind=_CONTROL)
+        rule = shipped.updated({"hand_written_policy": True}, {}).rule
+        return dataclasses.replace(shipped, rule=rule)
+    if name == _CONTROL2:  # What evolution started from.
+        shipped = load_rule(_MINIDISCO2).updated({"patience": None}, {})
+        params = shipped.rule.init_params(jax.random.key(0))
+        provenance = {"tuning_envs": shipped.provenance["tuning_envs"]}
+        return dataclasses.replace(shipped, params=params, provenance=provenance)
+    if name in BASELINES or is_import_path(name):
+        rule = make_rule(name)
+        params = jax.eval_shape(rule.init_params, jax.random.key(0))
+        if jax.tree.leaves(params):
+            raise InputError(f"{name} has parameters: discover them, then give the rule file")
+        if (own := defaults.BY_RULE.get(name)) is None:
+            return StoredRule(
+                name, rule, params, AgentSettings.from_dict(defaults.ACTOR_CRITIC.agent)
+            )
+        provenance = {"tuning_envs": own.tuned_on}
+        return StoredRule(
+            name, rule, params, AgentSettings.from_dict(own.agent), provenance, own.suites
+        )
+    if path.is_dir():
+        hint = f"; did you mean {path / 'rule.npz'}?" if (path / "rule.npz").is_file() else ""
+        raise InputError(f"{name} is a directory, not a rule file{hint}")
+    if path.suffix or len(path.parts) > 1:
+        raise InputError(f"the rule file {name} does not exist")
+    raise unknown_name("rule", name, [*_SHIPPED, _CONTROL, _CONTROL2, published.NAME, *BASELINES])
+
+
+def _read(path: Path, allow_import: Trust) -> StoredRule:
+    arrays = archives.read_arrays(path)
+    if "metadata" not in arrays and published.is_published_layout(arrays):
+        metadata, arrays = published.METADATA, published.rename(arrays)
+    else:
+        metadata = archives.take_metadata(path, arrays, FORMAT, FORMAT_VERSION)
+        arrays = {name.removeprefix(_PARAMS): array for name, array in arrays.items()}
+    try:
+        checked = _Metadata.from_dict(metadata)
+        by_suite = [checked.agent.updated(its.get("agent", {})) for its in checked.suites.values()]
+        paths = [path for agent in (checked.agent, *by_suite) for path in agent.import_paths]
+        check_trusted([checked.kind, *paths], allow_import)
+        rule = make_rule(checked.kind, checked.settings)
+        params = _fit_params(rule, arrays)
+        validated(_Provenance, checked.provenance, "its provenance")
+    except InputError as error:
+        raise InputError(f"cannot use the rule file {path}: {error}") from error
+    return StoredRule(checked.kind, rule, params, checked.agent, checked.provenance, checked.suites)
+
+
+def _fit_params(rule: Rule, arrays: Mapping[str, Any]) -> Tree:
+    return archives.fit_params(jax.eval_shape(rule.init_params, jax.random.key(0)), arrays, "rule")

@@ -1,0 +1,1 @@
+"""Searches over settings: tunings and sweeps."""

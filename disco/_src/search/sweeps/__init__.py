@@ -1,0 +1,1 @@
+"""`sweep`: a command for each combination of settings."""

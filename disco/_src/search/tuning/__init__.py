@@ -1,0 +1,1 @@
+"""`tune`: the same search for each rule's hyperparameters."""

@@ -1,0 +1,347 @@
+"""A whole tuning in its work directory: each rule's search, its winner, and the winners' scores."""
+
+import contextlib
+import dataclasses
+import itertools
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from disco._src.core.errors import InputError, unknown_name, warn
+from disco._src.core.imports import Trust
+from disco._src.core.paths import user_path
+from disco._src.core.settings import differences
+from disco._src.evaluation.comparison import Comparison, EvaluationJob, Record
+from disco._src.evaluation.continuity import parts_of
+from disco._src.evaluation.evaluate import EvaluationResult
+from disco._src.evaluation.lifetimes.checkpoints import LifetimeCheckpoints
+from disco._src.evaluation.lifetimes.evaluator import ScoringSettings
+from disco._src.evaluation.results import read_results, write_results
+from disco._src.meta.run.discover import run_discovery
+from disco._src.runs import directory as directories
+from disco._src.runs import workdir as files
+from disco._src.runs.config import Config, Overrides, PathLike, load_config
+from disco._src.runs.continuity import check_unchanged, respellings
+from disco._src.runs.directory import WAYS_OUT
+from disco._src.runs.process import borrowing_process
+from disco._src.runs.rule_file import StoredRule, load_rule, save_rule
+from disco._src.runs.run_record import record_start
+from disco._src.runs.writers import DEFAULT_WRITERS, Writers, check_writers
+from disco._src.runtime.progress import progress_bar, say
+from disco._src.runtime.signals import pause_if_asked, stopping_later
+from disco._src.runtime.threads import one_of
+from disco._src.search.tuning import tables as search_tables
+from disco._src.search.tuning.contenders import tuned_rule
+from disco._src.search.tuning.plan import TRIALS_AT_ONCE, TuningPlan, TuningSettings
+from disco._src.search.tuning.search import Search, Trial, TrialRun
+from disco._src.search.tuning.tuning_file import read_searches, write_searches
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_PROGRESS_STEPS = 1000
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class TuningResult(EvaluationResult):
+    rules: dict[str, StoredRule]  # Each with its best hyperparameters, as in NAME.npz.
+    searches: list[Search]  # As in tuning.json.
+
+    def figure(self, kind: str = "budget") -> "Figure":
+        """The best merit against the "budget", the "sensitivity", or one of an evaluation's."""
+        from disco._src.evaluation.summary import plots  # Importing matplotlib takes a second.
+        from disco._src.search.tuning import plots as search_plots
+
+        own = {"budget": search_plots.best_so_far, "sensitivity": search_plots.sensitivity}
+        if kind not in (known := [*own, "curves", "iqm", "profiles"]):
+            raise unknown_name("figure", kind, known)
+        with plots.styled():
+            return own[kind](self.searches) if kind in own else super().figure(kind)
+
+    def __repr__(self) -> str:
+        scores = [super().__repr__()] if self.records else []
+        return "\n\n".join([search_tables.winners_table(self.searches), *scores])
+
+
+@borrowing_process()
+def tune(
+    rules: Any,
+    envs: Any,
+    *,
+    trials: int | None = None,
+    seconds: float | None = None,
+    steps: int | Mapping[str, int] | None = None,
+    seeds: int | None = None,
+    test_envs: Any = None,
+    test_seeds: int | None = None,
+    space: Mapping[str, Any] | None = None,
+    per_env: bool = False,
+    objective: str = "score",
+    trials_at_once: int = TRIALS_AT_ONCE,
+    evolve: int = 0,
+    workdir: PathLike | None = None,
+    config: Config = None,
+    overrides: Overrides = None,
+    overwrite: bool = False,
+    allow_import: Trust = False,
+    writers: Writers = DEFAULT_WRITERS,
+    checkpoint_seconds: float = 300,
+    keep_results: bool = False,
+) -> TuningResult:
+    """Gives each rule the same search for its hyperparameters, and scores the winners afresh.
+
+    Args:
+        rules: As for `evaluate`.
+        envs: Those to tune on. A suite file stands for its validation split, or else its train.
+        trials: Settings to try for each rule, its own first. 32 if no budget is given.
+        seconds: Or the training time that each rule may use. With both, the first to run out.
+        steps: Environment steps of each agent's training, as for `evaluate`.
+        seeds: Agents for each trial and environment, by default 2.
+        test_envs: Where the winners are scored. By default `envs`, or their suite file's test.
+        test_seeds: Agents for that, on seeds that no trial has. By default what the suite
+            file says, or else `seeds`, or 4. With 0 the winners are only saved.
+        space: Changes to the rules' search spaces, by `KEY` or `RULE:KEY`. Each is a range such
+            as "log 1e-4..1e-2", a list of choices, or None to leave the key alone.
+        per_env: Search each environment apart, each with the whole budget.
+        objective: The final "score", the "area" under the learning curve, or "both".
+        trials_at_once: Trials that are chosen together, and run side by side.
+        evolve: Trials whose steps a discovered rule spends first on evolving its meta-parameters.
+        workdir: Where to save, and resume from. With None, only the result is kept.
+        config: As for `evaluate`. A setting that it gives is not searched.
+        overrides: Changes to that, by dotted key.
+        overwrite: Start these rules afresh, replacing their results in `workdir`.
+        allow_import: Import the code that rule files name: all, or these import paths.
+        writers: As for `evaluate`. They get the winners' curves and scores, and any evolution's.
+        checkpoint_seconds: Time between checkpoints of unfinished lifetimes.
+        keep_results: As for `evaluate`.
+
+    Returns:
+        The tuned `rules`, their `searches`, and the winners' `records` with `iqm()` and `figure()`.
+    """
+    budget = {"trials": trials, "seconds": seconds, "seeds": seeds, "test_seeds": test_seeds}
+    budget["evolve"] = evolve
+    method = {"per_env": per_env, "objective": objective, "trials_at_once": trials_at_once}
+    settings, given = TuningSettings.from_dict(budget | method), load_config(config, overrides)
+    plan = TuningPlan(rules, envs, test_envs, steps, space or {}, settings, given, allow_import)
+    with directories.given_or_temporary(workdir) as directory:
+        run = TuningRun(plan)
+        return run.complete(directory, overwrite, writers, checkpoint_seconds, keep_results)
+
+
+class TuningRun:
+    def __init__(self, plan: TuningPlan):
+        self._plan = plan
+
+    def complete(
+        self,
+        directory: Path,
+        overwrite: bool = False,
+        writers: Writers = DEFAULT_WRITERS,
+        checkpoint_seconds: float = 300,
+        keep_results: bool = False,
+    ) -> TuningResult:
+        """Does what `directory` lacks, saving as it goes."""
+        writers, searches = check_writers(writers), [search for search, _ in self._plan.searches]
+        paths = {name: directory / f"{name}.npz" for name in self._plan.rules}
+        written = [*paths.values(), *(directory / files.EVOLUTION / name for name in paths)]
+        for path in (user_path(source).resolve() for source in self._plan.sources):
+            if any(path.is_relative_to(x.resolve()) for x in written):
+                raise InputError(f"tuning would replace {path}; choose another --workdir")
+        with files.claim(directory):
+            others = self._other_searches(directory, overwrite)
+            self._plan.identify()
+            if overwrite:
+                self._check_code(directory, others, keep_results)
+                _forget_scores(directory, self._plan.rules)
+                lifetimes = files.TRIAL_LIFETIMES, files.LIFETIMES
+                files.remove(directory / files.EVOLUTION, list(self._plan.rules))
+                files.remove(directory, [*lifetimes, *(path.name for path in paths.values())])
+                write_searches(directory, others)
+            self._resume(directory)
+            if not overwrite:
+                self._check_code(directory, self._read(directory), keep_results)
+            everyone = [*others, *searches]
+            self._evolve(directory, writers, checkpoint_seconds, keep_results)
+            self._search(directory, everyone, checkpoint_seconds)
+            winners = {}
+            for name, stored in self._plan.rules.items():
+                its = [search for search in searches if search.rule == name]
+                winners[name] = tuned_rule(stored, its, self._plan.per_env)
+                if any(x.saved != x.best for x in its) and _forget_scores(directory, [name]):
+                    say(f"{name} has a new best trial, which is scored in place of the old.")
+                save_rule(paths[name], winners[name])
+                for search in its:
+                    search.saved = search.best
+            write_searches(directory, everyone)
+        if self._plan.test_seeds == 0:
+            return TuningResult([], winners, searches)
+        say("Scoring each rule's best hyperparameters, on seeds that no trial has had.")
+        scoring = self._plan.evaluation(winners, self._plan.scoring)
+        scored = scoring.complete(
+            directory, False, writers, False, (), checkpoint_seconds, keep_results
+        )
+        return TuningResult(scored.records, winners, searches)
+
+    def _read(self, directory: Path) -> list[Search]:
+        """Its searches, with each file's name spelled as it is in this run."""
+        stored = read_searches(directory)
+        if not (directory / files.TRIAL_LIFETIMES).exists():  # One that never began binds nobody.
+            stored = [search for search in stored if any(trial.runs for trial in search.trials)]
+        given = {env for search, _ in self._plan.searches for env in search.envs}
+        names = respellings({env for search in stored for env in search.envs}, given)
+        return [search.renamed(names) for search in stored]
+
+    def _check_code(self, directory: Path, stored: list[Search], keep_results: bool) -> None:
+        records = [
+            {"rule": search.rule, "env": env, **search.identities.get(env, {})}
+            for search in stored
+            for env in search.envs
+        ]
+        jobs = [job for _, contender in self._plan.searches for job in contender.jobs]
+        parts = parts_of(jobs, records, tried_in_part=True)
+        check_unchanged(directory, parts, self._plan.code, keep_results)
+
+    def _other_searches(self, directory: Path, overwrite: bool) -> list[Search]:
+        """Those of rules that were tuned here before. They must have been tuned alike."""
+        others = [search for search in self._read(directory) if search.rule not in self._plan.rules]
+        for other, (search, _) in itertools.product(others, self._plan.searches):
+            if set(other.envs) != set(search.envs):
+                continue
+            if changed := differences(_terms(other), _terms(search)):
+                raise InputError(
+                    f"{directory} holds a search for {other.rule} that differs in "
+                    f"{', '.join(changed)}; choose another --workdir, or name it too in --rule"
+                    + " and pass --overwrite"
+                    * (not overwrite)
+                )
+            if other.budget != search.budget:
+                raise InputError(
+                    f"{other.rule} had another budget in {directory}; give the same --trials and "
+                    "--seconds, name it too in --rule, or choose another --workdir"
+                )
+        return others
+
+    def _resume(self, directory: Path) -> None:
+        """Takes over the stored trials of these rules."""
+        earlier, scored = self._read(directory), {x["rule"] for x in read_results(directory)}
+        for name in self._plan.rules:
+            before = [x for x in earlier if x.rule == name]
+            if not before and (name in scored or (directory / f"{name}.npz").exists()):
+                raise InputError(f"{directory} holds a {name} that no tuning made; {WAYS_OUT}")
+            now = [(x, contender) for x, contender in self._plan.searches if x.rule == name]
+            if before and [sorted(x.envs) for x in before] != [sorted(x.envs) for x, _ in now]:
+                raise InputError(f"{directory} has {name} tuned on other environments; {WAYS_OUT}")
+            for old, (new, contender) in zip(before, now, strict=False):
+                old.fixed = contender.with_defaults(old.fixed)
+                if changed := differences(_deciding(old), _deciding(new)):
+                    raise InputError(
+                        f"{directory} holds a search for {name} that differs in "
+                        f"{', '.join(changed)}. Only its budget may change; {WAYS_OUT}"
+                    )
+                new.trials, new.saved = old.trials, old.saved
+
+    def _evolve(
+        self, directory: Path, writers: Writers, checkpoint_seconds: float, keep_results: bool
+    ) -> None:
+        """From here on, each rule that evolves has its new meta-parameters."""
+        for place, (search, contender) in enumerate(self._plan.searches):
+            if run := self._plan.evolutions.get(name := search.rule):
+                say(f"Evolving {name} on {', '.join(run.envs)}.")
+                folder = directory / files.EVOLUTION / name
+                run_discovery(
+                    run,
+                    folder,
+                    False,
+                    writers,
+                    checkpoint_seconds,
+                    more_follows=True,
+                    keep_results=keep_results,
+                )
+                evolved = load_rule(folder / files.RULE, run.import_paths)
+                new = {"params": evolved.params, "provenance": evolved.provenance}
+                self._plan.rules[name] = dataclasses.replace(self._plan.rules[name], **new)
+                jobs = [job._replace(params=evolved.params) for job in contender.jobs]
+                self._plan.searches[place] = search, contender._replace(jobs=jobs)
+
+    def _search(self, directory: Path, everyone: list[Search], checkpoint_seconds: float) -> None:
+        """Runs round after round, each with the waiting trials of every search."""
+        searches, evaluators = [search for search, _ in self._plan.searches], dict[Any, Any]()
+
+        def progress() -> int:
+            return int(_PROGRESS_STEPS * sum(x.share_spent for x in searches) / len(searches))
+
+        if not (jobs := self._next_round()):
+            return
+        record_start(directory, self._plan.code)
+        write_searches(directory, everyone)  # Its identities vouch for the unfinished lifetimes.
+        folder, seeds = directory / files.TRIAL_LIFETIMES, searches[0].seeds
+        with (
+            stopping_later() as signals,
+            LifetimeCheckpoints(folder, checkpoint_seconds, None) as checkpoints,
+            progress_bar(_PROGRESS_STEPS, "Tuning", progress()) as bar,
+            one_of(jobs=2),  # However few trials of a round are left after a stop.
+        ):
+            while jobs:
+                trials = {(job.rule_name, job.env_name): trial for job, trial in jobs}
+                done = [
+                    {"rule": rule, "env": env, "seed": run.seed}
+                    for (rule, env), trial in trials.items()
+                    for run in trial.runs
+                    if run.env == env
+                ]
+                comparison = Comparison([job for job, _ in jobs], seeds, evaluators=evaluators)
+                runs = comparison.run(lambda _: pause_if_asked(signals), done, checkpoints.of_job)
+                with contextlib.closing(runs):
+                    for records in runs:
+                        for record in records[len(done) :]:
+                            _add_run(trials[record["rule"], record["env"]], record)
+                        write_searches(directory, everyone)
+                        bar.update(progress() - bar.n)
+                say(search_tables.standings(searches))
+                jobs = self._next_round()
+
+    def _next_round(self) -> list[tuple[EvaluationJob, Trial]]:
+        jobs, failed = [], False
+        for search, contender in self._plan.searches:
+            for number, trial in contender.waiting(search).items():
+                try:
+                    its = contender.jobs_with(trial.values, f"{search.rule}, trial {number}")
+                    jobs += [(job, trial) for job in its]
+                except InputError as error:
+                    trial.error, failed = str(error), True
+                    warn(f"trial {number} of {search.rule} counts as failed: {error}")
+        return self._next_round() if failed and not jobs else jobs
+
+
+def _deciding(search: Search) -> dict[str, Any]:
+    """All that decides its trials' values and scores."""
+    fields = search.model_dump(include={"seeds", "objective", "trials_at_once", "evolved", "fixed"})
+    return fields | {"space": {key: str(x) for key, x in search.space.items()}}
+
+
+def _terms(search: Search) -> dict[str, Any]:
+    """What two searches must share for their merits to compare. Rollouts round the steps later."""
+    defaults = {"steps": None, **ScoringSettings.defaults(), "reference_scores": None}
+    by_env = {
+        env: {key: its.get(key, x) for key, x in defaults.items()}
+        for env, its in search.fixed.items()
+    }
+    return {"seeds": search.seeds, "objective": search.objective, **by_env}
+
+
+def _add_run(trial: Trial, record: Record) -> None:
+    if any((run.env, run.seed) == (record["env"], record["seed"]) for run in trial.runs):
+        return
+    prefix = "" if record["normalized_score"] is None else "normalized_"
+    scores = {name: record[prefix + name] for name in ("score", "area")}
+    about = {name: record[name] for name in ("env", "seed", "seconds")}
+    trial.runs.append(TrialRun(**scores, **about, normalized=bool(prefix)))
+    trial.runs.sort(key=lambda run: (run.env, run.seed))  # Threads end in any order.
+
+
+def _forget_scores(directory: Path, rules: Collection[str]) -> bool:
+    """Whether there were any."""
+    records = read_results(directory)
+    if len(kept := [x for x in records if x["rule"] not in rules]) < len(records):
+        write_results(directory, kept)
+    return len(kept) < len(records)

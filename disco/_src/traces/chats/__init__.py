@@ -1,0 +1,1 @@
+"""Reads chats in the formats that people have."""

@@ -1,0 +1,1 @@
+"""`view`: a page of stored episodes."""

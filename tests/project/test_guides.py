@@ -1,0 +1,195 @@
+"""Each guide's files are saved and its commands run, with budgets cut down to seconds."""
+
+import csv
+import json
+import os
+import re
+import shlex
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+from builders import HAVE_REFERENCE, disco103_path
+from tiny_models import needs_sandbox, write_model
+
+import disco
+from disco.__main__ import main
+from disco._src.analysis.analysis_file import read_analyses
+from disco._src.cli import quickstart
+from disco._src.language.shell.families import FAMILIES
+from disco._src.runs.metrics_log import read_metrics
+
+ROOT = Path(__file__).parents[2]
+SET_UP = ("./run.sh install", "source .venv/bin/activate")
+
+
+@pytest.fixture(autouse=True)
+def empty_directory(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def follow(guide):
+    """Saves the guide's files, and gives the arguments of its commands."""
+    text = (ROOT / "docs" / "guides" / guide).read_text(encoding="utf-8")
+    for code in re.findall(r"```(?:python|toml)\n(.*?)```", text, re.DOTALL):
+        assert len(code.splitlines()) < 60
+        Path(code.splitlines()[0].removeprefix("# ")).write_text(code, encoding="utf-8")
+    for lines in re.findall(r"```json\n(.*?)```", text, re.DOTALL):
+        Path("tasks.jsonl").write_text(lines, encoding="utf-8")
+    script = "".join(re.findall(r"```sh\n(.*?)```", text, re.DOTALL)).replace("\\\n", "")
+    lines = (line for line in script.splitlines() if line not in SET_UP)
+    lines = (line.replace("./run.sh", "quickstart") for line in lines)
+    return [shlex.split(line.removeprefix("python -m experiments.")) for line in lines]
+
+
+@pytest.mark.slow
+def test_a_student_discovers_a_rule_and_examines_it(monkeypatch, capsys):
+    monkeypatch.setattr(quickstart, "ENVS", {"catch/3x3": 256})
+    monkeypatch.setattr(quickstart, "SEEDS", range(1))
+    stage = quickstart.LIFETIME_STAGE._replace(lifetimes={"catch/3x3": 512}, budget=8192)
+    monkeypatch.setattr(quickstart, "LIFETIME_STAGE", stage)
+    small = ["--config.meta_steps=2", "--config.envs=catch", "--config.validation.envs=()"]
+    cuts = {"quickstart": small, "meta_train": small}
+    cuts |= dict.fromkeys(("evaluate", "analyze"), ("--steps=1280",))
+    for command in follow("first_rule.md"):
+        assert main([*command, *cuts.get(command[0], ())]) == 0, command
+    printed = capsys.readouterr().out
+    for word in (
+        "evolved",
+        "discovered",
+        "untrained",
+        "policy_gradient",
+        "q_values",
+        "target_pull",
+    ):
+        assert word in printed
+    before, after = (disco.load_rule(f"runs/{x}/rule.npz") for x in ("first", "first/evolution"))
+    moved = {
+        k for k, x in before.params.items() if any((x[j] != after.params[k][j]).any() for j in x)
+    }
+    assert moved == {"mixture"}
+    assert (before.agent.learning_rate, after.agent.learning_rate) == (2e-3, 8e-3)
+    assert (after.has_seen("catch"), after.has_seen("catch/3x3")) == ("training",) * 2
+    for name in ("first/curves.png", "first/analysis.html", "rollouts.html"):
+        assert Path("runs", name).is_file()
+    report = Path("runs/report.html").read_text(encoding="utf-8")
+    assert "rule.action_values" in report
+    assert "Probability of improvement" in report
+
+
+def test_a_user_trains_plays_and_distils_an_agent_by_the_shipped_rule(capsys):
+    evaluate, (play, agents), offline = follow("use_rule.md")
+    assert main([*evaluate, "--steps=512"]) == 0
+    assert main([play, *map(str, Path().glob(agents))]) == 0
+    assert main([*offline, "--config.updates=2"]) == 0
+    assert disco.load_agent("runs/student.npz").design.origin.env == "catch"
+
+
+@pytest.mark.slow
+@needs_sandbox
+def test_a_user_trains_a_language_model_on_both_kinds_of_task_and_distils_it(tmp_path):
+    train, view, own, student = follow("language_model.md")
+    small = {"model.name": write_model(tmp_path / "tiny"), "tasks.test_size": 1}
+    small |= {"warmup.steps": 1, "warmup.batch_size": 2, "episodes.max_turn_tokens": 2}
+    flags = [f"--config.{key}={x}" for key, x in small.items()]
+    steps = ["--config.steps=1", "--config.num_groups=1"]
+    tasks = Path("tasks.jsonl").read_text()
+    Path("held_out.jsonl").write_text(tasks.replace('"prompt": "', '"prompt": "Please. '))
+    own += [f"--config.model.name={small['model.name']}", "--config.warmup.steps=1", *steps]
+    for command in ([*train, *flags, *steps], view, own, [*student, *flags]):
+        assert main(command) == 0, command
+
+    def keys(run):
+        records = json.loads(Path("runs", run, "results.json").read_text())
+        return [(x["rule"], x["env"].rpartition("/")[2]) for x in records]
+
+    assert keys("shell") == [(rule, x) for rule in ("imitation", "grpo") for x in FAMILIES]
+    assert keys("mine") == [(rule, x) for rule in ("imitation", "grpo") for x in ("tasks", "make")]
+    assert keys("student") == [("distillation", x) for x in FAMILIES]
+
+
+@pytest.mark.slow
+def test_a_practitioner_compares_two_rules_on_a_gymnasium_environment(monkeypatch):
+    rule = "disco103" if HAVE_REFERENCE else "minidisco"  # The tests download nothing.
+    if HAVE_REFERENCE:
+        monkeypatch.setenv("DISCO103_URL", disco103_path().resolve().as_uri())
+    short = ["--steps=600", "--config.episodes=2"]
+    cuts = {"tune": [*short, "--trials=1", "--test_seeds=2"]}
+    for command in follow("own_environment.md"):
+        command = [word.replace("disco103", rule) for word in command]
+        assert main([*command, *cuts.get(command[0], ())]) == 0, command
+    records = json.loads(Path("runs/shop/results.json").read_text())
+    assert [(x["rule"], x["seed"]) for x in records] == [
+        (rule, 0),
+        (rule, 1),
+        ("ppo", 0),
+        ("ppo", 1),
+    ]
+    assert "Probability of improvement" in Path("runs/shop.html").read_text(encoding="utf-8")
+    assert Path(f"runs/shop/{rule}.npz").is_file()
+
+
+@pytest.mark.slow
+def test_a_user_specialises_the_shipped_rule_and_sees_its_coefficients():
+    tune, evaluate, analyze = follow("specialize.md")
+    few = ["--steps=2048", "--config.episodes=2", "--seeds=1"]  # With fewer, every pair may tie.
+    fixed = ["--space=agent.num_envs=off", "--space=agent.rollout_length=off"]
+    assert main([*tune, *few, *fixed, "--trials=5", "--evolve=4", "--test_seeds=0"]) == 0
+    assert main([*evaluate, *few]) == main([*analyze, "--steps=1280"]) == 0
+    before, after = (
+        disco.load_rule(x).params["controller"]
+        for x in ("minidisco2", "runs/delayed/minidisco2.npz")
+    )
+    moved = {name for name in before if (before[name] != after[name]).any()}
+    assert moved == {"constants", "age"}
+    [found] = read_analyses(Path("runs/delayed_check"))
+    ages = [x for snapshot in found.snapshots for x in snapshot.scalars["input/age"]]
+    assert ages == pytest.approx(np.tanh((np.arange(5) / 5 - 0.5) / 0.3), abs=1e-5)
+    assert "over a lifetime" in Path("runs/delayed_check/analysis.html").read_text(encoding="utf-8")
+
+
+@pytest.mark.slow
+def test_a_researcher_sweeps_is_interrupted_resumes_and_gets_a_figure(monkeypatch):
+    sweep, evaluate, report = follow("own_rule.md")
+    sweep += ["--config.validation.every=50", "--parallel=1"]
+    first = Path("runs/study/seed=0")
+    # The points run for longer than they compile, so their programs are optimised.
+    environment = os.environ | {"PYTHONPATH": str(ROOT), "XLA_FLAGS": ""}
+    command = [sys.executable, "-m", "disco", *sweep]
+    with subprocess.Popen(command, env=environment) as running:
+        while running.poll() is None and len(read_metrics(first)) < 2:
+            time.sleep(0.01)
+        running.send_signal(signal.SIGINT)
+    assert running.returncode == 128 + signal.SIGINT
+    assert not Path("runs/study/seed=2/rule.npz").exists()
+
+    subprocess.run(command, env=environment, check=True)
+    assert main([*evaluate, "--seeds=2"]) == main(report) == 0
+    with open("runs/figures/metrics.csv", encoding="utf-8") as file:
+        rows = list(csv.DictReader(file))
+    assert [int(row["step"]) for row in rows] == list(range(101)) * 3
+    scores = [float(x) for row in rows if (x := row["validation_score/doors.py:Doors:rooms=3"])]
+    assert max(scores[::3]) < 0.1 < 0.7 < min(scores[2::3])  # Before and after each discovery.
+    for name in ("discovery_curves", "learning_curves"):
+        assert Path(f"runs/figures/{name}.pdf").read_bytes().startswith(b"%PDF")
+
+
+def test_a_researcher_changes_the_inputs_the_network_the_objective_and_the_estimator():
+    discover, evaluate, _ = follow("change_the_method.md")
+    assert "_src" not in Path("method.py").read_text() + Path("estimator.py").read_text()
+    small = ["--config.meta_steps=3", "--config.envs=catch/3x3", "--config.validation.envs=()"]
+    small += ["--config.population.size=2", "--config.estimator=estimator.py:BetterHalf"]
+    assert main([*discover, *small]) == 0
+    before, after = (
+        disco.load_rule(f"runs/attending/{x}rule.npz", True).params for x in ("untrained_", "")
+    )
+    assert "trajectory_lstm" not in after
+    assert after["embedding"]["w"].shape == (23 + 1 + 2 * 4, 16)
+    assert (before["embedding"]["w"][23] != after["embedding"]["w"][23]).any()  # The new input's.
+    query = "multi_head_attention/query"
+    assert (before[query]["w"] != after[query]["w"]).any()
+    assert main([*evaluate, "--steps=256", "--seeds=1"]) == 0
