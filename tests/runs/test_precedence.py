@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 
 import disco
 from disco.__main__ import main
-from disco._src import migrations
 from disco._src.core.settings import flatten, nested
 from disco._src.evaluation.evaluate import EvaluationRun
 from disco._src.meta.run.discovery_run import DiscoveryRun
+from disco._src.migrations.settings import _LATER_SETTINGS
 from disco._src.runs.config import bundled_configs, load_config
 from disco._src.runs.suite_file import read_suite
 from disco._src.search.tuning import space as search_space
@@ -111,7 +111,7 @@ def test_a_default_still_means_what_the_files_that_leave_it_out_meant():
     kinds = [disco.make_rule(kind).settings for kind in ("controller", "grpo")]
     defaults = {"agent": disco.AgentSettings().model_dump(), **disco.ScoringSettings().model_dump()}
     defaults["rule_settings"] = kinds[0].model_dump() | kinds[1].model_dump()
-    assert migrations._LATER_SETTINGS.items() <= flatten(defaults).items()
+    assert _LATER_SETTINGS.items() <= flatten(defaults).items()
 
 
 class Narrow(tiny.Reinforce):

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from disco._src.core import identity
 from disco._src.evaluation.comparison import IDENTITIES, EvaluationJob, Record, records_by_job
-from disco._src.migrations import differs_from_0_2
+from disco._src.migrations.environments import differs_from_0_2
 from disco._src.runs.continuity import Part
 
 _OF_0_2 = identity.of_host("0.2.0")  # Stands for an environment that has changed since.

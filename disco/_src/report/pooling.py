@@ -21,7 +21,8 @@ from disco._src.evaluation.lifetimes.evaluator import ScoringSettings
 from disco._src.evaluation.summary.differences import ByEnv
 from disco._src.evaluation.summary.scores import Records, group_by
 from disco._src.evaluation.summary.standings import unequal_steps
-from disco._src.migrations import game_of_0_2, naming_settings
+from disco._src.migrations.environments import game_of_0_2
+from disco._src.migrations.settings import naming_settings
 from disco._src.report.runs import Run
 from disco._src.rules.loading import BASELINES
 

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, Self
 from disco._src.core.errors import InputError, describe
 from disco._src.evaluation.comparison import EvaluationJob, Record
 from disco._src.evaluation.lifetimes.resuming import Arrays
-from disco._src.migrations import naming_settings
+from disco._src.migrations.settings import naming_settings
 from disco._src.runtime.devices import in_any_process, is_leader
 from disco._src.storage import archives
 

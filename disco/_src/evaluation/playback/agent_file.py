@@ -21,7 +21,7 @@ from disco._src.core.spaces import ActionSpace, Discrete, StoredSpace
 from disco._src.core.trees import named_leaves
 from disco._src.core.types import Array, Head, Tree
 from disco._src.envs.host import Statistics, from_arrays, to_arrays
-from disco._src.migrations import game_of_0_2
+from disco._src.migrations.environments import game_of_0_2
 from disco._src.networks import images, units
 from disco._src.networks.network import Network, NetworkSettings
 from disco._src.storage import archives

@@ -23,7 +23,7 @@ from disco._src.evaluation.playback.agent_file import (
     leaf_shapes,
     save_agent,
 )
-from disco._src.migrations import naming_settings
+from disco._src.migrations.settings import naming_settings
 from disco._src.runtime.devices import in_any_process, is_leader
 from disco._src.runtime.progress import say
 from disco._src.traces.recording import Recorder, RecordingSettings
