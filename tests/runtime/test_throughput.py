@@ -14,10 +14,11 @@ from jax.experimental import io_callback
 from tiny import Reinforce
 
 import disco
-from disco._src.agents.batching import is_small, small_batch
+from disco._src.agents.batching import is_small
 from disco._src.evaluation.comparison import Comparison, EvaluationJob
 from disco._src.evaluation.lifetimes.training import Training
 from disco._src.meta.sharding import place
+from disco._src.runtime.cpu import small_batch
 from disco._src.runtime.threads import is_only_job, num_cores, side_by_side
 
 AGENT = disco.AgentSettings().updated(

@@ -31,6 +31,7 @@ from disco._src.maths.optimizers import agent_optimizer
 from disco._src.networks import normalization, units
 from disco._src.networks.network import Network
 from disco._src.rules.base import Rule, needs_candidates
+from disco._src.runtime import cpu
 
 Hyperparameters: TypeAlias = Mapping[str, ArrayLike]
 SomeSettings = TypeVar("SomeSettings", bound=Settings)
@@ -251,8 +252,7 @@ class Agent:
         """How many of `count` such agents to batch under `vmap`. The rest wait in a loop."""
         if isinstance(self.env, HostEnvironment):  # JAX cannot batch a loop that has callbacks.
             return 1
-        # An accelerator needs a batch. On a CPU only small agents gain from one: see batching.py.
-        return asked or (1 if jax.default_backend() == "cpu" else count)
+        return asked or cpu.batch_size(count)
 
     def policy(self, params: Tree) -> Policy:
         """A function from `(observation, first, memory)` [B, ...] to logits [B, A] and memory."""

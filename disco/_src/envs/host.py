@@ -15,8 +15,6 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.experimental import io_callback
-from jax.experimental.buffer_callback import buffer_callback
 
 from disco._src.core import trees
 from disco._src.core.byte_bounds import ByteBounds
@@ -25,6 +23,7 @@ from disco._src.core.spaces import ActionSpace, Discrete, as_space, box_of, part
 from disco._src.core.types import Array, Key, Tree
 from disco._src.envs.base import AnyEnvironment, action_space_of, set_actions
 from disco._src.envs.batch import Transition
+from disco._src.runtime import cpu
 
 # The Gymnasium adapter's own. Any other option goes to the environment.
 GYMNASIUM_OPTIONS = (
@@ -313,8 +312,12 @@ class HostBatch:
             results = guarded(*(np.asarray(x).copy() for x in arguments))  # XLA reuses its buffers.
             jax.tree.map(lambda buffer, x: np.copyto(np.asarray(buffer), x), buffers, results)
 
-        if jax.default_backend() != "cpu":
+        if not cpu.in_use():
+            from jax.experimental import io_callback
+
             return io_callback(guarded, shapes, *arguments)
+        from jax.experimental.buffer_callback import buffer_callback
+
         # io_callback makes a device array of each argument, which takes longer than many a step.
         call = buffer_callback(in_place, shapes, has_side_effect=True, vmap_method="sequential")
         return call(*arguments)

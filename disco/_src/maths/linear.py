@@ -1,6 +1,5 @@
 """Linear layers, whose products run in the precision of their weights."""
 
-import functools
 import math
 from collections.abc import Callable
 from typing import Literal, TypeAlias
@@ -8,14 +7,11 @@ from typing import Literal, TypeAlias
 import haiku as hk
 import jax
 import jax.numpy as jnp
-from jax.custom_derivatives import SymbolicZero
 
 from disco._src.core.types import Array, Tree
-from disco._src.runtime.precision import full_precision
+from disco._src.runtime import cpu
 
 Precision: TypeAlias = Literal["float32", "bfloat16"]
-
-_SMALL_PRODUCT = 2**21  # Multiplications.
 
 
 def product(x: Array, w: Array, exact: bool = False) -> Array:
@@ -27,8 +23,8 @@ def product(x: Array, w: Array, exact: bool = False) -> Array:
     rows = x.reshape(-1, x.shape[-1])
     if w.dtype != jnp.bfloat16:
         result = jnp.matmul(rows, w, precision="highest" if exact else None)
-    elif jax.default_backend() == "cpu":  # It lacks the algorithm below for some shapes.
-        result = jnp.matmul(rows.astype(w.dtype), w, preferred_element_type=x.dtype)
+    elif cpu.in_use():
+        result = cpu.bfloat16_product(rows, w)
     else:  # This one holds in the backward pass too.
         result = jnp.matmul(rows, w.astype(x.dtype), precision="BF16_BF16_F32")
     return result.reshape(*x.shape[:-1], -1)
@@ -36,36 +32,24 @@ def product(x: Array, w: Array, exact: bool = False) -> Array:
 
 def affine(x: Array, w: Array, b: Array) -> Array:
     """`x` [..., I] @ `w` [I, O] + `b` [O]."""
-    if jax.default_backend() != "cpu" or w.dtype != x.dtype or x.size * len(b) > _SMALL_PRODUCT:
-        return product(x, w) + b
-    return _small_affine(x.reshape(-1, len(w)), w, b).reshape(*x.shape[:-1], -1)
+    if cpu.prefers_small_affine(x, w):
+        return cpu.small_affine(x.reshape(-1, len(w)), w, b).reshape(*x.shape[:-1], -1)
+    return product(x, w) + b
 
 
-@jax.custom_jvp
-def _small_affine(x: Array, w: Array, b: Array) -> Array:
-    return x @ w + b
+def product_in_loop(x: Array, w: Array) -> Array:
+    """As `product`, for `x` [N, I] in the body of a scan."""
+    return cpu.tiny_product(x, w) if cpu.prefers_tiny_product(x, w) else product(x, w)
 
 
-@functools.partial(_small_affine.defjvp, symbolic_zeros=True)
-@full_precision
-def _small_affine_jvp(primals: Tree, tangents: Tree) -> tuple[Array, Array]:
-    """Written so that its transpose gives each gradient by a plain product.
-
-    On a CPU, XLA is several times slower at a product by a transposed `x`, or a sum over rows.
-    """
-    (x, w, _), (dx, dw, db), y = primals, tangents, _small_affine(*primals)
-    terms = [] if isinstance(dx, SymbolicZero) else [dx @ w]
-    as_written = jax.lax.optimization_barrier
-    if not isinstance(dw, SymbolicZero):
-        if y.size < x.size:  # The narrower of the two factors is the one to transpose.
-            terms.append(as_written(jnp.tensordot(as_written(dw.T), x, (1, 1))).T)
-        else:
-            terms.append(jnp.tensordot(as_written(x.T), dw, (0, 0)))
-    if not isinstance(db, SymbolicZero):
-        # Made from `y`, so that under `vmap` each agent has its own, and nothing is transposed.
-        ones = ((y[:, 0] == 0) | True).astype(y.dtype)
-        terms.append(as_written(ones[None]).T @ db[None])
-    return y, functools.reduce(jnp.add, terms)
+def convolve(x: Array, w: Array, stride: int) -> Array:
+    """[N, H', W', O], from `x` [N, H, W, C] and `w` [K, K, C, O], without padding."""
+    if cpu.in_use():
+        return product(cpu.windows(x, len(w), stride), w.reshape(-1, w.shape[-1]))
+    layout = ("NHWC", "HWIO", "NHWC")
+    return jax.lax.conv_general_dilated(
+        x.astype(w.dtype), w, (stride, stride), "VALID", dimension_numbers=layout
+    )
 
 
 def in_precision(

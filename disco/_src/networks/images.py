@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 
 from disco._src.core.types import Array
-from disco._src.maths.linear import Linear, product
+from disco._src.maths.linear import Linear, convolve
 
 Encoder: TypeAlias = Literal["auto", "flat", "conv", "resnet", "conv_or_resnet"]
 AUTO_IN_0_1: Encoder = "conv_or_resnet"  # What stored agents and runs of 0.1.0 mean by "auto".
@@ -78,7 +78,7 @@ def _residual_net(name: str, x: Array, channels: Sequence[int]) -> Array:
 
 
 class Convolution(hk.Module):
-    """`hk.Conv2D`, but on a CPU as a matrix product, whose gradient XLA computes far faster."""
+    """As `hk.Conv2D`, in the precision of its weights."""
 
     def __call__(
         self, x: Array, channels: int, kernel: int = 3, stride: int = 1, pad: bool = True
@@ -90,13 +90,4 @@ class Convolution(hk.Module):
         b = hk.get_parameter("b", (channels,), x.dtype, jnp.zeros)
         if pad:
             x = jnp.pad(x, [(0, 0), *[(kernel // 2, kernel // 2)] * 2, (0, 0)])
-        if jax.default_backend() != "cpu":
-            layout = ("NHWC", "HWIO", "NHWC")
-            return b + jax.lax.conv_general_dilated(
-                x.astype(w.dtype), w, (stride, stride), "VALID", dimension_numbers=layout
-            )
-        for axis in (2, 1):  # Each pixel gathers its patch: along a row, and then the rows.
-            reach = x.shape[axis] - kernel + 1
-            shifted = [jax.lax.slice_in_dim(x, i, i + reach, stride, axis) for i in range(kernel)]
-            x = jnp.concatenate(shifted, axis=-1)
-        return product(x, w.reshape(-1, channels)) + b
+        return convolve(x, w, stride) + b

@@ -1,9 +1,6 @@
-"""Compiler settings for long programs made of small arrays, which is what this library runs."""
+"""Compiles programs, refuses those that cannot fit, and forgets old ones to make room."""
 
-import contextlib
-import functools
 import gc
-import os
 import threading
 import time
 import weakref
@@ -14,63 +11,17 @@ from typing import Any, NamedTuple
 import jax
 
 from disco._src.core import trees
-from disco._src.core.errors import warn
-from disco._src.runtime import allocator, flops, host
+from disco._src.runtime import allocator, cpu, flops, host
 from disco._src.runtime.collector import collector_paused
-from disco._src.runtime.fusion import keep_unfused
 from disco._src.runtime.limits import check_fits, share_of_mappings
 from disco._src.runtime.precision import full_precision
 from disco._src.runtime.threads import num_cores
 
-# Measured with `python -m benchmarks.options`: see docs/performance.md.
-CPU_OPTIONS: dict[str, Any] = {
-    "xla_backend_optimization_level": 1,
-    "xla_cpu_use_fusion_emitters": False,
-    "xla_cpu_prefer_vector_width": 512,
-    # By default XLA kills the process when one device waits 40 seconds for another.
-    "xla_cpu_collective_call_warn_stuck_seconds": 10**7,
-    "xla_cpu_collective_call_terminate_timeout_seconds": 10**7,
-}
-# For a program that trains whole lifetimes. It compiles for twice as long, but its in-place
-# updates are vectorised, and its many short sums make no call to a library.
-LIFETIME_OPTIONS: dict[str, Any] = {
-    "xla_cpu_use_fusion_emitters": True,
-    "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
-    # Split between threads, the kernel that packs a gradient is 30 times slower.
-    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
-}
-# For a lone lifetime that seldom packs its large network, so that every kernel can use idle cores.
-# On one core Eigen's large products are as fast as YNNPACK's, and they gain more from a second.
-THREADED_OPTIONS: dict[str, Any] = {
-    "xla_cpu_experimental_ynn_fusion_type": "",
-    "xla_disable_hlo_passes": "",
-}
-# Small loops, such as the random-number generator's, become single kernels, and no loop is
-# unrolled. XLA takes these only from the environment, and ignores those that it does not know.
-_LOOPS_FLAG = (
-    "--xla_backend_extra_options="
-    "xla_cpu_small_while_loop_byte_threshold=65536,xla_cpu_disable_loop_unrolling=1"
-)
 # Each kernel takes memory mappings, over a thousand for a program that trains lifetimes, and LLVM
 # aborts the process at the system's limit. So past this share of it, old programs are forgotten.
 _MOST_MAPPINGS_SHARE = 0.8
 _last_used: weakref.WeakKeyDictionary["Compiled", float] = weakref.WeakKeyDictionary()
 _last_used_lock = threading.Lock()
-
-
-@functools.cache
-def _options(lifetimes: bool = False, threaded: bool = False) -> dict[str, Any]:
-    """The options that XLA_FLAGS leaves open and this XLA knows: they come and go."""
-    if jax.default_backend() != "cpu":
-        return {}
-    wanted, known = CPU_OPTIONS | (LIFETIME_OPTIONS if lifetimes else {}), {}
-    for name, value in (wanted | (THREADED_OPTIONS if threaded else {})).items():
-        if name in os.environ.get("XLA_FLAGS", ""):
-            continue
-        with contextlib.suppress(jax.errors.JaxRuntimeError):
-            jax.jit(lambda: 0).lower().compile({name: value})
-            known[name] = value
-    return known
 
 
 class Cost(NamedTuple):
@@ -138,9 +89,7 @@ class Compiled:
         return program
 
     def _built(self, lowered: jax.stages.Lowered) -> jax.stages.Compiled:
-        if self._lifetimes and jax.default_backend() == "cpu":
-            keep_unfused(lowered)
-        return lowered.compile(_options(self._lifetimes, self._threaded))
+        return lowered.compile(cpu.compiler_options(self._lifetimes, self._threaded))
 
 
 def _make_room() -> None:
@@ -163,11 +112,4 @@ def prepare_process(cache: Path | None) -> None:
     """Settings for the whole process, to be made before JAX first computes. The user's own win."""
     allocator.keep_freed_memory()
     host.hold(cache)
-    flags = os.environ.get("XLA_FLAGS", "")
-    if "xla_backend_extra_options" not in flags:
-        os.environ["XLA_FLAGS"] = f"{flags} {_LOOPS_FLAG}".strip()
-    if jax.config.values["jax_num_cpu_devices"] < 0 and "host_platform_device_count" not in flags:
-        try:
-            jax.config.update("jax_num_cpu_devices", num_cores())
-        except RuntimeError:
-            warn("JAX has computed already, so it keeps one CPU device and XLA's loop options")
+    cpu.prepare_process(num_cores())

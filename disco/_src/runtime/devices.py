@@ -6,7 +6,6 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from disco._src.core.types import Tree
@@ -58,14 +57,20 @@ def gather(tree: Tree) -> Tree:
     """Whole host arrays in every process, from arrays that are split over the devices."""
     if jax.process_count() == 1:
         return jax.device_get(tree)
-    return multihost_utils.process_allgather(tree, tiled=True)
+    return _from_every_process(tree, tiled=True)
 
 
 def in_any_process(condition: bool) -> bool:
     """Whether `condition` holds in at least one process, so that all can act alike."""
     if jax.process_count() == 1:
         return condition
-    return bool(multihost_utils.process_allgather(np.array(condition)).any())
+    return bool(_from_every_process(np.array(condition), tiled=False).any())
+
+
+def _from_every_process(tree: Tree, tiled: bool) -> Tree:
+    from jax.experimental import multihost_utils
+
+    return multihost_utils.process_allgather(tree, tiled=tiled)
 
 
 def wait_for_all_processes() -> None:

@@ -12,7 +12,6 @@ from typing import Any
 
 import absl.logging
 import jax
-from jax.experimental.compilation_cache import compilation_cache
 
 from disco._src.runtime.threads import keep_blas_to_one_thread
 
@@ -81,6 +80,8 @@ def _set_variables(undo: contextlib.ExitStack) -> None:
 def _cache_programs(cache: Path | None, undo: contextlib.ExitStack) -> None:
     if cache is None or jax.config.values["jax_compilation_cache_dir"] is not None:
         return
+    from jax.experimental.compilation_cache import compilation_cache
+
     undo.callback(compilation_cache.reset_cache)  # Or JAX would go on using the open cache.
     settings = {
         "jax_compilation_cache_dir": str(cache),

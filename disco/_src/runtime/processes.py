@@ -9,7 +9,6 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
-from jax._src.clusters import ClusterEnv
 
 from disco._src.core.errors import InputError, describe
 
@@ -60,6 +59,8 @@ def _given(address: Any, count: Any, index: Any, gpus: list[int] | None) -> _Pla
 
 def _detected(gpus: list[int] | None) -> _Place:
     """As `jax.distributed.initialize` would, which does not tell the address before it listens."""
+    from jax._src.clusters import ClusterEnv
+
     with _joining():
         address, count, index, found = ClusterEnv.auto_detect_unset_distributed_params(
             os.environ.get("JAX_COORDINATOR_ADDRESS"), None, None, gpus, None, _TIMEOUT_SECONDS

@@ -13,6 +13,8 @@ import jax
 import scipy.linalg  # noqa: F401 (it loads the BLAS that JAX calls)
 import threadpoolctl
 
+from disco._src.runtime import cpu
+
 Progress: TypeAlias = Callable[[int], object]
 Outcome = TypeVar("Outcome")
 
@@ -27,7 +29,7 @@ def num_cores() -> int:
 
 def alone_on_cpu() -> bool:
     """Whether threads may compute. Several processes must run their programs in one order."""
-    return jax.default_backend() == "cpu" and jax.process_count() == 1
+    return cpu.in_use() and jax.process_count() == 1
 
 
 def keep_blas_to_one_thread(undo: contextlib.ExitStack) -> None:

@@ -4,7 +4,6 @@ Each holds the weights of the plain layer that its docstring describes, and spli
 so that nothing is computed twice.
 """
 
-import functools
 from collections.abc import Sequence
 
 import jax
@@ -12,12 +11,10 @@ import jax.numpy as jnp
 
 from disco._src.core.types import Array, Tree
 from disco._src.maths.categorical import expectation
-from disco._src.maths.linear import Linear, product
+from disco._src.maths.linear import Linear, product, product_in_loop
 from disco._src.maths.lstm import lstm_step
 from disco._src.maths.statistics import masked_mean
 from disco._src.runtime.precision import full_precision
-
-_TINY_PRODUCT = 2**13  # Multiplications.
 
 
 class Embeddings:
@@ -72,19 +69,11 @@ def _scan(from_input: Array, w_hidden: Array, keep: Array) -> Array:
     # The state is one array, or XLA would update the cell in place, which it does not vectorise.
     def read(state: Array, step: tuple[Array, Array]) -> tuple[Array, Array]:
         (hidden, cell), (from_input, keep_next) = jnp.split(state, 2, axis=-1), step
-        after = lstm_step(from_input + _recurrent_product(hidden, w_hidden), cell)
+        after = lstm_step(from_input + product_in_loop(hidden, w_hidden), cell)
         return keep_next * jnp.concatenate(after, axis=-1), after.hidden
 
     zero = jnp.zeros((keep.shape[1], 2 * len(w_hidden)), from_input.dtype)
     return jax.lax.scan(read, zero, (from_input, jnp.roll(keep, 1, axis=0)), reverse=True)[1]
-
-
-def _recurrent_product(hidden: Array, w: Array) -> Array:
-    """[B, 4H]. On a CPU, a small loop without a matrix product becomes one fast kernel."""
-    if len(w) > 16 or len(hidden) * w.size > _TINY_PRODUCT or jax.default_backend() != "cpu":
-        return product(hidden, w)
-    rounded = hidden.astype(w.dtype).astype(hidden.dtype)
-    return functools.reduce(jnp.add, map(jnp.multiply, rounded.T[..., None], w))
 
 
 @full_precision
