@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import time
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -59,13 +60,33 @@ def test_a_random_search_covers_its_ranges_and_can_grow():
 
 
 @pytest.mark.parametrize(
+    "axes", [["a=loguniform(1e-4,1)", "b=uniform(-2, 4)"], ["a=log:1e-4..1", "b=-2..4"]]
+)
+def test_either_spelling_of_a_range_draws_the_points_that_name_stored_sweeps(axes):
+    for i, point in enumerate(make_points(axes, samples=200, seed=3)):
+        a, b = (np.random.default_rng([3, i, zlib.crc32(key)]) for key in (b"a", b"b"))
+        drawn = {"a": np.exp(a.uniform(np.log(1e-4), 0)), "b": b.uniform(-2, 4)}
+        assert point.values == {key: f"{x:.4g}" for key, x in drawn.items()}
+
+
+def test_a_logit_draw_keeps_its_distance_from_one_and_a_path_is_no_range():
+    points = make_points(["a=logit:0.99999..0.9999999"], samples=20)
+    assert len(points) == 20 and all(0.99999 <= float(x.values["a"]) < 1 for x in points)
+    for path in ("../../rule.npz", "1/../2", "a..b"):
+        assert make_points([f"rule={path}"])[0].values == {"rule": path}
+    assert len(make_points(["a=uniform(0,1),uniform(1,2)"])) == 2
+
+
+@pytest.mark.parametrize(
     ("axes", "samples", "message"),
     [
         (["seed"], None, "takes KEY=VALUE,VALUE"),
         (["seed=0", "seed=1"], None, "names seed twice"),
         (["a=uniform(0,1)"], None, "pass --samples"),
-        (["a=loguniform(0,1)"], 3, "both positive"),
-        (["a=uniform(2,1)"], 3, "a lower and a higher number"),
+        (["a=loguniform(0,1)"], 3, "lies above 0"),
+        (["a=uniform(2,1)"], 3, "the lower end must come first"),
+        (["a=uniform(1)"], 3, "finite numbers"),
+        (["a=0..1"], None, "pass --samples"),
         ([f"{key}=0,1,2,3,4,5,6,7,8,9" for key in "abcdefghi"], None, "the limit is 10,000"),
     ],
 )

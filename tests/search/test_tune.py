@@ -18,10 +18,11 @@ from disco._src.evaluation import comparison
 from disco._src.evaluation.results import read_results
 from disco._src.maths import categorical
 from disco._src.rules.loading import KINDS
+from disco._src.search.ranges import Range
 from disco._src.search.tuning.contenders import known_keys, with_values
 from disco._src.search.tuning.plan import file_names
 from disco._src.search.tuning.search import Search, Trial, TrialRun, merits
-from disco._src.search.tuning.space import Choices, Range, importances, parse_dimension, suggest
+from disco._src.search.tuning.space import Choices, importances, parse_dimension, suggest
 from disco._src.search.tuning.tables import sensitivity_rows
 from disco._src.search.tuning.tuning_file import read_searches
 
@@ -285,6 +286,8 @@ def test_every_rules_own_space_is_within_its_bounds(kind):
         ("(64, 64), (128,)", Choices(([64, 64], [128]))),
         ("relu, tanh,relu", Choices(("relu", "tanh"))),
         (0.3, Choices((0.3,))),
+        ("uniform(0.5, 1)", Range(0.5, 1, "linear", False)),
+        ("loguniform(1e-4,1e-2)", Range(1e-4, 1e-2, "log", False)),
     ],
 )
 def test_the_ways_to_write_a_dimension(text, expected):

@@ -12,9 +12,11 @@ import numpy as np
 
 from disco._src.core.errors import InputError
 from disco._src.core.settings import parse_value, split_values
+from disco._src.search.ranges import Range, parse_range
 
 MAX_POINTS = 10_000
 _MAX_NAME_LENGTH = 100
+_DIGITS = 4  # Of a draw, after a logit's leading nines. A point's name holds them.
 
 
 class Point(NamedTuple):
@@ -22,15 +24,9 @@ class Point(NamedTuple):
     values: dict[str, str]  # As they would be typed, by key.
 
 
-class _Range(NamedTuple):
-    low: float
-    high: float
-    logarithmic: bool
-
-
 def make_points(axes: Sequence[str], samples: int | None = None, seed: int = 0) -> list[Point]:
     """The whole grid, or `samples` random draws of which repeats count once."""
-    choices: dict[str, list[str] | _Range] = {}
+    choices: dict[str, list[str] | Range] = {}
     for axis in axes:
         key, _, text = axis.partition("=")
         key = key.strip().removeprefix("config.")
@@ -58,26 +54,22 @@ def make_points(axes: Sequence[str], samples: int | None = None, seed: int = 0) 
     return list({point.name: point for point in points}.values())
 
 
-def _parse_axis(key: str, text: str) -> list[str] | _Range:
+def _parse_axis(key: str, text: str) -> list[str] | Range:
     if not key or not (values := split_values(text)):
         raise InputError(f"--sweep takes KEY=VALUE,VALUE, and {key or text!r} lacks one of them")
-    if len(values) > 1 or not (match := re.fullmatch(r"(log)?uniform(\(.*\))", text)):
-        return values
-    match parse_value(match[2]), bool(match[1]):
-        case (int() | float() as low, int() | float() as high), logarithmic if (
-            low < high < math.inf and low > (0 if logarithmic else -math.inf)
-        ):
-            return _Range(low, high, logarithmic)
-    raise InputError(f"{key}={text} needs a lower and a higher number, both positive for a log")
+    try:
+        return parse_range(text) or values
+    except InputError as error:
+        raise InputError(f"cannot sweep {key}={text}: {error}") from error
 
 
-def _draw(values: list[str] | _Range, seed: list[int]) -> str:
+def _draw(values: list[str] | Range, seed: list[int]) -> str:
     rng = np.random.default_rng(seed)
     if isinstance(values, list):
         return values[rng.integers(len(values))]
-    if values.logarithmic:
-        return f"{np.exp(rng.uniform(np.log(values.low), np.log(values.high))):.4g}"
-    return f"{rng.uniform(values.low, values.high):.4g}"
+    x = values.exact_value(rng.random())
+    nines = int(-math.log10(1 - x)) if values.scale == "logit" else 0
+    return f"{x:.{_DIGITS + nines}g}"
 
 
 def _name(values: dict[str, str]) -> str:

@@ -2,70 +2,18 @@
 
 import dataclasses
 import logging
-import math
-import re
 import warnings
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal, Self, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
-import scipy.special
 
 from disco._src.core.errors import InputError
 from disco._src.core.settings import parse_value, split_values
 from disco._src.runtime.host import log_level
+from disco._src.search.ranges import Range, parse_range
 
-_RANGE = re.compile(r"(?:(log|logit)(?:\s+|\s*:\s*))?([^\s,]+?)\s*\.\.\s*([^\s,]+)")
-_SCALES: dict[str, Any] = {
-    "linear": (float, float),
-    "log": (np.log, np.exp),
-    "logit": (scipy.special.logit, scipy.special.expit),
-}
 _RANDOM_TRIALS = 8  # Before the first that is modelled on those so far.
-_DIGITS = 3
-
-
-@dataclasses.dataclass(frozen=True)
-class Range:
-    low: float
-    high: float
-    scale: Literal["linear", "log", "logit"]
-    whole: bool
-
-    def __str__(self) -> str:
-        return f"{self.scale} {self.low:g}..{self.high:g}".removeprefix("linear ")
-
-    @property
-    def extremes(self) -> tuple[Any, ...]:
-        return self.value(0), self.value(1)
-
-    def value(self, position: float) -> float:
-        """At `position`, from 0 to 1. It has only as many digits as can matter."""
-        there, back = _SCALES[self.scale]
-        low, high = there(self.low), there(self.high)
-        x = float(back(low + position * (high - low)))
-        if self.whole:
-            return round(x)
-        detail = {"linear": self.high - self.low, "log": x, "logit": min(x, 1 - x)}[self.scale]
-        rounded = round(x, _DIGITS - 1 - math.floor(math.log10(detail)))
-        return float(min(max(rounded, self.low), self.high))
-
-    def position(self, value: Any) -> float | None:
-        """None if `value` lies outside."""
-        if not (isinstance(value, int | float) and self.low <= value <= self.high):
-            return None
-        low, x, high = map(_SCALES[self.scale][0], (self.low, value, self.high))
-        return float((x - low) / (high - low))
-
-    @classmethod
-    def checked(cls, scale: Any, low: Any, high: Any, whole: bool) -> Self:
-        if not all(type(x) in (int, float) and abs(x) < 1e30 for x in (low, high)):
-            raise InputError("both ends must be finite numbers")
-        if low >= high:
-            raise InputError("the lower end must come first")
-        if (scale and low <= 0) or (scale == "logit" and high >= 1):
-            raise InputError(f"a {scale} scale lies above 0" + " and below 1" * (scale == "logit"))
-        return cls(low, high, scale or "linear", whole)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -92,10 +40,10 @@ Tried: TypeAlias = Sequence[tuple[Mapping[str, Any], float]]  # Settings, and th
 
 
 def parse_dimension(given: Any, whole: bool = False) -> Dimension:
-    """From "0.5..1", "log 1e-4..1e-2", "logit 0.9..0.999", "4, 8" or a list of choices."""
+    """From a range such as "0.5..1", or from choices: "4, 8" or a list."""
     if isinstance(given, str):
-        if match := _RANGE.fullmatch(given.strip()):
-            return Range.checked(match[1], parse_value(match[2]), parse_value(match[3]), whole)
+        if found := parse_range(given, whole):
+            return found
         if ".." in given and ".py:" not in given:
             raise InputError("write a range as 0.5..1, log 1e-4..1e-2 or logit 0.9..0.999")
         given = [parse_value(part) for part in split_values(given)]
