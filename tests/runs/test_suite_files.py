@@ -222,3 +222,9 @@ def test_a_task_with_long_episodes_leaves_no_gap_in_the_curve_of_many():
     np.testing.assert_array_equal(mean_curve(returns), [5.5, 6.5, nan, 13.5, 13.5])
     np.testing.assert_array_equal(mean_curve(returns[:, :1]), returns[:, 0])
     assert mean_curve(np.zeros((0, 2))).shape == (0,)
+
+
+def test_a_users_file_cannot_cover_other_environments(tmp_path):
+    (path := tmp_path / "wide.toml").write_text('covers = "catch.*"\ntest = ["catch"]')
+    with pytest.raises(disco.InputError, match="only a built-in suite may set covers"):
+        read_suite(str(path))

@@ -1,98 +1,33 @@
-"""Named suites of environments, with their step budgets and the scores that normalise them.
+"""The built-in suites, from suite_files/: what an environment's name alone says of it."""
 
-docs/evaluation.md gives the source of every figure.
-"""
-
+import re
 from collections.abc import Iterable
+from pathlib import Path
 from typing import NamedTuple
 
-from disco._src.envs.atari_scores import RANDOM_AND_HUMAN
 from disco._src.envs.names import split_options
+from disco._src.envs.suite_file import read_suite_file
+
+FOLDER = Path(__file__).parent / "suite_files"
+_NAMES = ("classic", "minatar", "bsuite", "tools", "craftax", "jumanji", "mujoco", "playground", "atari")
 
 
 class Suite(NamedTuple):
     steps: int  # Of each agent's training.
     games: dict[str, tuple[float, float]]  # By name, the scores that count as 0 and as 1.
-    prefix: str  # Others with this prefix and suffix share the budget and the rules' defaults.
-    suffix: str | tuple[str, ...] = ""
-    scoring: dict[str, int] = {}  # noqa: RUF012 (never changed)
+    covers: str  # Others whose names match this pattern share the budget and the rules' defaults.
+    scoring: dict[str, int]
 
 
-_MUJOCO_GAMES = ("Ant", "HalfCheetah", "Hopper", "Humanoid", "Swimmer", "Walker2d")
-_PLAYGROUND_GAMES = ("CartpoleSwingup", "PointMass", "ReacherEasy", "CheetahRun", "WalkerWalk")
-NO_SUITE = Suite(300_000, {}, "")
-SUITES = {
-    "classic": Suite(
-        500_000,
-        {
-            "gymnax/CartPole-v1": (22.4, 500),
-            "gymnax/Acrobot-v1": (-499, -80),
-            "gymnax/MountainCar-v0": (-200, -118),
-        },
-        "gymnax/",
-        ("-v0", "-v1"),
-    ),
-    "minatar": Suite(
-        1_500_000,
-        {
-            "gymnax/Breakout-MinAtar": (0.4, 28),
-            "gymnax/SpaceInvaders-MinAtar": (4.1, 131),
-            "gymnax/Asterix-MinAtar": (0.5, 15),
-            "gymnax/Freeway-MinAtar": (0.4, 58),
-        },
-        "gymnax/",
-        "-MinAtar",
-    ),
-    "bsuite": Suite(
-        300_000,
-        {
-            "gymnax/Catch-bsuite": (-0.6, 1),
-            "gymnax/DeepSea-bsuite": (-0.001, 0.99),
-            "gymnax/MemoryChain-bsuite": (0, 1),
-            "gymnax/UmbrellaChain-bsuite": (0, 1),
-            "gymnax/DiscountingChain-bsuite:terminal_time_limit=True": (1.02, 1.1),
-        },
-        "gymnax/",
-        "-bsuite",
-    ),
-    "tools": Suite(
-        4_000_000,
-        {
-            "tools/longest_file": (0.2, 1),
-            "tools/find_word": (0.166, 1),
-            "tools/follow_chain": (0.165, 1),
-        },
-        "tools/",
-        scoring={"episodes": 2000},
-    ),
-    "craftax": Suite(1_000_000, {"craftax/Craftax-Classic-Symbolic-v1": (1.4, 22)}, "craftax/"),
-    "jumanji": Suite(
-        1_000_000, {"jumanji/Snake-v1": (6.2, 143), "jumanji/Maze-v0": (0.29, 1)}, "jumanji/"
-    ),
-    "mujoco": Suite(
-        1_000_000,
-        {
-            "gymnasium/HalfCheetah-v5": (-280.2, 12_135),
-            "gymnasium/Hopper-v5": (-20.3, 3234.3),
-            "gymnasium/Walker2d-v5": (1.6, 4592.3),
-        },
-        "gymnasium/",
-        tuple(f"/{game}-v{version}" for game in _MUJOCO_GAMES for version in (4, 5)),
-        scoring={"episodes": 32},
-    ),
-    "playground": Suite(
-        2_000_000,
-        {f"playground/{game}": (0, 1000) for game in _PLAYGROUND_GAMES},
-        "playground/",
-        scoring={"episodes": 32},
-    ),
-    "atari": Suite(
-        50_000_000,
-        {f"atari/{game}": scores for game, scores in RANDOM_AND_HUMAN.items()},
-        "atari/",
-        scoring={"episodes": 32, "max_episode_steps": 27_000},  # Half an hour of play.
-    ),
-}
+def _read(name: str) -> Suite:
+    file = read_suite_file(FOLDER / f"{name}.toml", name)
+    assert file.shared.steps and file.covers, name
+    games = {game.env: game.references for game in file.splits["test"] if game.references}
+    return Suite(file.shared.steps, games, file.covers, file.shared.scoring)
+
+
+NO_SUITE = Suite(300_000, {}, "", {})
+SUITES = {name: _read(name) for name in _NAMES}
 _REFERENCES = {
     split_options(name)[0]: scores
     for suite in SUITES.values()
@@ -118,7 +53,7 @@ def suite_of(env: str) -> str | None:
     if base.startswith("gymnasium/") and "discretize" in options:  # That is another game.
         return None
     for name, suite in SUITES.items():
-        if base.startswith(suite.prefix) and base.endswith(suite.suffix) and ".py:" not in base:
+        if re.fullmatch(suite.covers, base) and ".py:" not in base:
             return name
     return None
 

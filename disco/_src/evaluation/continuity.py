@@ -4,10 +4,8 @@ from collections.abc import Sequence
 
 from disco._src.core import identity
 from disco._src.evaluation.comparison import IDENTITIES, EvaluationJob, Record, records_by_job
-from disco._src.migrations.environments import differs_from_0_2
+from disco._src.migrations.runs import unrecorded_env_identity
 from disco._src.runs.continuity import Part
-
-_OF_0_2 = identity.of_host("0.2.0")  # Stands for an environment that has changed since.
 
 
 def parts_of(
@@ -19,7 +17,7 @@ def parts_of(
     program is `tried_in_part`: other trials may reach other branches, so all its code counts.
     """
     envs = {job.env_name: job.notes["env_identity"] for job in jobs}
-    earlier = {job.env_name: _OF_0_2 for job in jobs if differs_from_0_2(job.env_name, job.env)}
+    earlier = {job.env_name: unrecorded_env_identity(job.env_name, job.env) for job in jobs}
     parts = [
         Part(f"the environment {name}", x.get("env_identity") or earlier.get(name), envs[name])
         for x in stored

@@ -15,7 +15,8 @@ from disco._src.envs.base import AnyEnvironment, action_space_of
 from disco._src.evaluation.comparison import EvaluationJob, Record
 from disco._src.evaluation.lifetimes.evaluator import ScoringSettings
 from disco._src.evaluation.playback.artifacts import TraceSettings
-from disco._src.networks.images import AUTO_IN_0_1, is_large
+from disco._src.migrations.runs import with_recorded_encoder
+from disco._src.networks.images import is_large
 from disco._src.rules.base import needs_candidates
 from disco._src.runs.objects import as_env, game_of, suites_of
 from disco._src.runs.rule_file import StoredRule
@@ -116,13 +117,8 @@ def check_settings_act(jobs: Sequence[EvaluationJob], config: EvaluateConfig) ->
 
 
 def continuing(job: EvaluationJob, records: Sequence[Record]) -> EvaluationJob:
-    """`job`, with the encoder of its `records` from 0.1.0, which are changed to name that."""
+    """`job`, with the agent that its stored `records` had, unless the user has chosen another."""
     if "large_image" not in job.notes or "agent.network.image_encoder" in job.notes["changes"]:
         return job
-    for record in (x for x in records if (x["rule"], x["env"]) == job[:2]):
-        network = record["agent"].get("network", {})
-        if network.get("image_encoder") == "auto" and "large_image" not in record:
-            network["image_encoder"] = AUTO_IN_0_1
-        if network.get("image_encoder") == AUTO_IN_0_1:
-            job = job._replace(agent=job.agent.updated({"network": {"image_encoder": AUTO_IN_0_1}}))
-    return job
+    own = (x for x in records if (x["rule"], x["env"]) == job.names)
+    return job._replace(agent=with_recorded_encoder(job.agent, own))

@@ -14,7 +14,8 @@ from disco._src.envs.names import is_test_split
 from disco._src.rules.base import Rule
 from disco._src.rules.loading import BASELINES, KINDS
 from disco._src.runs.rule_file import StoredRule, check_rebuilds, load_rule
-from disco._src.runs.suite_file import Game, Split, SuiteFile, SuiteGame, find_games
+from disco._src.envs.suite_file import Game, Split, SuiteFile
+from disco._src.runs.suite_file import SuiteGame, find_games
 
 
 def rule_config(rule: Any) -> dict[str, Any]:

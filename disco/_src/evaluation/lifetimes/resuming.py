@@ -17,6 +17,7 @@ from disco._src.core.types import Array, Tree
 from disco._src.envs.host import HostEnvironment, from_arrays, to_arrays
 from disco._src.evaluation.lifetimes.scoring import Score
 from disco._src.evaluation.lifetimes.training import Span, Trained
+from disco._src.migrations.runs import with_units
 from disco._src.runtime.devices import SPLIT, Devices, gather
 from disco._src.runtime.signals import Paused
 from disco._src.runtime.threads import Progress
@@ -101,14 +102,13 @@ class Lifetimes:
 
     def restored(self, arrays: Arrays, devices: Devices, schedule: Schedule) -> "Lifetimes":
         """What `to_arrays` was called on. Raises a KeyError if this batch's state is unlike it."""
+        arrays = with_units(arrays, _typed_leaves(self.state))
 
         def under(prefix: str) -> dict[str, Any]:
             return {k.removeprefix(prefix): x for k, x in arrays.items() if k.startswith(prefix)}
 
         def place(name: str, like: Any) -> jax.Array:
             plain = jax.random.key_data(like) if trees.is_key(like) else like
-            if "/beside/" in name and name not in arrays:  # Version 1 corrected no units.
-                return devices.put(np.zeros(like.shape, like.dtype), SPLIT)
             leaf = devices.put(arrays[name].view(plain.dtype).reshape(plain.shape), SPLIT)
             return leaf if plain is like else jax.random.wrap_key_data(leaf, dtype=like.dtype)
 

@@ -1,6 +1,5 @@
 """A language model's work directory, which holds one run with one set of inputs."""
 
-import hashlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -15,6 +14,7 @@ from disco._src.core.settings import differences, flatten
 from disco._src.language.pretrained.folder import ADAPTER_WEIGHTS
 from disco._src.language.run.config import LanguageConfig
 from disco._src.language.run.language_run import LanguageRun
+from disco._src.migrations.runs import changed_input_file
 from disco._src.runs import workdir as files
 from disco._src.runs.checkpoints import latest_step
 from disco._src.runs.continuity import Part, check_unchanged
@@ -97,16 +97,8 @@ def check_same_inputs(run: LanguageRun, directory: Path, keep_results: bool) -> 
 
 
 def _check_same_files(digests: Mapping[str, str], directory: Path) -> None:
-    """Version 0.2.0 kept the start of a SHA-256 for each input that was one file."""
-    for name, digest in digests.items():
-        path = user_path(name)
-        path = path / ADAPTER_WEIGHTS if path.is_dir() else path
-        if path.is_file():
-            with path.open("rb") as file:
-                if not hashlib.file_digest(file, "sha256").hexdigest().startswith(digest):
-                    raise InputError(
-                        f"{name} has changed since the run in {directory} began; {WAYS_OUT}"
-                    )
+    if name := changed_input_file(digests, ADAPTER_WEIGHTS):
+        raise InputError(f"{name} has changed since the run in {directory} began; {WAYS_OUT}")
     say(f"{directory} has no record of its base model's content, which is taken to be unchanged.")
 
 

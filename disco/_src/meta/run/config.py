@@ -23,14 +23,15 @@ from disco._src.core.settings import (
 )
 from disco._src.core.trees import digest
 from disco._src.envs import suites
+from disco._src.envs.suite_file import Game, Split
 from disco._src.evaluation.lifetimes.evaluator import ScoringSettings
 from disco._src.meta.settings import DiscoverySettings
+from disco._src.migrations import runs as migrations
 from disco._src.runs import objects, workdir
 from disco._src.runs.config import Config, Overrides, bundled_configs, find_config, load_config
 from disco._src.runs.precedence import rule_settings_for
 from disco._src.runs.rule_file import StoredRule
 from disco._src.runs.run_record import read_starts
-from disco._src.runs.suite_file import Game, Split
 from disco._src.runtime import allocator
 from disco._src.runtime.progress import say
 
@@ -262,14 +263,12 @@ def _for_other_start(
 def _initial_agent(
     parent: StoredRule, values: dict[str, Any], resumed: Path | None
 ) -> AgentSettings:
-    """The rule's own. A run that 0.1.0 began had another, and must go on with that."""
+    """The rule's own, unless the resumed run began with another, and must go on with that."""
     if resumed is None or not (resumed / workdir.CONFIG).is_file():
         return parent.agent
-    if not any(x.versions.get("disco") == "0.1.0" for x in read_starts(resumed)[:1]):
-        return parent.agent
-    earlier = workdir.read_config(resumed / workdir.CONFIG)
-    agent = AgentSettings.from_dict(earlier.get("agent", {}), "agent.")
-    if agent.import_paths or earlier.get("init_rule") != values["init_rule"]:
+    versions = starts[0].versions if (starts := read_starts(resumed)) else {}
+    stored = workdir.read_config(resumed / workdir.CONFIG)
+    if (agent := migrations.agent_begun_with(versions, stored, values["init_rule"])) is None:
         return parent.agent
     there, here = (merge({"agent": x.model_dump()}, values)["agent"] for x in (agent, parent.agent))
     if isinstance(here, dict) and (changed := differences(there, here)):

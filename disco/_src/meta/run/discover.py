@@ -14,6 +14,7 @@ from disco._src.core.imports import Trust
 from disco._src.evaluation.lifetimes.checkpoints import LifetimeCheckpoints
 from disco._src.meta.health import check_learning
 from disco._src.meta.run.discovery_run import DiscoveryRun
+from disco._src.migrations import runs as migrations
 from disco._src.runs import directory as directories
 from disco._src.runs import workdir as files
 from disco._src.runs.checkpoints import Checkpoints, latest_step
@@ -221,7 +222,7 @@ def _train(
             validated = validate()
             wait_for_all_processes()
             scores = [mean_validation_score(row) for row in rows]
-            if is_leader() and max(scores) <= scores[0]:  # 0.1.0 saved the untrained rule so.
+            if is_leader() and migrations.best_rule_is_untrained(scores):
                 files.remove(directory, [files.BEST_RULE])
             log = MetricsLog(directory, rows)
             board = directory / files.TENSORBOARD

@@ -21,9 +21,10 @@ from disco._src.evaluation.lifetimes.checkpoints import LifetimeCheckpoints
 from disco._src.evaluation.lifetimes.evaluator import Evaluator
 from disco._src.meta.discovery import Discovery
 from disco._src.meta.run import identity as identities
-from disco._src.meta.run.config import MetaTrainConfig, load_discovery_config
+from disco._src.meta.run.config import load_discovery_config
 from disco._src.meta.step import DiscoveryState
-from disco._src.networks.images import AUTO_IN_0_1, PATCH_LAYER
+from disco._src.migrations import runs as migrations
+from disco._src.networks.images import PATCH_LAYER
 from disco._src.rules.base import Rule
 from disco._src.rules.loading import make_rule
 from disco._src.runs import workdir
@@ -65,11 +66,11 @@ class DiscoveryRun:
             [*self.import_paths, *config.import_paths, *self.envs, *self._validation_envs]
         )
         named = [*self.envs.values(), *self._validation_envs.values()]
-        self.code |= {suite.name: suite.digest for suite in suites_of(named)}
+        self.code |= {suite.name: migrations.suite_digest(suite) for suite in suites_of(named)}
         self._made = {name: as_env(env) for name, env in self.envs.items()}
         self._made_validation = {name: as_env(env) for name, env in self._validation_envs.items()}
         if resumed and latest_step(resumed) is not None and not has_layer(resumed, PATCH_LAYER):
-            config = _without_patches(config)
+            config = migrations.without_patches(config)
         self._inner = config.agent
         self.earlier: DiscoveryRun | None = None
         if config.earlier_stage:
@@ -262,13 +263,3 @@ def _in_full(config: dict[str, Any]) -> dict[str, Any]:
 
 def _param_shapes(rule: Rule) -> Tree:
     return jax.eval_shape(rule.init_params, jax.random.key(0))
-
-
-def _without_patches(config: MetaTrainConfig) -> MetaTrainConfig:
-    """The networks that a checkpoint of 0.1.0 has. They differ only on large images."""
-    encoder = {"image_encoder": AUTO_IN_0_1}
-    if config.agent.network.image_encoder == "auto":
-        config = config.updated({"agent": {"network": encoder}})
-    if config.meta_gradient.critic.image_encoder == "auto":
-        config = config.updated({"meta_gradient": {"critic": encoder}})
-    return config
