@@ -12,9 +12,9 @@ import jax.numpy as jnp
 
 import disco
 from disco._src.core.types import Heads, Key, Tree
-from disco._src.rules.disco.known_terms import HAND_WRITTEN, known_terms, mix
 from disco._src.rules.disco.network import Proposal
 from disco._src.rules.disco.rule import DiscoRule, DiscoTargets
+from disco._src.rules.known_terms import HAND_WRITTEN, known_terms, mix
 from disco._src.runtime import flops
 
 LENGTH, EPOCHS, MINIBATCHES, RATE = 64, 4, 8, 1e-3

@@ -12,6 +12,7 @@ from disco._src.core.types import Array, Head, Heads, Key, Outputs, Rollout, Tre
 from disco._src.maths import transforms
 from disco._src.maths.categorical import mask_logits
 from disco._src.maths.distributions import behaviour_logits
+from disco._src.rules import known_terms
 from disco._src.rules.base import Advantages, Rule, StepInputs
 from disco._src.rules.controller import network
 from disco._src.rules.controller.counts import Counts
@@ -20,7 +21,6 @@ from disco._src.rules.controller.settings import ControllerSettings
 from disco._src.rules.controller.statistics import Life
 from disco._src.rules.controller.steps import Shaping, shaped
 from disco._src.rules.controller.values import Estimates, estimate
-from disco._src.rules.disco import known_terms
 from disco._src.rules.disco.network import Proposal
 from disco._src.rules.disco.rule import DiscoRule, DiscoTargets, target_heads
 from disco._src.rules.disco.values import Values, value_loss, value_of

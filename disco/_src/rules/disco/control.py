@@ -6,9 +6,9 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from disco._src.core.settings import NonNegative
-from disco._src.rules.disco.known_terms import HAND_WRITTEN
 from disco._src.rules.disco.rule import DiscoRule
 from disco._src.rules.disco.settings import DiscoSettings
+from disco._src.rules.known_terms import HAND_WRITTEN
 
 _ADVANTAGE, _Q_VALUES, _ENTROPY, _TARGET_PULL = HAND_WRITTEN.tolist()
 

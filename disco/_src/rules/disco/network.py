@@ -12,10 +12,10 @@ from disco._src.core.types import Array, Heads, Outputs, Rollout
 from disco._src.maths.linear import Linear
 from disco._src.maths.statistics import masked_mean
 from disco._src.rules.disco.encoder import MetaInputs, encode
-from disco._src.rules.disco.known_terms import NAMES, known_terms, mix
 from disco._src.rules.disco.layers import Embeddings, action_block
 from disco._src.rules.disco.settings import DiscoSettings
 from disco._src.rules.disco.values import Values
+from disco._src.rules.known_terms import NAMES, known_terms, mix
 
 
 class Proposal(NamedTuple):
