@@ -1,4 +1,6 @@
-"""Writes tests/released/VERSION: the public surface, and small files of every stored format."""
+"""Writes small files of every stored format into tests/released/VERSION, and the manual's programs
+into tests/programs/VERSION.
+"""
 
 import contextlib
 import json
@@ -11,7 +13,7 @@ from unittest import mock
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
-import surface
+import documented
 from tiny_models import write_model
 
 import disco
@@ -106,6 +108,13 @@ def _write_files():
     _write_language_model()
 
 
+def _write_programs():
+    folder = Path(__file__).parent / "programs" / disco.__version__
+    os.makedirs(folder)
+    for name, text in documented.programs(Path(__file__).parents[1]).items():
+        (folder / f"{name}.txt").write_text(text, encoding="utf-8")
+
+
 def _tidy():
     # These are made again from the rest, or are no format of ours.
     for pattern in ("given.json", "*.png", "*.html", "log.txt", ".lock", "tensorboard*", "0"):
@@ -121,8 +130,7 @@ def _tidy():
 if __name__ == "__main__":
     folder = Path(__file__).parent / "released" / disco.__version__
     os.makedirs(folder)
-    lines = [*(f"api {call}" for call in surface.documented_calls()), *surface.command_line()]
-    (folder / "surface.txt").write_text("\n".join(lines) + "\n")
+    _write_programs()
     with contextlib.chdir(folder):
         _write_files()
         _tidy()

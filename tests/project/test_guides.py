@@ -3,14 +3,13 @@
 import csv
 import json
 import os
-import re
-import shlex
 import signal
 import subprocess
 import sys
 import time
 from pathlib import Path
 
+import documented
 import numpy as np
 import pytest
 from builders import HAVE_REFERENCE, disco103_path
@@ -24,7 +23,6 @@ from disco._src.language.shell.families import FAMILIES
 from disco._src.runs.metrics_log import read_metrics
 
 ROOT = Path(__file__).parents[2]
-SET_UP = ("./run.sh install", "source .venv/bin/activate")
 
 
 @pytest.fixture(autouse=True)
@@ -35,15 +33,9 @@ def empty_directory(tmp_path, monkeypatch):
 def follow(guide):
     """Saves the guide's files, and gives the arguments of its commands."""
     text = (ROOT / "docs" / "guides" / guide).read_text(encoding="utf-8")
-    for code in re.findall(r"```(?:python|toml)\n(.*?)```", text, re.DOTALL):
-        assert len(code.splitlines()) < 60
-        Path(code.splitlines()[0].removeprefix("# ")).write_text(code, encoding="utf-8")
-    for lines in re.findall(r"```json\n(.*?)```", text, re.DOTALL):
-        Path("tasks.jsonl").write_text(lines, encoding="utf-8")
-    script = "".join(re.findall(r"```sh\n(.*?)```", text, re.DOTALL)).replace("\\\n", "")
-    lines = (line for line in script.splitlines() if line not in SET_UP)
-    lines = (line.replace("./run.sh", "quickstart") for line in lines)
-    return [shlex.split(line.removeprefix("python -m experiments.")) for line in lines]
+    assert all(len(code.splitlines()) < 60 for _, code in documented.blocks(text))
+    assert not documented.save_files(text)  # Each Python block is a file.
+    return documented.commands(text)
 
 
 @pytest.mark.slow

@@ -1,4 +1,4 @@
-"""What each release offered still works, and what it stored still opens."""
+"""What each release stored still opens, and its work directories resume."""
 
 import json
 import shutil
@@ -32,13 +32,15 @@ RELEASES = Path(__file__).parents[1] / "released"
 
 
 @pytest.fixture(params=sorted(RELEASES.iterdir()), ids=lambda path: path.name)
-def release(request, tmp_path):
-    return shutil.copytree(request.param, tmp_path / "release")
+def release(request, tmp_path, monkeypatch):
+    """Its files name each other by relative paths."""
+    monkeypatch.chdir(shutil.copytree(request.param, tmp_path / "release"))
+    return Path.cwd()
 
 
 @pytest.fixture(params=sorted(RELEASES.iterdir())[1:], ids=lambda path: path.name)
 def later_release(request, tmp_path, monkeypatch):
-    """After the first. Its files name each other by relative paths."""
+    """After the first."""
     monkeypatch.chdir(shutil.copytree(request.param, tmp_path / "release"))
 
 
@@ -75,14 +77,6 @@ def test_a_changed_signature_would_be_noticed(call):
         surface.check_call(call)
 
 
-def test_every_name_flag_and_key_is_still_there(release):
-    promised = (release / "surface.txt").read_text().splitlines()
-    calls = {line for line in promised if line.startswith("api ")}
-    assert set(promised) - calls <= set(surface.command_line())
-    for call in calls:
-        surface.check_call(call.removeprefix("api "))
-
-
 @pytest.mark.parametrize("run", ["meta_gradient", "evolution", "lpg"])
 def test_a_checkpoint_and_a_rule_file_open_and_hold_the_same_weights(release, run):
     directory, stored = release / run, disco.load_rule(release / run / "rule.npz")
@@ -94,8 +88,12 @@ def test_a_checkpoint_and_a_rule_file_open_and_hold_the_same_weights(release, ru
     assert_identical(jax.device_get(state.rule_params), jax.device_get(stored.params))
 
 
-def test_a_discovery_goes_on(release):
-    run = release / "evolution"
+@pytest.mark.parametrize(
+    "name",
+    ["evolution", *(pytest.param(x, marks=pytest.mark.slow) for x in ("meta_gradient", "lpg"))],
+)
+def test_a_discovery_goes_on(release, name):
+    run = release / name
     lines = (run / "metrics.jsonl").read_text().splitlines()
     flags = [f"--config={run / 'config.json'}", "--config.meta_steps=3", f"--workdir={run}"]
     assert meta_train.main(flags) == 0
@@ -149,6 +147,83 @@ def test_an_agent_of_real_valued_actions_gives_the_logits_that_its_traces_hold(l
     steps = next(iter(disco.read_traces("box/traces"))).rollout
     logits, _ = agent.policy(steps.observation[:-1, 0], steps.first[:-1, 0], None)
     assert_close(logits[:, None], steps.behaviour_logits)
+
+
+def arguments_of(directory, start=0):
+    return read_starts(Path(directory))[start].arguments
+
+
+def assert_gains_a_seed(directory):
+    """Its own command keeps its records, traces and agents, and adds only a new seed's."""
+    records = json.loads(Path(directory, "results.json").read_text())
+    kept = [*Path(directory).glob("agents/*.npz"), *Path(directory).glob("traces/*/*.npz")]
+    stored = {path: path.read_bytes() for path in kept}
+    assert main(["evaluate", *arguments_of(directory), "--seeds=2"]) == 0
+    found = read_results(Path(directory))
+    assert_holds([x for x in found if x["seed"] == 0], records)
+    assert [x["env"] for x in found if x["seed"] == 1] == [x["env"] for x in records]
+    assert {path: path.read_bytes() for path in kept} == stored
+    assert len(list(Path(directory).glob("agents/*.npz"))) == len(found)
+    assert len(list(Path(directory, "traces").iterdir())) == len(found)
+
+
+@pytest.mark.slow
+def test_an_evaluation_goes_on(release):
+    assert_gains_a_seed(".")
+
+
+@pytest.mark.slow
+def test_an_evaluation_with_real_valued_actions_goes_on(later_release):
+    assert_gains_a_seed("box")
+
+
+@pytest.mark.slow
+def test_an_analysis_is_kept_beside_a_new_one(release):
+    [stored] = json.loads(Path("analysis.json").read_text())["analyses"]
+    flags = [x.replace("catch/3x3", "catch/4x3") for x in arguments_of(".", start=1)]
+    assert main(["analyze", *flags]) == 0
+    earlier, new = read_analyses(release)
+    assert_holds(earlier.model_dump(), stored)
+    assert new.env == "catch/4x3"
+
+
+@pytest.mark.slow
+def test_a_sweep_keeps_its_point_and_runs_a_new_one(release):
+    records = json.loads(Path("sweep/seed=0/results.json").read_text())
+    flags = [x for x in arguments_of("sweep/seed=0") if "--config.seed=" not in x]
+    assert main(["sweep", *flags, "--sweep=seed=0,1", "--parallel=1", "--workdir=sweep"]) == 0
+    assert_holds(read_results(Path("sweep/seed=0")), records)
+    assert [point.name for point in read_sweep(Path("sweep"))] == ["seed=0", "seed=1"]
+    assert [x["seed"] for x in read_results(Path("sweep/seed=1"))] == [1]
+
+
+@pytest.mark.slow
+def test_a_tuning_keeps_its_trial_and_makes_another(later_release):
+    [stored] = json.loads(Path("tuning/tuning.json").read_text())["searches"]
+    assert main(["tune", *arguments_of("tuning"), "--trials=2"]) == 0
+    [search] = read_searches(Path("tuning"))
+    *earlier, _ = search.model_dump()["trials"]
+    assert_holds(earlier, stored["trials"])
+
+
+def test_every_archive_opens(release):
+    for path in release.rglob("*.npz"):
+        if path.name.endswith(".traces.npz"):
+            assert list(disco.read_traces(path, pytest.fail))
+        elif path.parent.name == "agents":
+            assert disco.load_agent(path).params
+        elif path.parent.name != "lifetimes":  # The next test resumes these.
+            with np.load(path) as file:
+                kind = json.loads(file["metadata"].item())["kind"]
+            assert disco.load_rule(path).kind == kind
+
+
+@pytest.mark.slow
+def test_a_report_covers_every_run(release):
+    assert main(["report", "."]) == 0
+    page = Path("report.html").read_text(encoding="utf-8")
+    for name in ("meta_gradient", "evolution", "lpg", "sweep/seed=0", "tools/find_word"):
+        assert name in page
 
 
 def test_a_stopped_lifetime_goes_on_from_where_it_was(later_release, monkeypatch):
