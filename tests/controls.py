@@ -75,9 +75,9 @@ class HostCombination(gymnasium.Env):
     observation_space = gymnasium.spaces.Box(0, 1, (1,))
     action_space = gymnasium.spaces.MultiDiscrete([2, 3], start=[5, 0])
 
-    def __init__(self, squash=None):
+    def __init__(self, pay=1):
         self.info = {"action_mask": (np.int8([0, 1]), np.int8([1, 0, 1]))}
-        self.pay = 1 if squash is None else squash
+        self.pay = pay
 
     def reset(self, seed=None, options=None):
         return np.ones(1, np.float32), self.info

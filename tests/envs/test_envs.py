@@ -83,6 +83,16 @@ def test_a_users_environment_loads_from_a_module_or_a_file_with_options(request)
         assert (env.legal, env.terminate_at) == ((1, 0, 1), 2)
 
 
+@pytest.mark.parametrize("key", ["squash", "factored", "discretize", "terminal_time_limit"])
+def test_an_option_that_is_both_ours_and_the_constructors_is_refused(key):
+    def build(squash=False, factored=False, discretize=False, terminal_time_limit=False):
+        return make_env("catch/3x3")
+
+    with pytest.raises(InputError, match=f"{key} is both .* passes {key}=True"):
+        make_env(build, **{key: True})
+    assert make_env(lambda: build(**{key: True})).num_actions == 3
+
+
 @pytest.mark.parametrize(
     ("name", "message"),
     [

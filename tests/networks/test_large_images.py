@@ -34,6 +34,10 @@ def test_an_evaluation_goes_on_with_the_old_network_and_its_agent_opens(tmp_path
     save_agent(
         path, type(agent)(agent.design.model_copy(update={"network": network}), agent.params)
     )
+    with np.load(path) as file:
+        arrays = dict(file)
+    about = json.loads(arrays["metadata"].item()) | {"format_version": 1}
+    np.savez(path, **arrays | {"metadata": json.dumps(about)})
     inputs = np.ones((1, 17, 17, 3)), np.ones(1, bool), None
     before, after = (jax.jit(x.policy)(*inputs)[0] for x in (agent, disco.load_agent(path)))
     np.testing.assert_array_equal(after, before)

@@ -105,15 +105,9 @@ def test_a_manifest_of_version_1_is_read():
     assert '"idle"' in Path("out/runs.csv").read_text()
 
 
-def test_what_the_first_release_wrote_is_recognised():
-    Path("report.html").write_bytes(f"{OLD_HEAD}<h2>Runs</h2></html>".encode())
-    Path("analysis.html").write_bytes(f"{OLD_HEAD}<h2>Analysis</h2></html>".encode())
+def test_a_page_or_an_export_without_a_checksum_is_left_alone():
     Path("out/results.csv").write_bytes(OLD_RESULTS.encode())
-    for name in ("discovery_curves", "my_copy"):
-        Path(f"out/{name}.pdf").write_bytes(b"%PDF-1.4 << /Creator (disco report) >>")
-    assert_refused(view, "chats.jsonl", "--output=report.html")
-    assert_refused(report, "idle", "--output=analysis.html")
-    assert report.main(["evaluation", "--export=out"]) == 0
-    assert '"evaluation"' in Path("out/results.csv").read_text()
-    assert Path("out/discovery_curves.pdf").exists()
-    assert Path("out/my_copy.pdf").exists()
+    Path("out/iqm.pdf").write_bytes(b"%PDF-1.4 << /Creator (disco report) >>")
+    assert_refused(report, "evaluation", "--export=out")
+    Path("report.html").write_bytes(f"{OLD_HEAD}<h2>Runs</h2></html>".encode())
+    assert_refused(report, "evaluation")

@@ -156,7 +156,7 @@ def test_a_trainer_fits_a_network_of_ones_own(name):
 
 def test_a_host_environment_takes_parts_with_a_mask_for_each():
     name = "controls:HostCombination:factored=True"
-    env = disco.make_env(name + ",squash=2")  # Its own option, whose name is one of ours too.
+    env = disco.make_env(name + ",pay=2")
     assert env.action_space == disco.MultiDiscrete([2, 3])
     *_, seen = trained(env, RULES["ppo"], SETTINGS, 2)
     assert np.unique(seen.reward).tolist() == [120, 124]

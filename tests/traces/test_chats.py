@@ -4,7 +4,6 @@ import contextlib
 import io
 import json
 
-import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -257,13 +256,6 @@ def test_answers_within_a_prompt_are_masked_and_templates_are_said_to_ignore_tha
     assert ["weight 0" in said[0], "templates ignore" in said[1]] == [True, True]
 
 
-@pytest.mark.parametrize(("fields", "version"), [({}, 1), ({"weight": 0}, 2)])
-def test_a_shard_that_an_old_reader_would_misread_has_a_new_version(tmp_path, fields, version):
-    through(tmp_path, [ASK, YES | fields])
-    with np.load(next(tmp_path.rglob("*.npz"))) as shard:
-        assert json.loads(shard["metadata"].item())["format_version"] == version
-
-
 @pytest.mark.parametrize(
     "records",
     [
@@ -418,15 +410,20 @@ def test_nothing_is_lost_or_invented_without_a_warning(tmp_path_factory, chat):
     assert sorted(path.strip("'").rpartition(".")[2] for path in named) == sorted(unknown)
 
 
-def test_a_file_that_0_1_0_imported_is_read_again_and_its_episodes_count_once(tmp_path, capsys):
+def test_a_file_that_0_1_0_imported_is_not_imported_beside_that(tmp_path, capsys):
     """That version dropped the weight. The folder's name is the one that it gave this file."""
     answer = {"role": "assistant", "content": "No.", "weight": 0}
     (tmp_path / "in.jsonl").write_text(json.dumps({"messages": [ASK, answer]}))
     (tmp_path / "old.jsonl").write_text(json.dumps({"messages": [ASK, answer | {"weight": None}]}))
     convert.main([str(tmp_path / "old.jsonl"), f"--output={tmp_path / 't'}"])
     next((tmp_path / "t").iterdir()).rename(tmp_path / "t" / "in_jsonl-62e334f5")
-    for said in ("is replaced", "already holds"):
-        assert convert.main([str(tmp_path / "in.jsonl"), f"--output={tmp_path / 't'}"]) == 0
+    line = [str(tmp_path / "in.jsonl"), f"--output={tmp_path / 't'}"]
+    assert convert.main(line) == 2
+    assert "in_jsonl-62e334f5 holds" in capsys.readouterr().err
+    assert [x.conversation.messages[-1].weight for x in disco.read_traces(tmp_path / "t")] == [None]
+    (tmp_path / "t" / "in_jsonl-62e334f5").rename(tmp_path / "away")
+    for said in ("Saved 1 episode", "already holds"):
+        assert convert.main(line) == 0
         assert said in capsys.readouterr().err
         [trace] = disco.read_traces(tmp_path / "t")
         assert trace.conversation.messages[-1].weight == 0

@@ -15,7 +15,6 @@ ActionKind: TypeAlias = Literal["discrete", "multi_discrete", "box", "mixed"]
 ALL_KINDS: tuple[ActionKind, ...] = ("discrete", "multi_discrete", "box", "mixed")
 MAX_POLICY_SIZE = 2**16
 _NO_BOUND = 1e38  # Libraries write the largest float where they mean no bound.
-_WIDE = 1e6  # In files of 0.2.0, a policy's unit in a box of this width or more is 1.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -200,23 +199,6 @@ def parts_of(space: ActionSpace | None) -> MultiDiscrete | None:
     return space if isinstance(space, MultiDiscrete) else None
 
 
-def as_in_0_2(box: Box) -> Box:
-    """The box in which a policy of 0.2.0 acts as it did: a wide dimension loses its far bounds."""
-    low, high = np.array([box.low, box.high])
-    is_wide = high - low >= _WIDE
-    centre = np.clip(0, low, high)
-    return Box(
-        np.where(is_wide & (centre - low >= _WIDE / 2), -np.inf, low),
-        np.where(is_wide & (high - centre >= _WIDE / 2), np.inf, high),
-        box.squashed,
-    )
-
-
-def is_after_0_2(space: ActionSpace | None) -> bool:
-    """Whether 0.2.0 would fail to read this space from a file, or misread it."""
-    return isinstance(space, Mixed) or (isinstance(space, Box) and space != as_in_0_2(space))
-
-
 def as_space(actions: int | ActionSpace) -> ActionSpace:
     """A number stands for so many discrete actions."""
     return Discrete(int(actions)) if isinstance(actions, numbers.Integral) else actions  # type: ignore[return-value]
@@ -233,8 +215,7 @@ def _to_record(space: VectorSpace | None) -> dict[str, Any] | None:
         return {"parts": _to_record(space.parts), "box": _to_record(space.box)}
     if isinstance(space, Box):
         low, high = ([x if np.isfinite(x) else None for x in xs] for xs in (space.low, space.high))
-        record = {"low": low, "high": high, "squashed": space.squashed}
-        return record | {"wide": True} if is_after_0_2(space) else record
+        return {"low": low, "high": high, "squashed": space.squashed}
     return None if space is None else {"sizes": list(space.sizes)}
 
 
@@ -248,8 +229,7 @@ def _from_record(record: Any) -> VectorSpace | None:
             return MultiDiscrete(sizes)
         case {"low": [*low], "high": [*high], "squashed": bool(squashed)}:
             low = [-np.inf if x is None else x for x in low]
-            box = Box(low, [np.inf if x is None else x for x in high], squashed)
-            return box if record.get("wide") else as_in_0_2(box)
+            return Box(low, [np.inf if x is None else x for x in high], squashed)
     raise InputError(f"{record!r:.60} is no action space")
 
 

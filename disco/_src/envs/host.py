@@ -85,7 +85,9 @@ class HostEnvironment(AnyEnvironment):
     terminal_time_limit = False
     has_own_score = False  # Whether a wrapper changes the rewards, beneath which it is scored.
     needs_statistics = False  # Whether its observations are known to depend on its statistics.
-    differs_from_0_2 = False  # Whether that release trained or scored something else on it.
+    has_own_actions = False  # Whether it is played in another space than the one it declares.
+    has_own_generators = False  # Whether it holds random generators, which each copy seeds anew.
+    moves_on = False  # Whether its state outlasts an episode.
     options: dict[str, Any]  # The adapter's own.
     byte_bounds: ByteBounds
 

@@ -32,7 +32,7 @@ _GENERATED: dict[str, Any] = {
     for split in TASKS_PER_FAMILY
     for family in [(), *zip(distribution.families)]
 }
-_LATER_OPTIONS = ("factored", "score_wrapped", "check_state")
+_OUR_OPTIONS = {"terminal_time_limit", "squash", *GYMNASIUM_OPTIONS}
 _CONFIGS = {"config", "env_config", "env_ctx", "cfg"}
 # What in each library's adapter makes an environment. Adapters are imported on first use.
 _LIBRARIES = {
@@ -74,9 +74,10 @@ def make_env(name: str | Callable[..., Any], **options: Any) -> AnyEnvironment:
             f"make_env takes a name, a class or a function, not {name!r:.60}; "
             "for an environment, write `lambda: MyEnv()`, which makes a new one at each call"
         )
+    if getattr(build, "func", None) is _build_own:
+        _refuse_shared_options(name, build.args[1], options)
     terminal = options.pop("terminal_time_limit", False)
-    is_own = getattr(build, "func", None) is _build_own
-    squash = False if is_own and _takes(build.args[1], "squash") else options.pop("squash", False)
+    squash = options.pop("squash", False)
     try:
         for key, value in (("terminal_time_limit", terminal), ("squash", squash)):
             if not isinstance(value, int):
@@ -139,9 +140,7 @@ def _import_adapter(prefix: str) -> ModuleType:
 
 def _build_own(name: str, build: Callable[..., Any], /, **options: Any) -> Any:
     """A user's class or function, which gives either our kind of environment or Gymnasium's."""
-    keys = options.keys() & GYMNASIUM_OPTIONS
-    keys -= {key for key in _LATER_OPTIONS if _takes(build, key)}
-    ours = {key: options.pop(key) for key in keys}
+    ours = {key: options.pop(key) for key in GYMNASIUM_OPTIONS if key in options}
     build = _with_options(build, options)
     env = build()
     if isinstance(env, Environment):
@@ -170,9 +169,14 @@ def _parameters(build: Callable[..., Any]) -> list[inspect.Parameter]:
         return []
 
 
-def _takes(build: Callable[..., Any], option: str) -> bool:
-    """A user's own option keeps its meaning, if one of ours has taken its name since 0.1.0."""
-    return option in (parameter.name for parameter in _parameters(build))
+def _refuse_shared_options(name: str, build: Callable[..., Any], options: dict[str, Any]) -> None:
+    """An option of ours that the user's constructor also takes could be meant for either."""
+    for key in (parameter.name for parameter in _parameters(build)):
+        if key in _OUR_OPTIONS and key in options:
+            raise InputError(
+                f"environment {name}: {key} is both disco's option and your constructor's; "
+                f"rename yours, or name a function that passes {key}={options[key]!r} to it"
+            )
 
 
 def _check(env: Environment) -> None:

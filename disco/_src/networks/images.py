@@ -41,7 +41,7 @@ def encode(
         channels = channels or ((32,) if is_screen else (16,))
         image = _patches(f"{name}_{PATCH_LAYER}", image, channels[0])
         image, is_screen = jax.nn.relu(image), False
-    if encoder == "resnet" or (encoder == AUTO_IN_0_1 and is_screen):
+    if encoder == "resnet" or (encoder == "conv_or_resnet" and is_screen):
         image = _residual_net(name, image, channels or (16, 32, 32))
     elif encoder != "flat":
         widths = channels or ((32, 64, 64) if is_screen else (16,))

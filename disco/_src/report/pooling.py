@@ -21,7 +21,7 @@ from disco._src.evaluation.lifetimes.evaluator import ScoringSettings
 from disco._src.evaluation.summary.differences import ByEnv
 from disco._src.evaluation.summary.scores import Records, group_by
 from disco._src.evaluation.summary.standings import unequal_steps
-from disco._src.migrations.environments import game_of_0_2
+from disco._src.migrations.records import game_played
 from disco._src.migrations.settings import naming_settings
 from disco._src.report.runs import Run
 from disco._src.rules.loading import BASELINES
@@ -109,7 +109,7 @@ def method_settings(record: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def comparable_settings(record: Mapping[str, Any]) -> dict[str, Any]:
-    """Without the settings that an earlier release lacked, where they mean what that did."""
+    """Only the settings that name a run, so that the records of any release compare."""
     fields = "agent", "rule_settings", *ScoringSettings.model_fields
     return method_settings(naming_settings({key: record[key] for key in fields if key in record}))
 
@@ -151,8 +151,7 @@ def _env_facts(record: Record, files: Mapping[str, tuple[str, ...]]) -> Facts:
     if identity := record.get("env_identity"):
         facts[_IDENTITY, None] = identity
     if record["changes"] is not None:
-        game = record["env"] if identity else game_of_0_2(record["env"])
-        facts["how their release plays them", None] = game
+        facts["how their release plays them", None] = game_played(record)
     if record["changes"] is not None or "reference_scores" in record:
         facts["reference scores", None] = record.get("reference_scores")
     return facts

@@ -16,16 +16,12 @@ from disco._src.core import trees
 from disco._src.core.errors import InputError, describe, is_out_of_memory
 from disco._src.core.packing import Packed
 from disco._src.core.types import Tree
+from disco._src.migrations.checkpoints import comparable_arrays
 from disco._src.runs import workdir
 from disco._src.runtime.devices import SPLIT
 from disco._src.storage.files import check_version, read_object, write_json
 
 FORMAT_VERSION = 5
-# Version 3 kept evolution's returns by agent. Those by environment start again from zeros.
-_ONLY_IN_3, _SINCE_4 = ".estimator.latest_returns", ".estimator.last_ending."
-_SINCE_5 = (
-    ".beside."  # The units of agents and critics. Zeros leave those uncorrected, as they were.
-)
 _KEPT = 2
 _CHECKSUMS = "checksums.json"
 _DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
@@ -91,18 +87,9 @@ class Checkpoints:
         path = self._folder / str(step)
         about = self._read(step, about=args.JsonRestore())["about"]
         check_version(about.get("format_version"), FORMAT_VERSION, path)
-        if about["format_version"] < 3:
-            raise InputError(
-                f"{path} is from before disco's first release, and cannot be resumed; to go on "
-                "from its rule, give rule.npz as --config.init_rule with another --workdir"
-            )
+        names = comparable_arrays(self._layout | about["arrays"], about["format_version"], path)
         self._verify(step)
-        names = list(self._layout | about["arrays"])
-        if about["format_version"] == 3:
-            names = [name for name in names if _ONLY_IN_3 not in name and _SINCE_4 not in name]
-        if about["format_version"] <= 4:
-            names = [name for name in names if _SINCE_5 not in name]
-            wanted = {name: wanted[name] for name in names if name in wanted}
+        wanted = {name: wanted[name] for name in names if name in wanted}
         for name in names:
             if (saved := about["arrays"].get(name)) != self._layout.get(name):
                 raise InputError(
@@ -138,7 +125,7 @@ class Checkpoints:
             write_json(folder / _CHECKSUMS, {"format_version": 1, **_checksums(folder)})
 
     def _verify(self, step: int) -> None:
-        """Orbax does not check its arrays' bytes. Checkpoints of 0.1.0 have no checksums."""
+        """Orbax does not check its arrays' bytes. A checkpoint without checksums passes."""
         if (path := self._folder / str(step) / _CHECKSUMS).exists():
             try:
                 stored, found = read_object(path, 1), _checksums(path.parent)

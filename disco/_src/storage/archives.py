@@ -46,9 +46,24 @@ def read(
     return take_metadata(path, arrays, format_name, newest), arrays
 
 
+def read_versioned(
+    path: Path, format_name: str, newest: int
+) -> tuple[int, dict[str, Any], dict[str, np.ndarray]]:
+    """The file's format version, and then what `read` gives."""
+    arrays = read_arrays(path, None)
+    version, metadata = _take_versioned(path, arrays, format_name, newest)
+    return version, metadata, arrays
+
+
 def take_metadata(
     path: Path, arrays: dict[str, np.ndarray], format_name: str, newest: int
 ) -> dict[str, Any]:
+    return _take_versioned(path, arrays, format_name, newest)[1]
+
+
+def _take_versioned(
+    path: Path, arrays: dict[str, np.ndarray], format_name: str, newest: int
+) -> tuple[int, dict[str, Any]]:
     try:
         metadata = json.loads(arrays.pop("metadata").item())
     except (KeyError, TypeError, ValueError, RecursionError):
@@ -57,8 +72,9 @@ def take_metadata(
     if found != format_name:
         held, wanted = _CONTENTS.get(str(found), "arrays"), format_name.removeprefix("disco.")
         raise InputError(f"{path} is another kind of file: it holds {held}, but no {wanted}")
-    check_version(metadata.pop("format_version", None), newest, path)
-    return metadata
+    version = metadata.pop("format_version", None)
+    check_version(version, newest, path)
+    return version, metadata
 
 
 def fit_params(shapes: Tree, arrays: Mapping[str, Any], owner: str) -> Tree:

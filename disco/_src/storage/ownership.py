@@ -7,7 +7,6 @@ and of the directories that they report on. Nothing is ever removed.
 import hashlib
 import itertools
 import os
-import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -23,25 +22,11 @@ _SEAL = b"\n<!-- disco sha256 "
 # The first of these that a page holds names its command. Users' text is escaped, so cannot.
 _COMMANDS = {b"</script>": "view", b"<h2>Runs</h2>": "report", b"</html>": "analyze"}
 
-# What 0.1.0 wrote has no checksum, and is known by its name and by how it starts.
-_OLD_PAGE = (
-    b'<!doctype html>\n<html lang="en">\n<head>\n<meta charset="utf-8">\n'
-    b'<meta name="generator" content="disco report">\n'
-)
-_OLD_FIGURE = r"(discovery_curves|learning_curves|iqm|performance_profiles|analysis_of_\w+)\.pdf"
-_OLD_RECORD = b'"run","method","rule","env","seed","steps",'
-_OLD_TABLES = {
-    "results.csv": _OLD_RECORD + b'"score","normalized_score","seen"\r\n',
-    "learning_curves.csv": _OLD_RECORD + b'"return"\r\n',
-    "metrics.csv": b'"run","step",',
-    "runs.csv": b'"run","state"',
-}
-
 
 class _Entry(pydantic.BaseModel):
     name: str
     sha256: str
-    sources: list[str] = []  # Directories, from the export's folder. Version 1 has none.
+    sources: list[str] = []  # Directories, from the export's folder.
 
 
 class Export(NamedTuple):
@@ -100,7 +85,7 @@ def _entries(folder: Path) -> list[_Entry]:
 def _check_replaceable(path: Path, new: bytes) -> None:
     old = path.read_bytes() if path.is_file() else b"neither a page nor empty"
     body, sealed, _ = old.rpartition(_SEAL)
-    intact = _sealed(body) == old if sealed else old.startswith(_OLD_PAGE)
+    intact = bool(sealed) and _sealed(body) == old
     if old not in (b"", new) and not (intact and _command(old) == _command(new)):
         fault = f"is a page of the command {_command(old)}"
         fault = fault if intact else "exists and is not from a report, or has been edited"
@@ -110,19 +95,9 @@ def _check_replaceable(path: Path, new: bytes) -> None:
 def _exported(folder: Path) -> dict[Path, bytes]:
     """The files in `folder` that are as an export left them."""
     present = {path.name: path for path in folder.glob("*") if path.is_file()}
-    if MANIFEST in present:
-        listed = {(entry.name, entry.sha256) for entry in _entries(folder)}
-        found = {present[name]: present[name].read_bytes() for name, _ in listed if name in present}
-        return {path: old for path, old in found.items() if (path.name, _checksum(old)) in listed}
-    ours = [
-        path
-        for name, path in present.items()
-        if re.fullmatch(_OLD_FIGURE, name) and b"/Creator (disco report)" in path.read_bytes()
-    ]
-    for name, start in _OLD_TABLES.items():  # A header alone proves too little.
-        if ours and name in present and present[name].read_bytes().startswith(start):
-            ours.append(present[name])
-    return {path: path.read_bytes() for path in ours}
+    listed = {(entry.name, entry.sha256) for entry in _entries(folder)}
+    found = {present[name]: present[name].read_bytes() for name, _ in listed if name in present}
+    return {path: old for path, old in found.items() if (path.name, _checksum(old)) in listed}
 
 
 def _command(content: bytes) -> str | None:

@@ -9,6 +9,7 @@ from typing import Any
 from disco._src.core.conventions import Convention
 from disco._src.core.errors import InputError
 from disco._src.core.paths import user_path
+from disco._src.migrations.chats import refuse_earlier_import
 from disco._src.runtime.progress import say
 from disco._src.traces import formats as trace_formats
 from disco._src.traces.chats.chat import Dialect
@@ -16,9 +17,7 @@ from disco._src.traces.selection import Selection, warn_of_damage
 from disco._src.traces.store import SUFFIX, read_traces, run_folder, write_traces
 from disco._src.traces.trace import Origin, Trace
 
-# Raise it when the same file would be read differently. Version 1 dropped weights and refusals,
-# and version 2 made two runs of one run's two files.
-_CHAT_READER = 3
+_CHAT_READER = 3  # Raise it when the same file would be read differently.
 
 
 def is_foreign(source: str) -> bool:
@@ -39,29 +38,28 @@ def import_file(
     source = user_path(name)
     if output.exists() and not output.is_dir():
         raise InputError(f"{output} is a file, and imported traces need a directory")
-    traces = trace_formats.read_chats(source)
-    how: tuple[object, ...] = (trace_formats.digest_of(source),)
-    readers = [how, *((*how, version) for version in range(2, _CHAT_READER + 1))]
+    digest = trace_formats.digest_of(source)
+
+    def folder_for(*reader: object) -> Path:
+        return output / run_folder(Origin(source.name).identified_by(digest, *reader))
+
     if source.suffix.lower() == ".npz":
         if not (reward and final_observation):
             missing = "final_observation" if reward else "reward"
             raise InputError(f"--{missing} is required; see --help")
-        readers = [(*how, reward, final_observation, num_actions)]
-        traces = trace_formats.read_logged(
-            source, Convention(reward, final_observation), num_actions
-        )
-    *outdated, folder = (
-        output / run_folder(Origin(source.name).identified_by(*x)) for x in readers
-    )
+        folder = folder_for(reward, final_observation, num_actions)
+        convention = Convention(reward, final_observation)
+        traces = trace_formats.read_logged(source, convention, num_actions)
+    else:
+        refuse_earlier_import(source, folder_for)
+        folder = folder_for(_CHAT_READER)
+        traces = trace_formats.read_chats(source)
     if folder.exists():
         return say(f"{folder} already holds {source}. To import it again, delete that folder.")
     # The folder appears whole or not at all, so a bad line leaves nothing behind.
     partial = output / f".{uuid.uuid4().hex}.partial"
     try:
         count = write_traces(partial, traces, "imported")
-        for old in filter(Path.exists, outdated):  # Readers skip hidden folders.
-            hidden = old.rename(output / f".{old.name}.{uuid.uuid4().hex[:8]}.replaced")
-            say(f"An older version's import of this file is replaced, and was moved to {hidden}")
         partial.rename(folder)
     finally:
         shutil.rmtree(partial, ignore_errors=True)

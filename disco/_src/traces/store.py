@@ -18,14 +18,15 @@ import pydantic
 from disco._src.core.conversation import Conversation, Message
 from disco._src.core.errors import InputError
 from disco._src.core.paths import user_path
-from disco._src.core.spaces import Discrete, StoredSpace, VectorSpace, box_of, is_after_0_2
+from disco._src.core.spaces import Discrete, StoredSpace, VectorSpace, box_of
 from disco._src.core.trees import named_leaves
 from disco._src.core.types import Rollout
+from disco._src.migrations.spaces import upgraded_space
 from disco._src.storage import archives, files
 from disco._src.traces.trace import OBSERVATION_FIELDS, STEP_FIELDS, Origin, Trace, layout, part
 
 FORMAT = "disco.traces"
-FORMAT_VERSION = 4  # A shard has the oldest version that holds it whole.
+FORMAT_VERSION = 5
 SUFFIX = ".traces.npz"
 # A reader holds one shard, and a writer too.
 _SHARD_TRACES, _SHARD_BYTES = 2048, 2**24
@@ -118,16 +119,7 @@ def _write_shard(path: Path, traces: Sequence[Trace]) -> None:
     space = arrays and arrays.action_space
     index = _Index(origin=traces[0].origin, tool_sets=tool_sets, traces=entries, action_space=space)
     metadata = index.model_dump(exclude_defaults=True)
-    version = max(4 if is_after_0_2(space) else 3 if space else 1, *map(_version_needed, entries))
-    archives.write(path, FORMAT, version, metadata, named_leaves(arrays), compress=True)
-
-
-def _version_needed(entry: _Entry) -> int:
-    if entry.start or entry.family:
-        return 4
-    # A reader of version 1 would drop these fields, and export a masked answer for training.
-    marked = (m.name or m.weight is not None or m.thought_place for m in entry.messages or ())
-    return 2 if entry.options or any(marked) else 1
+    archives.write(path, FORMAT, FORMAT_VERSION, metadata, named_leaves(arrays), compress=True)
 
 
 def find_shards(directory: str | os.PathLike[str]) -> list[Path]:
@@ -198,10 +190,11 @@ def read_shards(paths: Iterable[Path], on_damage: Callable[[str], object]) -> It
 
 
 def _read_shard(path: Path) -> list[Trace]:
-    metadata, arrays = archives.read(path, FORMAT, FORMAT_VERSION)
+    version, metadata, arrays = archives.read_versioned(path, FORMAT, FORMAT_VERSION)
     index = files.validated(_Index, metadata, path)
     lengths = [entry.length for entry in index.traces]
-    space, has_tools = index.action_space, all(e.tools < len(index.tool_sets) for e in index.traces)
+    space = upgraded_space(index.action_space, version)
+    has_tools = all(e.tools < len(index.tool_sets) for e in index.traces)
     if not (has_tools and _fit(arrays, lengths, space)):
         raise InputError(f"{path} is damaged: its arrays do not fit its index")
     whole, traces, start = _as_rollout(arrays, space) if arrays else None, [], 0

@@ -21,15 +21,15 @@ from disco._src.core.spaces import ActionSpace, Discrete, StoredSpace
 from disco._src.core.trees import named_leaves
 from disco._src.core.types import Array, Head, Tree
 from disco._src.envs.host import Statistics, from_arrays, to_arrays
-from disco._src.migrations.environments import game_of_0_2
-from disco._src.networks import images, units
+from disco._src.migrations.agents import OLD_LAYOUT, upgraded_design
+from disco._src.networks import units
 from disco._src.networks.network import Network, NetworkSettings
 from disco._src.storage import archives
 from disco._src.storage.files import validated
 from disco._src.traces.trace import Origin
 
 FORMAT = "disco.agent"
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 _PARAMS, _STATISTICS = "params/", "statistics/"
 
 
@@ -46,7 +46,7 @@ class AgentDesign(pydantic.BaseModel, frozen=True):
     optimizer: str | None = None  # What trained it. It is only a record, and never imported.
     action_space: StoredSpace = None
     # What scaled the uint8 observations that it knew. A leaf that is not named is as its
-    # environment gives it. None means that all were taken for pixels, as in versions 1 to 3.
+    # environment gives it. None means that all were taken for pixels.
     byte_bounds: ByteBounds | None = {}
 
     @pydantic.model_validator(mode="after")
@@ -99,23 +99,13 @@ def layout_advice(given: list[tuple[int, ...]], needed: list[tuple[int, ...]]) -
     a, b = ([sorted(x) for x in shapes if len(x) == 3] for shapes in (given, needed))
     if a != b or all(x in needed for x in given if len(x) == 3):
         return ""
-    return (
-        "; give a Gymnasium environment the option channels_at=first or last, or for an agent "
-        "saved by disco 0.1.0, NAME:channels_at=legacy"
-    )
+    return f"; give a Gymnasium environment the option channels_at=first or last, {OLD_LAYOUT}"
 
 
 def save_agent(path: str | os.PathLike[str], agent: StoredAgent) -> None:
     arrays = {_PARAMS + name: x for name, x in named_leaves(unpacked(agent.params)).items()}
     arrays |= to_arrays(agent.statistics, _STATISTICS)
     archives.write(Path(path), FORMAT, FORMAT_VERSION, agent.design.model_dump(), arrays)
-
-
-def _before_version_4(design: AgentDesign) -> AgentDesign:
-    """So that it plays the game that it learned on, and sees it as it did."""
-    name = design.origin.env
-    origin = dataclasses.replace(design.origin, env=name and game_of_0_2(name))
-    return design.model_copy(update={"byte_bounds": None, "origin": origin})
 
 
 def load_agent(source: str | os.PathLike[str], allow_import: Trust = False) -> StoredAgent:
@@ -132,19 +122,12 @@ def load_agent(source: str | os.PathLike[str], allow_import: Trust = False) -> S
     if not path.is_file():
         fault = "is a directory" if path.is_dir() else "does not exist"
         raise InputError(f"the agent file {path} {fault}")
-    metadata, arrays = archives.read(path, FORMAT, FORMAT_VERSION)
-    design = validated(AgentDesign, metadata, path)
-    if "byte_bounds" not in metadata:
-        design = _before_version_4(design)
+    version, metadata, arrays = archives.read_versioned(path, FORMAT, FORMAT_VERSION)
+    design = upgraded_design(validated(AgentDesign, metadata, path), version, arrays.keys())
     statistics = from_arrays(arrays, _STATISTICS)
     if any(x.dtype.kind not in "biuf" or np.isnan(x).any() for x in jax.tree.leaves(statistics)):
         raise InputError(f"cannot use the agent file {path}: its statistics are not numbers")
     arrays = {name: x for name, x in arrays.items() if not name.startswith(_STATISTICS)}
-    unpatched = not any(images.PATCH_LAYER in name for name in arrays)  # As in version 1.
-    large = any(map(images.is_large, design.observation)) and not design.network.module
-    if design.network.image_encoder == "auto" and unpatched and large:
-        network = design.network.updated({"image_encoder": images.AUTO_IN_0_1})
-        design = design.model_copy(update={"network": network})
     blank = StoredAgent(design, None)
     example = [jax.ShapeDtypeStruct((1, *shape), np.float32) for shape in design.observation]
     weights = {name.removeprefix(_PARAMS): array for name, array in arrays.items()}

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from disco._src.agents import rollout
 from disco._src.core.errors import InputError
 from disco._src.core.settings import Count, Size
-from disco._src.core.spaces import Box, as_in_0_2
+from disco._src.core.spaces import Box
 from disco._src.core.trees import digest
 from disco._src.core.types import Array, Key, Tree
 from disco._src.envs.base import AnyEnvironment, action_space_of
@@ -22,6 +22,7 @@ from disco._src.evaluation.lifetimes.scoring import Score, score_episodes
 from disco._src.evaluation.playback import agent_file, films
 from disco._src.evaluation.playback.agent_file import AgentDesign, StoredAgent
 from disco._src.evaluation.summary.scores import number
+from disco._src.migrations.spaces import once_acted_in
 from disco._src.runtime.compilation import Compiled
 from disco._src.runtime.progress import say
 from disco._src.traces.recording import Recorder, RecordingSettings
@@ -87,7 +88,7 @@ def find_task(
     if ":" in split_options(name)[0] and not (asked or allow_import):
         raise InputError(f"it needs the code {name!r}; if you trust that, pass --allow_import")
     env = make_env(name)
-    if isinstance(design.space, Box) and _may_act_in(design.space, env):
+    if isinstance(design.space, Box) and once_acted_in(design.space, env):
         env.action_space = design.space
     offered = action_space_of(env), agent_file.leaf_shapes(rollout.observation_shapes(env), 0)
     if offered != (design.space, design.observation):
@@ -104,14 +105,6 @@ def find_task(
         )
     tasks = tasks_of(env, origin.seed)
     return Task(name, env, jax.tree.map(jnp.asarray, tasks[origin.task_number % len(tasks)]))
-
-
-def _may_act_in(box: Box, env: AnyEnvironment) -> bool:
-    """Whether an agent of 0.2.0 had `box` there: it knew no wide bounds, nor ClipAction's."""
-    if not isinstance(offered := env.action_space, Box):
-        return False
-    declared = getattr(env, "own_space", offered) if isinstance(env, HostEnvironment) else offered
-    return box == as_in_0_2(Box(declared.low, declared.high, offered.squashed))
 
 
 def derived(origin: Origin, name: str) -> Origin:

@@ -17,6 +17,7 @@ from disco._src.evaluation.summary.statistics import (
     mean_over_seeds,
     probability_of_improvement,
 )
+from disco._src.migrations.records import normalized_area
 
 Records: TypeAlias = Sequence[Mapping[str, Any]]
 # By method, [seeds] or [seeds, tasks] for each environment.
@@ -80,8 +81,7 @@ def by_area(records: Records) -> Records:
 def _as_area(record: Mapping[str, Any]) -> dict[str, Any]:
     area = area_under_curve(record.get("curve_steps", ()), record.get("curve_returns", ()))
     area = area if np.isfinite(record["score"]) else math.nan
-    # Records of 0.1.0 hold no area.
-    normalized = record.get("normalized_area", suites.normalize(record["env"], area))
+    normalized = normalized_area(record, area)
     tasks: dict[str, Any] = {"task_scores": [], "normalized_task_scores": None}
     return {**record, **tasks, "score": area, "normalized_score": normalized}
 

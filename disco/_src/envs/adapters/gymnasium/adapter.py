@@ -15,7 +15,7 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces, wrappers
 
-from disco._src.core.byte_bounds import PIXELS, ByteBounds, scaled
+from disco._src.core.byte_bounds import ByteBounds, scaled
 from disco._src.core.errors import InputError, describe
 from disco._src.core.imports import import_extra
 from disco._src.core.trees import layout
@@ -125,7 +125,8 @@ class Gymnasium(HostEnvironment):
             self.encode = observations.encoder(env.observation_space, channels_at)
             self.byte_bounds = observations.byte_bounds(env.observation_space, channels_at)
             wanted = use_action_mask if isinstance(use_action_mask, str) else bool(use_action_mask)
-            was_misread = acting_space(env) != self.own_space or state.own_generators(env)
+            self.has_own_actions = acting_space(env) != self.own_space
+            self.has_own_generators = bool(state.own_generators(env))
             _reset(env, seed=0)
             self.masks = MaskReader(_reset(env), space, wanted, discretize, factored)
         self._sort_layers()
@@ -134,9 +135,7 @@ class Gymnasium(HostEnvironment):
             if self.memory.refusal:
                 raise InputError(self.memory.refusal)
             self._sort_layers()
-        scales_bytes = any(ends != PIXELS for ends in self.byte_bounds.values())
-        remembers = self.needs_statistics or self.memory.moves_on
-        self.differs_from_0_2 = any((was_misread, scales_bytes, remembers, self.has_own_score))
+        self.moves_on = self.memory.moves_on
         super().__init__(name, space)
 
     def open(self, num_envs: int) -> "_Copies":
