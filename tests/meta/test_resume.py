@@ -10,10 +10,10 @@ from pathlib import Path
 
 import pytest
 import tiny
+from kills import outcome, run_with_kills
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import disco
-from benchmarks.kills import outcome, run_with_kills
 from disco import Discovery, Evaluator
 from disco._src.runs import workdir
 from disco._src.runs.checkpoints import latest_step

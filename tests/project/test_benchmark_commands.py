@@ -336,9 +336,3 @@ def test_second_run(run):
     cuts += "quickstart.LIFETIME_STAGE = quickstart.LifetimeStage({'catch/3x3': 256}, 2048, {})"
     flags = "--config.meta_steps=1", "--config.envs=catch", "--config.validation.envs=()"
     assert re.findall(r"The (\w+) run: \d+ s", run(*flags, cuts=cuts)) == ["first", "second"]
-
-
-@benchmark
-@pytest.mark.skipif(not shutil.which("slurmctld"), reason="Slurm is not installed")
-def test_slurm(run):
-    assert run().count("and identical") == 3

@@ -9,11 +9,11 @@ import sys
 import time
 from pathlib import Path
 
+import devices
 import numpy as np
 import pytest
 import tiny
 
-from benchmarks import devices
 from disco._src.runs.checkpoints import latest_step
 
 pytestmark = pytest.mark.slow

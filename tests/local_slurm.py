@@ -12,12 +12,9 @@ import shutil
 import socket
 import subprocess
 import time
-from collections.abc import Iterator
-from pathlib import Path
 
 import psutil
-
-from disco._src.core.errors import InputError
+import pytest
 
 _SETTINGS = """\
 ClusterName=disco
@@ -47,17 +44,20 @@ PartitionName=all Nodes=ALL Default=YES
 
 
 @contextlib.contextmanager
-def running(folder: Path, cpus: int) -> Iterator[dict[str, str]]:
-    """Gives the environment in which Slurm's commands reach it. `folder` needs a short path."""
+def running(folder, cpus):
+    """Gives the environment in which Slurm's commands reach it, or skips the test.
+
+    `folder` needs a short path.
+    """
     host, user = socket.gethostname().partition(".")[0], getpass.getuser()
     environment = os.environ | {"SLURM_CONF": str(folder / "slurm.conf")}
     environment["PATH"] += f"{os.pathsep}/usr/sbin"
     for program in ("munged", "slurmctld", "slurmd", "sbatch"):
         if not shutil.which(program, path=environment["PATH"]):
-            raise InputError(f"{program} is missing: apt-get install slurmctld slurmd munge")
+            pytest.skip(f"{program} is missing: apt-get install slurmctld slurmd munge")
     # Told not to listen everywhere, Slurm listens on the address of the machine's name.
     if not ipaddress.ip_address(socket.gethostbyname(socket.gethostname())).is_loopback:
-        raise InputError(f"Slurm would be open to the network: {host} is no loopback address")
+        pytest.skip(f"Slurm would be open to the network: {host} is no loopback address")
     for name in ("state", "spool"):
         (folder / name).mkdir()
     (folder / "munge.key").touch(0o600)
@@ -67,10 +67,10 @@ def running(folder: Path, cpus: int) -> Iterator[dict[str, str]]:
     settings = _SETTINGS.format(host=host, ports=ports, user=user, folder=folder, cpus=cpus)
     (folder / "slurm.conf").write_text(settings)
 
-    def ask(*command: str) -> str:
+    def ask(*command):
         return subprocess.run(command, env=environment, capture_output=True, text=True).stdout
 
-    def start(*command: str) -> psutil.Popen:
+    def start(*command):
         with (folder / f"{command[0]}.log").open("wb") as log:
             process = psutil.Popen(
                 command, env=environment, stdout=log, stderr=log, start_new_session=True
@@ -79,7 +79,7 @@ def running(folder: Path, cpus: int) -> Iterator[dict[str, str]]:
         stack.callback(lambda: process.poll() is None and process.terminate())
         return process
 
-    def cancel_jobs() -> None:
+    def cancel_jobs():
         ask("scancel", "--partition=all")
         for _ in range(60):
             if not ask("squeue", "--noheader"):
@@ -97,10 +97,10 @@ def running(folder: Path, cpus: int) -> Iterator[dict[str, str]]:
         while ask("sinfo", "--noheader", "--format=%t").strip() != "idle":
             if time.monotonic() > deadline or any(x.poll() is not None for x in daemons):
                 logs = (f"{x.name}: {x.read_text()[-400:]}" for x in folder.glob("*.log"))
-                raise InputError(f"Slurm did not start. {' '.join(logs)}")
+                pytest.fail(f"Slurm did not start. {' '.join(logs)}")
             time.sleep(1)
         for listening in (x for daemon in daemons for x in daemon.net_connections()):
             if not ipaddress.ip_address(listening.laddr.ip).is_loopback:
-                raise InputError(f"Slurm listens on {listening.laddr.ip}, so it was stopped")
+                pytest.fail(f"Slurm listens on {listening.laddr.ip}, so it was stopped")
         stack.callback(cancel_jobs)
         yield environment
