@@ -1,6 +1,8 @@
-"""How often the 95% intervals cover the truth, on simulated scores. Rewrites docs/results.md.
+"""How often the 95% intervals cover the truth, on simulated scores.
 
     python -m benchmarks.coverage
+
+It prints every case, and writes the lowest coverage into docs/results.md.
 
 | interval | where it is shown | its truth |
 |---|---|---|
@@ -8,7 +10,6 @@
 | raw IQM | One environment with no reference scores | The same |
 | improvement | The verdict, and its table | The chance that one rule's run beats the other's |
 | mean | A final score, and each point of a band | The mean of endless seeds on these tasks |
-| gain | The benchmarks' gains, seed by seed | The mean difference of endless pairs |
 
 Nothing else has an interval: not performance profiles, merits of trials, sweeps, analyses,
 discovery curves or a language model's held-out score.
@@ -40,6 +41,8 @@ _POPULATION = 400_000  # Draws that stand for the truth.
 _LEAD = 0.15
 _UNTRAINED = 0  # The score that a learning curve starts from.
 
+_RARE_SUCCESS = "bimodal: one in twenty learns"
+
 # From a generator and each run's level, between 0 and 1: its normalised score.
 Noise = Callable[[np.random.Generator, np.ndarray], np.ndarray]
 
@@ -51,8 +54,8 @@ def _learns(chance: float, deviation: float) -> Noise:
 
 @functools.cache
 def _stored_scores() -> np.ndarray:
-    """[games, seeds]: minidisco2's on the eight games that it never met, worst game first."""
-    games = group_by(read_results(STORED / "fresh" / "minidisco2"), "env").values()
+    """[games, seeds]: control2's on transfer/test, worst game first."""
+    games = group_by(read_results(STORED / "test" / "control2"), "env").values()
     return np.array(sorted(([x["normalized_score"] for x in runs] for runs in games), key=np.mean))
 
 
@@ -75,8 +78,8 @@ NOISES: dict[str, Noise] = {
     "bimodal: half fail": _learns(0.5, 0.02),
     "bimodal: a fifth learn": _learns(0.2, 0.02),
     "bimodal: one in twenty fails": _learns(0.95, 0.02),
-    "bimodal: one in twenty learns": _learns(0.05, 0.02),
-    "minidisco2's stored runs": _stored,
+    _RARE_SUCCESS: _learns(0.05, 0.02),
+    "control2's stored runs": _stored,
 }
 
 
@@ -146,8 +149,6 @@ def _experiments(
             yield "mean", mean, truth["mean"]
         else:
             yield "mean", mean, _mean_by_level(noise)[(levels[0, 0] * 1000).astype(int)].mean()
-        if shape.tasks == 1:
-            yield "gain", pages.paired_gain(theirs[0, :, 0], ours[0, :, 0]), truth["gain"]
 
 
 @functools.cache
@@ -163,7 +164,6 @@ def _truths(noise: str, layout: str) -> dict[str, float]:
         "IQM": scipy.stats.trim_mean(ours, 0.25, axis=None),
         "improvement": np.mean(ours > theirs) + np.mean(ours == theirs) / 2,
         "mean": ours.mean(),
-        "gain": np.mean(ours - theirs),
     }
 
 
@@ -193,6 +193,12 @@ def _lowest(cases: Records, rows: str, columns: str) -> str:
     return pages.markdown(table)
 
 
+def _summary(cases: Records) -> str:
+    groups = {True: "One seed in twenty learns", False: "The other distributions"}
+    grouped = [case | {"scores": groups[case["scores"] == _RARE_SUCCESS]} for case in cases]
+    return _lowest(grouped, "scores", "kind")
+
+
 def main() -> None:
     cases: list[dict[str, Any]] = []
     for noise, layout, seeds in itertools.product(NOISES, LAYOUTS, SEEDS):
@@ -200,10 +206,9 @@ def main() -> None:
             print(f"{kind}, {noise}, {layout}, {seeds} seeds: {share:.1%}, {width:.3f} wide")
             case = {"kind": kind, "scores": noise, "IQM over": layout, "seeds": seeds}
             cases.append(case | {"share": share})
-    of_iqms = [case for case in cases if case["kind"] == "IQM"]
-    tables = _lowest(cases, "scores", "kind"), _lowest(of_iqms, "IQM over", "seeds")
-    print(text := "\n\n".join(tables))
-    pages.rewrite(pages.RESULTS, {"coverage": text})
+    print(_lowest(cases, "scores", "kind"), end="\n\n")
+    print(_lowest([case for case in cases if case["kind"] == "IQM"], "IQM over", "seeds"))
+    pages.rewrite(pages.RESULTS, {"coverage": _summary(cases)})
 
 
 if __name__ == "__main__":

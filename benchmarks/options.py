@@ -17,7 +17,7 @@ from benchmarks import command
 from benchmarks.sides import process
 from benchmarks.sides.discovery import MetaStep
 from benchmarks.sides.ours import Ours
-from disco._src.runtime import allocator, compilation
+from disco._src.runtime import allocator, compilation, cpu
 
 
 class Variant(NamedTuple):
@@ -27,8 +27,8 @@ class Variant(NamedTuple):
 
 
 def _default_compiler() -> None:
-    compilation.CPU_OPTIONS.clear()
-    mock.patch.object(compilation, "_LOOPS_FLAG", "").start()
+    cpu.OPTIONS.clear()
+    mock.patch.object(cpu, "_LOOPS_FLAG", "").start()
 
 
 def _default_allocator() -> None:

@@ -1,4 +1,4 @@
-"""Chooses the games of transfer/test and fresh.toml, and their budgets, with rivals alone.
+"""Chooses the games of transfer/test, and their budgets, with rivals alone.
 
     python -m benchmarks.transfer.games [PART_OF_A_NAME...]
 
@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import disco
-from benchmarks.transfer.rivals import ALL, BETTER, STORED, tuned, untuned
+from benchmarks.transfer import rivals
 from disco._src.runs.process import prepare_process
 from disco._src.runs.suite_file import read_suite
 from disco._src.storage.files import write_json
@@ -27,18 +27,8 @@ LOWEST, HIGHEST, LEAST_STEPS, MOST_ATTEMPTS = 0.2, 0.8, 2500, 4
 LEAST_SPAN = 5  # In deviations of the random policy's scores. Below it, a share is noise.
 # With heads of zero, an agent that has not trained is uniform over the legal actions.
 UNIFORM = {"agent.network.head_deviation": 0.0}
-
-
-class Panel(NamedTuple):
-    """The rivals that judge a candidate, and their seeds at its budget and at ten times that."""
-
-    rivals: tuple[str, ...]
-    seeds: int
-    long_seeds: int
-
-
-PANEL = Panel(("control2", *BETTER), 4, 2)
-FRESH_PANEL = Panel(("control2", "ppo"), 2, 1)
+PANEL = ("control2", *rivals.TUNED)  # They judge each candidate,
+PANEL_SEEDS, LONG_SEEDS = 4, 2  # with so many seeds at its budget, and at ten times that.
 
 
 class Candidate(NamedTuple):
@@ -56,7 +46,7 @@ class Candidate(NamedTuple):
 
     @property
     def path(self) -> Path:
-        return STORED / "games" / (re.sub(r"\W+", "_", self.env) + ".json")
+        return rivals.STORED / "games" / (re.sub(r"\W+", "_", self.env) + ".json")
 
     def attempts(self) -> list[dict[str, Any]]:
         return json.loads(self.path.read_text(encoding="utf-8")) if self.path.exists() else []
@@ -108,23 +98,6 @@ CANDIDATES = (
         optimum=0.969,
     ),
 )
-FRESH_CANDIDATES = (
-    Candidate("gymnax/Pong-misc:width=12,height=9,paddle_half_height=1", 10_000, 40_000, 32, 1000),
-    Candidate("gymnax/GaussianBandit-misc", 5000, 10_000, 512),
-    Candidate("gymnasium/Taxi-v4", 20_000, 40_000, 64),
-    Candidate("gymnasium/InvertedPendulum-v5:discretize=3", 5000, 10_000, 16),
-    Candidate("gymnasium/InvertedDoublePendulum-v5:discretize=5", 10_000, 10_000, 16),
-    Candidate("gymnasium/Reacher-v5:discretize=3", 2500, 2500, 64),
-    Candidate("jumanji/Minesweeper-v0", 50_000, 50_000, 512),
-    Candidate("jumanji/PacMan-v1", 10_000, 10_000, 16, 1000),
-    Candidate(
-        "xminigrid/MiniGrid-FourRooms:view_size=5,see_through_walls=True", 40_000, 80_000, 256
-    ),
-    Candidate(
-        "xminigrid/MiniGrid-MemoryS8:view_size=5,see_through_walls=True", 10_000, 20_000, 256
-    ),
-    Candidate("craftax/Craftax-Classic-Symbolic-v1", 10_000, 20_000, 64, 1000),
-)
 
 
 def share(attempt: dict[str, Any]) -> float:
@@ -143,9 +116,9 @@ def is_kept(attempt: dict[str, Any]) -> bool:
     return LOWEST <= share(attempt) <= HIGHEST
 
 
-def examine(candidate: Candidate, panel: Panel) -> None:
+def examine(candidate: Candidate) -> None:
     protocol = read_suite("transfer").splits["validation"][0]
-    rivals = {name: (tuned if name in ALL else untuned)(name) for name in panel.rivals}
+    panel = {name: rivals.load(name) for name in PANEL}
     scoring = disco.ScoringSettings(
         episodes=candidate.episodes, max_episode_steps=candidate.max_episode_steps
     )
@@ -154,15 +127,15 @@ def examine(candidate: Candidate, panel: Panel) -> None:
 
     @functools.cache
     def evaluator(name: str) -> disco.Evaluator:
-        rival = rivals[name].updated({}, protocol.agent)
+        rival = panel[name].updated({}, protocol.agent)
         return disco.Evaluator(env(), rival.rule, rival.agent, scoring)
 
     def scores(name: str, seeds: int, steps: int, **options: Any) -> list[float]:
-        results = evaluator(name).run(rivals[name].params, SEEDS[:seeds], steps, **options)
+        results = evaluator(name).run(panel[name].params, SEEDS[:seeds], steps, **options)
         return [round(result.score, 4) for result in results]
 
     def long_score(name: str, steps: int) -> dict[str, float]:
-        return {name: round(float(np.mean(scores(name, panel.long_seeds, 10 * steps))), 4)}
+        return {name: round(float(np.mean(scores(name, LONG_SEEDS, 10 * steps))), 4)}
 
     attempts = candidate.attempts()
     while steps := next_budget(candidate, attempts):
@@ -172,7 +145,7 @@ def examine(candidate: Candidate, panel: Panel) -> None:
             "random": round(float(np.mean(random)), 4),
             "random_deviation": round(float(np.std(random, ddof=1)), 4),
             "optimum": candidate.optimum,
-            "scores": {name: scores(name, panel.seeds, steps) for name in rivals},
+            "scores": {name: scores(name, PANEL_SEEDS, steps) for name in panel},
         }
         if candidate.optimum is None:
             best, second, *_ = ranking(attempt)
@@ -202,9 +175,8 @@ def next_budget(candidate: Candidate, attempts: list[dict[str, Any]]) -> int | N
 def main(*parts: str) -> None:
     prepare_process()
     for part in parts or [""]:
-        for candidates, panel in (CANDIDATES, PANEL), (FRESH_CANDIDATES, FRESH_PANEL):
-            for candidate in (x for x in candidates if part in x.env):
-                examine(candidate, panel)
+        for candidate in (x for x in CANDIDATES if part in x.env):
+            examine(candidate)
 
 
 if __name__ == "__main__":

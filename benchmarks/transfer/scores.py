@@ -1,4 +1,4 @@
-"""Scores the rivals on transfer/test, and stores every run.
+"""Scores rules on transfer/test, and stores every run.
 
     python -m benchmarks.transfer.scores [RULE...]
 
@@ -6,35 +6,33 @@ It resumes under runs/transfer/test. Several processes may each take some of the
 """
 
 import sys
-import time
 
 import disco
 from benchmarks import pages
-from benchmarks.transfer import ladder
-from benchmarks.transfer.rivals import ALL, BETTER, STORED, WORKDIR, tuned, untuned
+from benchmarks.transfer import rivals
 from benchmarks.transfer.storing import store_records
 from disco._src.core.errors import check_known
 
-COMPLETE = ("control2", *BETTER, "minidisco")  # These play every game.
+COMPLETE = ("control2", *rivals.TUNED, "minidisco")  # These play every game.
 RULES = (*COMPLETE, "disco103")
 # It costs a hundred times as much for a step, so it plays the games with this tag, on fewer seeds.
 DISCO103_TAG, DISCO103_SEEDS = "short", 3
 DISCO103_AGENT = {"num_envs": 1, "batch_size": 32, "fresh_share": 1 / 32, "replay_warmup": 8}
 
 
-def score(
-    name: str, envs: str = "transfer/test", folder: str = "test", seeds: int | None = None
-) -> None:
-    directory, stored = WORKDIR / folder / name, STORED / folder / name
-    is_rung = name.partition("-")[0] in ladder.RUNGS
-    rule = (tuned if name in ALL else ladder.rule if is_rung else untuned)(name)
+def score(name: str) -> None:
+    rule = rivals.load(name)
+    envs = "transfer/test"
+    seeds = None
     if name == "disco103":
-        envs, seeds = f"{envs}/{DISCO103_TAG}", DISCO103_SEEDS
+        envs = f"{envs}/{DISCO103_TAG}"
+        seeds = DISCO103_SEEDS
         rule = rule.updated({"num_bins": 121, "value_limit": 60.0}, DISCO103_AGENT)
-    is_fresh, started = not directory.exists(), time.monotonic()
+    directory = rivals.WORKDIR / "test" / name
     result = disco.evaluate({name: rule}, envs, seeds=seeds, workdir=directory, writers=())
-    print(result, f"{time.monotonic() - started:.0f} s" * is_fresh, sep="\n")
+    print(result)
 
+    stored = rivals.STORED / "test" / name
     store_records(stored, result.records)
     hardware = pages.hardware(directory)
     (stored / "hardware.txt").write_text(hardware + "\n", encoding="utf-8")

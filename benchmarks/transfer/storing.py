@@ -7,8 +7,6 @@ from typing import Any
 
 from disco._src.evaluation.results import FORMAT_VERSION
 from disco._src.runs import workdir
-from disco._src.search.tuning import tuning_file
-from disco._src.search.tuning.search import Search
 from disco._src.storage import files
 
 
@@ -18,13 +16,6 @@ def store_records(folder: Path, records: Sequence[dict[str, Any]]) -> None:
     text = "[\n" + ",\n".join(json.dumps(row, separators=(",", ":")) for row in rows) + "\n]\n"
     folder.mkdir(parents=True, exist_ok=True)
     (folder / workdir.RESULTS).write_text(text, encoding="utf-8")
-
-
-def store_searches(folder: Path, searches: Sequence[Search]) -> None:
-    """One line for each search."""
-    rows = ",\n".join(json.dumps(_rounded(x.model_dump()), separators=(",", ":")) for x in searches)
-    text = f'{{"format_version":{tuning_file.FORMAT_VERSION},"searches":[\n{rows}\n]}}\n'
-    (folder / workdir.TUNING).write_text(text, encoding="utf-8")
 
 
 def _rounded(record: dict[str, Any]) -> Any:

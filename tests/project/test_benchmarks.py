@@ -8,21 +8,15 @@ from pathlib import Path
 from unittest import mock
 
 import jax
-import numpy as np
 import pytest
 
-import disco
-from benchmarks import command, second_run
+from benchmarks import command
 from benchmarks.sides import process
-from benchmarks.transfer import first, fresh, games, ladder, page, rivals, scores
-from benchmarks.transfer.ladder import LADDER
-from benchmarks.transfer.rivals import HARDER
+from benchmarks.transfer import games, page, rivals, scores
 from disco._src.envs.names import same_environment
 from disco._src.evaluation.evaluate import EvaluationRun
 from disco._src.evaluation.summary import scores as summary
 from disco._src.evaluation.summary.statistics import interquartile_mean
-from disco._src.meta.run.discovery_run import DiscoveryRun
-from disco._src.rules.controller import network
 from disco._src.runs.suite_file import read_suite
 from disco._src.search.tuning.contenders import with_values
 from disco._src.search.tuning.tuning_file import read_searches
@@ -74,10 +68,6 @@ def test_a_spread_is_the_median_and_the_ends_to_three_figures():
     assert command.spread([1596.3]) == "1,596"
 
 
-def test_time_that_two_spans_share_counts_once():
-    assert second_run.covered([(5, 6), (0, 3), (1, 2), (2, 4)]) == 5
-
-
 @pytest.mark.slow
 def test_the_accelerator_benchmark_runs_on_any_device_and_keeps_other_devices_tables(tmp_path):
     page = tmp_path / "page.md"
@@ -103,14 +93,9 @@ def test_lifetimes_reports_a_ratio_and_a_fraction_of_the_peak():
     assert [found[key] for key in ("ours", "peer", "ratio", "fraction_of_peak")] == [2, 6, 3, 0.25]
 
 
-@pytest.mark.parametrize(
-    ("suite", "candidates"),
-    [("transfer", games.CANDIDATES), (str(fresh.SUITE), games.FRESH_CANDIDATES)],
-    ids=["transfer", "fresh"],
-)
-def test_the_transfer_games_are_those_that_the_rivals_runs_keep(suite, candidates):
-    kept = {x.env: (x, y) for x in candidates for y in x.attempts() if games.is_kept(y)}
-    listed = read_suite(suite).splits["test"]
+def test_the_transfer_games_are_those_that_the_rivals_runs_keep():
+    kept = {x.env: (x, y) for x in games.CANDIDATES for y in x.attempts() if games.is_kept(y)}
+    listed = read_suite("transfer").splits["test"]
     assert [game.env for game in listed] == list(kept)
     for game in listed:
         candidate, attempt = kept[game.env]
@@ -148,60 +133,34 @@ def test_a_gain_within_the_noise_of_random_play_keeps_no_game(deviation, share):
     assert games.share(attempt | {"random_deviation": deviation}) == share
 
 
-def test_no_fresh_game_is_in_another_split_or_has_shaped_a_rule():
-    suites = "transfer", str(HARDER), str(first.SUITE)
-    others = [split for suite in suites for split in read_suite(suite).splits.values()]
-    rules = [disco.load_rule(x) for x in ("minidisco2", *LADDER.glob("*.npz"))]
-    for game in read_suite(str(fresh.SUITE)).splits["test"]:
-        assert not any(same_environment(game.env, x.env) for split in others for x in split)
-        assert not any(rule.has_seen(game.env) for rule in rules)
-
-
-@pytest.mark.parametrize(
-    ("suite", "folder", "rules", "with_more_seeds"),
-    [
-        ("transfer", "test", scores.COMPLETE, ()),
-        (str(first.SUITE), "first", first.RULES, first.REFERENCES),
-        (str(fresh.SUITE), "fresh", fresh.RULES, fresh.CLOSE),
-    ],
-    ids=["transfer", "first", "fresh"],
-)
-def test_the_stored_runs_follow_the_protocol(suite, folder, rules, with_more_seeds):
-    listed = read_suite(suite).splits["test"]
-    for rule in rules:
-        records = page.stored_records(rule, folder=folder)
-        seeds = 30 if rule in with_more_seeds else 10
-        assert [(x["env"], x["seed"]) for x in records] == [
-            (game.env, seed) for game in listed for seed in range(seeds)
-        ]
-        for game, x in zip(listed, records[::seeds], strict=True):
-            assert 0 <= x["steps"] - game.steps < 1024
-            assert (x["episodes"], *x["reference_scores"]) == (game.episodes, *game.references)
+@pytest.mark.parametrize("rule", scores.COMPLETE)
+def test_the_stored_runs_follow_the_protocol(rule):
+    listed = read_suite("transfer").splits["test"]
+    records = page.stored_records(rule)
+    assert [(x["env"], x["seed"]) for x in records] == [
+        (game.env, seed) for game in listed for seed in range(10)
+    ]
+    for game, x in zip(listed, records[::10], strict=True):
+        assert 0 <= x["steps"] - game.steps < 1024
+        assert (x["episodes"], *x["reference_scores"]) == (game.episodes, *game.references)
 
 
 def test_the_stored_runs_are_those_of_the_stored_rivals():
-    for suite, folder, names in (
-        ("transfer", "test", rivals.BETTER),
-        (first.SUITE, "first", rivals.ALL),
-    ):
-        for name in names:
-            run = EvaluationRun({name: rivals.tuned(name)}, f"{suite}/test/short")
-            assert run.is_finished(rivals.STORED / folder / name)
+    for name in rivals.TUNED:
+        run = EvaluationRun({name: rivals.load(name)}, "transfer/test/short")
+        assert run.is_finished(rivals.STORED / "test" / name)
 
 
-def stored_iqms(*rules, folder):
-    found = summary.normalized_scores(page.stored_records(*rules, folder=folder))
-    return found, {name: interquartile_mean(x) for name, x in found.items()}
-
-
-def test_each_rival_plays_the_test_split_in_its_better_tuning():
-    _, iqms = stored_iqms(*rivals.ALL, folder="first")
-    pairs = zip(rivals.RIVALS, rivals.RETUNED, strict=True)
-    assert {max(pair, key=lambda x: iqms[x].value) for pair in pairs} == set(rivals.BETTER)
+def test_every_stored_rule_can_be_run_and_has_met_no_test_game():
+    listed = read_suite("transfer").splits["test"]
+    assert {x.name for x in (rivals.STORED / "test").iterdir()} == set(scores.RULES)
+    for rule in map(rivals.load, scores.COMPLETE):
+        assert not any(rule.has_seen(game.env) for game in listed)
 
 
 def test_the_test_split_has_room_above_its_best_rival_and_narrow_intervals():
-    by_game, iqms = stored_iqms(*scores.COMPLETE, folder="test")
+    by_game = summary.normalized_scores(page.stored_records(*games.PANEL))
+    iqms = {name: interquartile_mean(x) for name, x in by_game.items()}
     best = max(iqms, key=lambda name: iqms[name].value)
     assert 0.3 < iqms[best].value < 0.7
     assert sum(game.mean() > 0.9 for game in by_game[best]) <= 2
@@ -209,43 +168,14 @@ def test_the_test_split_has_room_above_its_best_rival_and_narrow_intervals():
         assert max(value - low, high - value) <= 0.04
 
 
-def test_each_round_gave_its_rivals_equal_searches_on_no_test_game():
-    searches = {x.rule: x for x in read_searches(rivals.STORED / "rivals")}
-    suites = "transfer", str(first.SUITE), str(fresh.SUITE)
-    held_out = [x.env for suite in suites for x in read_suite(suite).splits["test"]]
-    for names, trials in (rivals.RIVALS, 32), (rivals.RETUNED, 128):
-        one = searches[next(iter(names))]
-        assert not any(same_environment(x, y) for x in one.envs for y in held_out)
-        for search in map(searches.get, names):
-            assert (len(search.counted), search.envs, search.seeds) == (
-                trials,
-                one.envs,
-                one.seeds,
-            )
-            best = search.trials[search.best].values
-            rule = rivals.tuned(search.rule)
-            assert with_values(rule, best).agent == rule.agent
-            assert with_values(rule, best).rule.settings == rule.rule.settings
-
-
-def test_the_two_stage_config_is_the_recipe_of_the_ladders_rungs():
-    run = DiscoveryRun("minidisco2")
-    for stage, name in zip(run.stages, ("broad", "patient"), strict=True):
-        stored = disco.load_rule(LADDER / f"{name}.npz")
-        found = stage.stored(stored.params, stage.config.meta_steps)
-        assert (found.rule.settings, found.agent) == (stored.rule.settings, stored.agent)
-        assert list(found.provenance["training_envs"]) == stored.provenance["training_envs"]
-        assert found.provenance["meta_steps"] == stored.provenance["meta_steps"]
-
-
-def test_the_shipped_rule_is_the_mean_of_three_stored_discoveries_with_no_say_in_the_horizon():
-    shipped, made = disco.load_rule("minidisco2"), ladder.rule(ladder.SHIPPED)
-    assert (shipped.rule.settings, shipped.agent) == (made.rule.settings, made.agent)
-    assert shipped.provenance == made.provenance
-    assert shipped.has_seen("gymnasium/Hopper-v5:discretize=3") == "tuning"
-    seeds = [disco.load_rule(LADDER / f"patient{x}.npz") for x in ("", "-1", "-2")]
-    expected = sum(np.array(network.linear_map(x.params["controller"])) for x in seeds) / 3
-    names = network.coefficient_names(shipped.rule.settings)
-    expected[:, [names.index(x) for x in ("discount", "trace_decay", "correction")]] = 0
-    for rule in shipped, made:
-        assert network.linear_map(rule.params["controller"]) == pytest.approx(expected, abs=1e-6)
+def test_each_rival_is_the_winner_of_a_stored_search_on_no_test_game():
+    searches = read_searches(rivals.STORED / "rivals")
+    held_out = [x.env for x in read_suite("transfer").splits["test"]]
+    assert {x.rule for x in searches} == set(rivals.TUNED)
+    for search in searches:
+        assert not any(same_environment(x, y) for x in search.envs for y in held_out)
+        assert len(search.counted) == (128 if search.rule.endswith("_retuned") else 32)
+        best = search.trials[search.best].values
+        rule = rivals.load(search.rule)
+        assert with_values(rule, best).agent == rule.agent
+        assert with_values(rule, best).rule.settings == rule.rule.settings
