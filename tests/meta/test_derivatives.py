@@ -29,7 +29,7 @@ def three_outputs(x, y):
 
 def test_a_stage_that_is_not_needed_gives_zeros_and_no_stage_repeats_work():
     def staged(needed):
-        return Staged(three_outputs, W, W + 1).run([(True, [0]), (needed, [1])])
+        return Staged(three_outputs, W, W + 1).run([(True, [0]), (needed, [1])], W, W + 1)
 
     first, second, _ = three_outputs(W, W + 1)
     assert_close(jax.jit(staged)(True), (first, second, 0 * W))

@@ -65,7 +65,12 @@ def pull_back(
 
     with jax.named_scope("update_backward"):
         staged = Staged(backward, after)
-        pulled = staged.run(_stages(staged.inputs_of_outputs(), len(after), position, num_updates))
+        stages = _stages(staged.inputs_of_outputs(), len(after), position, num_updates)
+        # Only the objective and these stages write a sensitivity. The compiler drops the others.
+        num_params = len(trees.split_floats(update.learner.params)[0])
+        written = {*range(num_params), *(place for _, places in stages for place in places)}
+        after = [x if place in written else jnp.zeros_like(x) for place, x in enumerate(after)]
+        pulled = staged.run(stages, after)
     if update.applied is None:
         return pulled
     skipped = Pulled(after, trees.zeros(rule_params), jnp.zeros(()))
