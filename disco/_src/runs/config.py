@@ -1,4 +1,8 @@
-"""From a config and its overrides to plain nested dictionaries."""
+"""From a config and its overrides to plain nested dictionaries.
+
+Every command has one order of settings, in which each of these beats those before it:
+the library's defaults, the rule's file, the suite file, the config, and the flags or `overrides`.
+"""
 
 import os
 import re
@@ -9,10 +13,12 @@ from typing import Any, TypeAlias
 import ml_collections
 
 from disco._src.core.errors import InputError, describe, unknown_name
-from disco._src.core.imports import import_object, name_of
+from disco._src.core.imports import import_object, is_import_path, name_of
 from disco._src.core.paths import user_path
 from disco._src.core.settings import Settings, merge, parse_value
+from disco._src.rules.loading import KINDS
 from disco._src.runs.workdir import read_config
+from disco._src.runtime.progress import say
 
 PathLike: TypeAlias = str | os.PathLike[str]
 # FILE.py, FILE.py:ARGUMENT, a run's config.json, a bundled config's name, or the values themselves.
@@ -79,3 +85,15 @@ def _read(path: Path, arguments: list[str]) -> Any:
     if not isinstance(config, ml_collections.ConfigDict | dict):
         raise InputError(f"get_config() of {path} must return a ConfigDict, not {config!r:.40}")
     return config
+
+
+def rule_settings_for(kind: str, config_rule: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of a config's `rule` settings that `kind` has, where a flag has chosen that kind."""
+    rule_type = import_object(kind) if is_import_path(kind) else KINDS.get(kind)
+    if not hasattr(rule_type, "settings_type"):
+        return {}  # `make_rule` will refuse it.
+    fields = rule_type.settings_type.model_fields
+    given = {key: x for key, x in config_rule.items() if key != "kind"}
+    if others := [f"rule.{key}" for key in given if key not in fields]:
+        say(f"{kind} has no {', '.join(others)}, so the config's values for them are left out.")
+    return {key: x for key, x in given.items() if key in fields}

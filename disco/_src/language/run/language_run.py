@@ -38,9 +38,15 @@ from disco._src.language.shell.sandbox import Sandbox
 from disco._src.language.shell.tasks import Task
 from disco._src.offline.rules import METHODS
 from disco._src.rules.base import Rule
-from disco._src.runs.config import Config, Overrides, bundled_configs, find_config, load_config
+from disco._src.runs.config import (
+    Config,
+    Overrides,
+    bundled_configs,
+    find_config,
+    load_config,
+    rule_settings_for,
+)
 from disco._src.runs.metrics_log import Metrics
-from disco._src.runs.precedence import rule_settings_for
 from disco._src.runs.rule_file import StoredRule, load_rule
 from disco._src.runtime.progress import progress_bar, say
 from disco._src.traces.store import run_folder, write_traces

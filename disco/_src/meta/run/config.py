@@ -28,8 +28,14 @@ from disco._src.evaluation.lifetimes.evaluator import ScoringSettings
 from disco._src.meta.settings import DiscoverySettings
 from disco._src.migrations import runs as migrations
 from disco._src.runs import objects, workdir
-from disco._src.runs.config import Config, Overrides, bundled_configs, find_config, load_config
-from disco._src.runs.precedence import rule_settings_for
+from disco._src.runs.config import (
+    Config,
+    Overrides,
+    bundled_configs,
+    find_config,
+    load_config,
+    rule_settings_for,
+)
 from disco._src.runs.rule_file import StoredRule
 from disco._src.runs.run_record import read_starts
 from disco._src.runtime import allocator
@@ -119,7 +125,7 @@ def load_discovery_config(
     resumed: Path | None = None,
     stages_back: int = 0,
 ) -> LoadedConfig:
-    """The order of settings is that of runs/precedence.py."""
+    """The order of settings is that of runs/config.py."""
     given = _with_rule_as_text(load_config(source))
     changes = _with_rule_as_text(load_config(None, overrides))
     # Now, since loading a rule or an environment may start JAX's threads.
