@@ -7,16 +7,14 @@ from disco._src.agents.agent import Agent
 from disco._src.agents.idle import idle_settings
 from disco._src.analysis.analysis_file import Findings, read_analyses, write_analyses
 from disco._src.analysis.lifetime import Analysis, AnalysisSettings
-from disco._src.core.errors import InputError
 from disco._src.core.imports import file_digests
-from disco._src.core.settings import differences, flatten, merge, refuse_idle
+from disco._src.core.settings import flatten, merge, refuse_idle
 from disco._src.core.trees import digest
 from disco._src.envs.identity import env_identity
 from disco._src.envs.loading import make_env
 from disco._src.evaluation.identity import agent_identity, users_code
 from disco._src.runs import workdir
-from disco._src.runs.continuity import Part, check_unchanged
-from disco._src.runs.directory import WAYS_OUT
+from disco._src.runs.continuity import Part, Stated, check_same_run
 from disco._src.runs.rule_file import load_rule
 from disco._src.runs.run_record import record_start
 from disco._src.runtime.progress import progress_bar
@@ -72,10 +70,8 @@ def analyze(
             write_analyses(directory, list(analyses.values()))
         else:
             defaults = {"agent": stored.agent.defaults(), "rule": stored.rule.settings.defaults()}
-            if changed := differences(merge(defaults, old.settings), settings):
-                raise InputError(
-                    f"{directory} holds this analysis with another {', '.join(changed)}; {WAYS_OUT}"
-                )
+            subject = f"{directory} holds an analysis that"
+            stated = Stated(subject, merge(defaults, old.settings), settings)
             parts = [Part(name, old.identities.get(name), x) for name, x in identities.items()]
-            check_unchanged(directory, parts, code, keep_results)
+            check_same_run(directory, [stated], lambda: parts, code, keep_results)
     return analysis.term_rows(analyses[rule, env].snapshots)

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Generator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
@@ -10,8 +10,7 @@ import numpy as np
 from disco._src.agents.agent import Agent
 from disco._src.agents.idle import idle_settings
 from disco._src.agents.settings import AgentSettings
-from disco._src.core.errors import InputError
-from disco._src.core.settings import differences, merge
+from disco._src.core.settings import merge
 from disco._src.core.trees import digest
 from disco._src.core.types import Tree
 from disco._src.envs import suites
@@ -27,6 +26,7 @@ from disco._src.evaluation.lifetimes.evaluator import (
 )
 from disco._src.evaluation.lifetimes.resuming import Store
 from disco._src.rules.base import Rule
+from disco._src.runs.continuity import Stated
 from disco._src.runtime.threads import Progress, one_of, side_by_side
 
 Record: TypeAlias = dict[str, Any]
@@ -129,8 +129,8 @@ class Comparison:
     def evaluators(self) -> list[tuple[EvaluationJob, Evaluator]]:
         return [(job.spec, job.evaluator) for job in map(self._sized, self._jobs)]
 
-    def check_agrees_with(self, earlier: Sequence[Record]) -> None:
-        """Refuses records that share a rule's and an environment's name but not their settings."""
+    def stated(self, earlier: Sequence[Record]) -> Iterator[Stated]:
+        """The settings of each record that shares a job's names, beside the job's."""
         by_job = records_by_job(earlier)
         for job in self._jobs:
             spec = job.spec
@@ -141,9 +141,7 @@ class Comparison:
             ignored = [key.replace("rule.", "rule_settings.") for key in idle]
             for record in by_job.get(spec.names, ()):
                 stated = merge(defaults, {key: record[key] for key in wanted if key in record})
-                if changed := differences(stated, wanted, ignored):
-                    names = f"{record['rule']} on {record['env']}"
-                    raise InputError(f"its {names} differs in {', '.join(changed)}")
+                yield Stated(f"its {spec.rule_name} on {spec.env_name}", stated, wanted, ignored)
 
     def select(self, records: Sequence[Record]) -> list[Record]:
         """Those of `records` that this comparison asks for, in its order."""

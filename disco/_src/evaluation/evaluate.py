@@ -39,7 +39,7 @@ from disco._src.runs import directory as directories
 from disco._src.runs import objects
 from disco._src.runs import workdir as files
 from disco._src.runs.config import Config, Overrides, PathLike, load_config
-from disco._src.runs.continuity import check_unchanged, respellings
+from disco._src.runs.continuity import Part, check_same_run, respellings
 from disco._src.runs.metrics_log import Metrics
 from disco._src.runs.process import borrowing_process
 from disco._src.runs.profile import Events, record
@@ -297,23 +297,35 @@ class EvaluationRun:
 
     def _join(self, directory: Path, overwrite: bool, keep_results: bool) -> list[Record]:
         """The records that are to stay. It refuses those of other settings or of other code."""
+        if overwrite:
+            self.comparison = self._compare(identified(self._jobs))
+            return []
+        cannot = f"cannot add to the results in {directory}"
+        advice = f"; choose another --workdir, or move {files.RESULTS} away"
         try:
-            records = [] if overwrite else self._read(directory)
-            jobs = [continuing(job, records) for job in self._jobs]
-            self._compare(jobs).check_agrees_with(records)
+            records = self._read(directory)
         except InputError as error:
-            raise InputError(
-                f"cannot add to the results in {directory}: {error}; "
-                f"choose another --workdir, or move {files.RESULTS} away"
-            ) from error
-        self.comparison = self._compare(jobs := identified(jobs))
-        if not overwrite:
-            lifetimes = LifetimeCheckpoints(directory / files.LIFETIMES, 0, self._kept)
-            stored = [*records, *self.comparison.unfinished(records, lifetimes.identities_of)]
-            check_unchanged(directory, parts_of(jobs, stored), self.code, keep_results)
-            if keep_results:
-                self.comparison = self._compare([as_stored(job, stored) for job in jobs])
+            raise InputError(f"{cannot}: {error}{advice}") from error
+        jobs = [continuing(job, records) for job in self._jobs]
+        settings = (
+            x._replace(subject=f"{cannot}: {x.subject}", advice=advice)
+            for x in self._compare(jobs).stated(records)
+        )
+        find_parts = functools.partial(self._identify, directory, jobs, records, keep_results)
+        check_same_run(directory, settings, find_parts, self.code, keep_results)
         return records
+
+    def _identify(
+        self, directory: Path, jobs: list[EvaluationJob], records: list[Record], keep_results: bool
+    ) -> list[Part]:
+        """Gives the comparison its identities, and sets them beside those that are stored."""
+        jobs = identified(jobs)
+        self.comparison = self._compare(jobs)
+        lifetimes = LifetimeCheckpoints(directory / files.LIFETIMES, 0, self._kept)
+        stored = [*records, *self.comparison.unfinished(records, lifetimes.identities_of)]
+        if keep_results:
+            self.comparison = self._compare([as_stored(job, stored) for job in jobs])
+        return parts_of(jobs, stored)
 
 
 def _as_rows(records: Sequence[Record]) -> dict[tuple[str, int], Metrics]:

@@ -61,7 +61,7 @@ def agent_begun_with(
 
 def best_rule_is_untrained(scores: Sequence[float]) -> bool:
     """Until a validation beat the first of `scores`, 0.1.0 kept the untrained rule as the best."""
-    return max(scores) <= scores[0]
+    return not any(score > scores[0] for score in scores)
 
 
 def with_units(arrays: Mapping[str, Any], state: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,19 +1,31 @@
-"""Whether what a work directory holds was computed by the code that is about to run."""
+"""Whether what a work directory holds is the run that is about to go on: its settings and code."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from disco._src.core import identity
 from disco._src.core.errors import InputError
 from disco._src.core.paths import whole_name
+from disco._src.core.settings import differences
+from disco._src.runs.directory import WAYS_OUT
 from disco._src.runs.run_record import edited_files
 from disco._src.runtime.progress import say
 
-WAYS_OUT = (
+_WAYS_OUT = (
     "choose another --workdir, or pass --overwrite to start afresh. If the change cannot alter "
     "a result, as when it mends a crash, pass --keep_results"
 )
+
+
+class Stated(NamedTuple):
+    """The settings of something that a directory holds, beside those that are asked for now."""
+
+    subject: str  # Of the sentence "... differs in KEYS".
+    stored: Mapping[str, Any]  # With the defaults of those that its release lacked.
+    current: Mapping[str, Any]
+    ignored: Collection[str] = ()  # Dotted keys that may change.
+    advice: str = f"; {WAYS_OUT}"  # It ends that sentence.
 
 
 class Part(NamedTuple):
@@ -24,20 +36,29 @@ class Part(NamedTuple):
     current: str
 
 
-def check_unchanged(
-    directory: Path, parts: list[Part], code: Mapping[str, str], keep_results: bool
+def check_same_run(
+    directory: Path,
+    settings: Iterable[Stated],
+    find_parts: Callable[[], list[Part]],
+    code: Mapping[str, str],
+    keep_results: bool,
 ) -> None:
-    """Refuses to reuse or add to the results of other code, and says what it cannot tell.
+    """Refuses to reuse or add to the results of other settings or code. Says what it cannot tell.
 
-    `code` holds `file_digests`, which are all that releases before 0.3.0 recorded.
+    `find_parts` may trace programs, so it is called only once the settings agree. `code` holds
+    `file_digests`, which decide for a part with no stored identity. `keep_results` excuses code.
     """
+    for stated in settings:
+        if keys := differences(stated.stored, stated.current, stated.ignored):
+            raise InputError(f"{stated.subject} differs in {', '.join(keys)}{stated.advice}")
+    parts = find_parts()
     changed = [x.name for x in parts if x.stored and not identity.same(x.stored, x.current)]
     if any(x.stored is None for x in parts):
         changed += edited_files(directory, code)
     if changed:
         change = f"{changed[0]} has changed since the results in {directory} were made"
         if not keep_results:
-            raise InputError(f"{change}; {WAYS_OUT}")
+            raise InputError(f"{change}; {_WAYS_OUT}")
         say(f"{change}. They are kept, as --keep_results asks.")
     for doubt in dict.fromkeys(filter(None, map(_doubt, parts))):
         say(f"Going on from {directory}. {doubt}, pass --overwrite.")

@@ -1,12 +1,10 @@
 """A language model's whole training in its work directory: the warm-up, RL, and both scores."""
 
-import contextlib
+import dataclasses
 import functools
 import math
-import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
 
 import jax
 
@@ -23,14 +21,13 @@ from disco._src.language.run.language_run import LanguageRun
 from disco._src.language.run.workdir import TRACES, WARMUP
 from disco._src.runs import directory as directories
 from disco._src.runs import workdir as files
-from disco._src.runs.checkpoints import Checkpoints, latest_step
 from disco._src.runs.config import Config, Overrides, PathLike
-from disco._src.runs.metrics_log import MetricsLog, read_metrics
+from disco._src.runs.loop import Outputs, Steps, run_steps
+from disco._src.runs.metrics_log import Metrics, read_metrics
 from disco._src.runs.process import borrowing_process
-from disco._src.runs.writers import DEFAULT_WRITERS, Writers, check_writers, open_writers
+from disco._src.runs.writers import DEFAULT_WRITERS, Writers, check_writers
 from disco._src.runtime import allocator
-from disco._src.runtime.progress import progress_bar, say
-from disco._src.runtime.signals import Stopped, stopping_later
+from disco._src.runtime.progress import say
 from disco._src.traces.selection import TEST_TRACES
 
 
@@ -64,49 +61,64 @@ def train_lm(
     allocator.choose_arenas(shared=True)
     run, writers = LanguageRun(config, overrides, allow_import), check_writers(writers)
     with directories.given_or_temporary(workdir) as directory, files.claim(directory):
-        lm_workdir.check_spares_inputs(run, directory)
-        lm_workdir.check_is_ours(directory)
-        run.load()
-        settings = run.config
-        if not overwrite:
-            lm_workdir.check_same_config(run, directory)
-        resumes = not overwrite and lm_workdir.has_progress(directory)
-        if resumes:
-            lm_workdir.check_same_inputs(run, directory, keep_results)
-        _check_held_out(run, resumes)
-        done = {record["rule"] for record in read_results(directory)} if resumes else set()
-        if run.stage_names[settings.steps > 0] in done:
+        if _begin(run, directory, overwrite, keep_results):
+            outputs = Outputs(directory, run.config.model_dump(), writers, checkpoint_seconds)
+            _train(run, outputs)
+        else:
             say(f"{directory} already holds all of this run.")
-            return read_results(directory)
-        run.check(warms_up=run.stage_names[0] not in done)
-        if not resumes:  # Nothing is deleted until nothing can refuse.
-            files.remove(directory, lm_workdir.OWN_FILES)
-            files.write_config(directory, settings.model_dump())
-        lm_workdir.record(run, directory)
-        run.first_config = lm_workdir.first_config(directory)
-        train = functools.partial(_train, settings.model_dump(), writers, checkpoint_seconds)
-
-        def finish(stage: Path, params: Tree, name: str) -> None:
-            """The scores come last, so they vouch for the rest."""
-            if name not in {record["rule"] for record in read_results(directory)}:
-                run.save(stage, params)
-                metrics = read_metrics(directory) if stage == directory else []
-                records = run.score(directory / TEST_TRACES, params, name, metrics)
-                write_results(directory, read_results(directory) + records)
-                say(_summary(name, records))
-
-        params, (before, after) = run.initial_params, run.stage_names
-        if steps := settings.warmup.steps:
-            (directory / WARMUP).mkdir(exist_ok=True)
-            lm_workdir.record(run, directory / WARMUP)
-            state = run.warmup_learner.init(params)
-            params = train(_Stage("Warming up", directory / WARMUP, steps, state, run.warmup_step))
-        finish(directory / WARMUP, params, before)
-        if steps := settings.steps:
-            step = functools.partial(run.step, directory / TRACES)
-            params = train(_Stage("Training", directory, steps, run.learner.init(params), step))
-            finish(directory, params, after)
         return read_results(directory)
+
+
+def _begin(run: LanguageRun, directory: Path, overwrite: bool, keep_results: bool) -> bool:
+    """Checks the run, and makes the directory ready for it. False if nothing is left to do."""
+    lm_workdir.check_spares_inputs(run, directory)
+    lm_workdir.check_is_ours(directory)
+    run.load()
+    resumes = not overwrite and lm_workdir.has_progress(directory)
+    if not overwrite:
+        lm_workdir.check_holds(run, directory, keep_results)
+    _check_held_out(run, resumes)
+    done = {record["rule"] for record in read_results(directory)} if resumes else set()
+    if run.stage_names[run.config.steps > 0] in done:
+        return False
+    run.check(warms_up=run.stage_names[0] not in done)
+    if not resumes:  # Nothing is deleted until nothing can refuse.
+        files.remove(directory, lm_workdir.OWN_FILES)
+        files.write_config(directory, run.config.model_dump())
+    lm_workdir.record(run, directory)
+    run.first_config = lm_workdir.first_config(directory)
+    return True
+
+
+def _train(run: LanguageRun, outputs: Outputs) -> None:
+    """The warm-up and then RL, each with its scores."""
+    directory, params = outputs.directory, run.initial_params
+    before, after = run.stage_names
+
+    def trained(stage: _Stage, folder: Path) -> Tree:
+        state = run_steps(stage, outputs._replace(directory=folder), more_follows=True)
+        return {part: x for part, x in state.params.items() if part != HEADS}
+
+    def finish(folder: Path, params: Tree, name: str) -> None:
+        """The scores come last, so they vouch for the rest."""
+        if name not in {record["rule"] for record in read_results(directory)}:
+            run.save(folder, params)
+            metrics = read_metrics(directory) if folder == directory else []
+            records = run.score(directory / TEST_TRACES, params, name, metrics)
+            write_results(directory, read_results(directory) + records)
+            say(_summary(name, records))
+
+    if steps := run.config.warmup.steps:
+        (directory / WARMUP).mkdir(exist_ok=True)
+        lm_workdir.record(run, directory / WARMUP)
+        state = run.warmup_learner.init(params)
+        params = trained(_Stage("Warming up", steps, state, run.warmup_step), directory / WARMUP)
+    finish(directory / WARMUP, params, before)
+    if steps := run.config.steps:
+        state = run.learner.init(params)
+        update = functools.partial(run.step, directory / TRACES)
+        params = trained(_Stage("Training", steps, state, update), directory)
+        finish(directory, params, after)
 
 
 def _check_held_out(run: LanguageRun, resumes: bool) -> None:
@@ -129,52 +141,32 @@ def _summary(name: str, records: list[Record]) -> str:
     return line
 
 
-class _Stage(NamedTuple):
+@dataclasses.dataclass
+class _Stage(Steps):
+    """The warm-up or RL, in the loop."""
+
     title: str
-    directory: Path
-    steps: int
+    total: int
     initial_state: LearnerState
-    step: Callable[[LearnerState, int], tuple[LearnerState, dict[str, float]]]
+    update: Callable[[LearnerState, int], tuple[LearnerState, dict[str, float]]]
 
+    def __post_init__(self) -> None:
+        self.shapes = jax.tree.map(
+            lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=x.sharding),
+            self.initial_state,
+        )
 
-def _train(config: dict[str, Any], writers: Writers, seconds: float, stage: _Stage) -> Tree:
-    """Does the steps that the stage's directory lacks, and gives the model's trained parameters."""
-    directory, state, step = stage.directory, stage.initial_state, latest_step(stage.directory) or 0
-    shapes = jax.tree.map(
-        lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=x.sharding), state
-    )
-    with stopping_later() as signals, contextlib.ExitStack() as stack:
-        checkpoints = stack.enter_context(Checkpoints(directory, shapes))
-        if step:
-            state = checkpoints.restore(step)
-        rows = [row for row in read_metrics(directory) if row["step"] <= step]
-        log, saved_at = MetricsLog(directory, rows), time.monotonic()
-        started = saved_at - (rows[-1]["seconds"] if rows else 0)
-        if step < stage.steps:
-            write = stack.enter_context(
-                open_writers(writers, directory / files.TENSORBOARD, config, rows)
+    def start(self) -> LearnerState:
+        return self.initial_state
+
+    def step(self, state: LearnerState, done: int) -> tuple[LearnerState, Metrics]:
+        state, metrics = self.update(state, done)
+        if not math.isfinite(metrics["gradient_norm"]):
+            raise InputError(
+                f"the gradient of step {done + 1} is not finite; lower the learning rate"
             )
-            bar = stack.enter_context(progress_bar(stage.steps, stage.title, step))
-        while step < stage.steps and not signals:
-            state, metrics = stage.step(state, step)
-            step += 1
-            if not math.isfinite(metrics["gradient_norm"]):
-                raise InputError(
-                    f"the gradient of step {step} is not finite; lower the learning rate"
-                )
-            log.append(row := {"step": step, "seconds": time.monotonic() - started, **metrics})
-            write(row)
-            if time.monotonic() - saved_at >= seconds:
-                log.sync()
-                checkpoints.save(step, state)
-                saved_at = time.monotonic()
-            shown = "reward" if "reward" in metrics else "loss"
-            bar.set_postfix_str(f"step {step}, {shown} {metrics[shown]:.2f}", refresh=False)
-            bar.update()
-        if step:
-            log.sync()
-            checkpoints.save(step, state)  # Orbax skips a step that it already has.
-    if signals:
-        say(f"Saved at step {step}.")
-        raise Stopped(signals[0], together=True)
-    return {part: x for part, x in state.params.items() if part != HEADS}
+        return state, metrics
+
+    def status(self, row: Metrics) -> str:
+        shown = "reward" if "reward" in row else "loss"
+        return f"step {row['step']}, {shown} {row[shown]:.2f}"

@@ -10,14 +10,14 @@ from disco._src.core.errors import InputError
 from disco._src.core.identity import of_host
 from disco._src.core.imports import file_digests
 from disco._src.core.paths import user_path
-from disco._src.core.settings import differences, flatten
+from disco._src.core.settings import flatten
 from disco._src.language.pretrained.folder import ADAPTER_WEIGHTS
 from disco._src.language.run.config import LanguageConfig
 from disco._src.language.run.language_run import LanguageRun
 from disco._src.migrations.runs import changed_input_file
 from disco._src.runs import workdir as files
 from disco._src.runs.checkpoints import latest_step
-from disco._src.runs.continuity import Part, check_unchanged
+from disco._src.runs.continuity import Part, Stated, check_same_run
 from disco._src.runs.directory import WAYS_OUT
 from disco._src.runs.run_record import read_starts, record_start
 from disco._src.runtime.progress import say
@@ -57,27 +57,34 @@ def has_progress(directory: Path) -> bool:
     return any(map(latest_step, (directory, directory / WARMUP))) or any(map(Path.exists, saved))
 
 
-def check_same_config(run: LanguageRun, directory: Path) -> None:
-    """The model's revision may differ, since `check_same_inputs` compares what it holds."""
-    if not (path := directory / files.CONFIG).exists():
-        return
-    found = LanguageConfig.from_dict(files.read_config(path)).model_dump()
-    if found["rule"].get("kind") == run.config.rule["kind"]:
-        found["rule"] = run.rule_defaults | found["rule"]
-    found["model"]["revision"] = run.config.model.revision
-    if changed := differences(found, run.config.model_dump()):
-        raise InputError(
-            f"{directory} holds a run that differs in {', '.join(changed)}; {WAYS_OUT}"
-        )
-
-
-def check_same_inputs(run: LanguageRun, directory: Path, keep_results: bool) -> None:
-    """Refuses an input that has changed under its name. `keep_results` excuses only code."""
-    starts = read_starts(directory)
-    before = starts[-1].code if starts else {}
+def check_holds(run: LanguageRun, directory: Path, keep_results: bool) -> None:
+    """Refuses a directory of another config or other inputs. `keep_results` excuses only code."""
     settings = flatten(run.config.model_dump())
     names = {key: np.ravel(settings[key] or run.rule_name).tolist() for key in run.inputs}
     code = file_digests([name for key in _CODE for name in names.get(key, ())])
+
+    def find_parts() -> list[Part]:
+        return _parts(run, directory, names, code) if has_progress(directory) else []
+
+    check_same_run(directory, _stated(run, directory), find_parts, code, keep_results)
+
+
+def _stated(run: LanguageRun, directory: Path) -> list[Stated]:
+    """The model's revision may differ, since `_parts` compares what it holds."""
+    if not (path := directory / files.CONFIG).exists():
+        return []
+    found = LanguageConfig.from_dict(files.read_config(path)).model_dump()
+    if found["rule"].get("kind") == run.config.rule["kind"]:
+        found["rule"] = run.rule_defaults | found["rule"]
+    return [Stated(f"{directory} holds a run that", found, run.config.model_dump(), [_REVISION])]
+
+
+def _parts(
+    run: LanguageRun, directory: Path, names: Mapping[str, list[str]], code: Mapping[str, str]
+) -> list[Part]:
+    """Those inputs that are code. It refuses any other that has changed under its name."""
+    starts = read_starts(directory)
+    before = starts[-1].code if starts else {}
     if _MODEL not in before:
         _check_same_files({name: x for name, x in before.items() if name not in code}, directory)
     parts = []
@@ -93,7 +100,7 @@ def check_same_inputs(run: LanguageRun, directory: Path, keep_results: bool) -> 
             raise InputError(
                 f"{named} has changed since the run in {directory} began; {pin}{WAYS_OUT}"
             )
-    check_unchanged(directory, parts, code, keep_results)
+    return parts
 
 
 def _check_same_files(digests: Mapping[str, str], directory: Path) -> None:

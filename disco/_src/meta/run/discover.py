@@ -1,9 +1,7 @@
 """A whole discovery in its work directory: resuming, validation, logging and saving."""
 
-import contextlib
 import dataclasses
-import signal
-import time
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,17 +9,19 @@ import jax
 
 from disco._src.core.errors import InputError, warn
 from disco._src.core.imports import Trust
+from disco._src.core.types import Tree
 from disco._src.evaluation.lifetimes.checkpoints import LifetimeCheckpoints
 from disco._src.meta.health import check_learning
 from disco._src.meta.run.discovery_run import DiscoveryRun
+from disco._src.meta.step import DiscoveryState
 from disco._src.migrations import runs as migrations
 from disco._src.runs import directory as directories
 from disco._src.runs import workdir as files
-from disco._src.runs.checkpoints import Checkpoints, latest_step
+from disco._src.runs.checkpoints import latest_step
 from disco._src.runs.config import Config, Overrides, PathLike
+from disco._src.runs.loop import Outputs, Steps, run_steps
 from disco._src.runs.metrics_log import (
     Metrics,
-    MetricsLog,
     mean_validation_score,
     read_metrics,
     validation_scores,
@@ -29,10 +29,10 @@ from disco._src.runs.metrics_log import (
 from disco._src.runs.process import borrowing_process, mention_idle_cores
 from disco._src.runs.rule_file import StoredRule, load_rule, save_rule
 from disco._src.runs.run_record import record_start
-from disco._src.runs.writers import DEFAULT_WRITERS, Writers, check_writers, open_writers
-from disco._src.runtime.devices import in_any_process, is_leader, wait_for_all_processes
-from disco._src.runtime.progress import progress_bar, say
-from disco._src.runtime.signals import Paused, Stopped, pause_if_asked, stopping_later
+from disco._src.runs.writers import DEFAULT_WRITERS, Writers, check_writers
+from disco._src.runtime.devices import is_leader, wait_for_all_processes
+from disco._src.runtime.progress import say
+from disco._src.runtime.signals import pause_if_asked
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -126,138 +126,122 @@ def run_discovery(
         if not overwrite and run.is_finished(directory, keep_results):
             say(f"{directory} already holds all {run.config.meta_steps} meta-steps of this run.")
         else:
-            _train(
-                run, directory, overwrite, writers, checkpoint_seconds, more_follows, keep_results
-            )
+            outputs = Outputs(directory, run.config.model_dump(), writers, checkpoint_seconds)
+            _compile(run, overwrite)
+            inherited = _begin(run, outputs, overwrite, keep_results)
+            run_steps(_MetaSteps(run, outputs, inherited), outputs, more_follows)
         if profile:
             directories.save_profile(directory, run.profile())
     if more_follows:
         wait_for_all_processes()
 
 
-def _train(
-    run: DiscoveryRun,
-    directory: Path,
-    overwrite: bool,
-    writers: Writers,
-    checkpoint_seconds: float,
-    more_follows: bool,
-    keep_results: bool,
-) -> None:
-    config, discovery, total = run.config, run.discovery, run.config.meta_steps
-    if discovery.num_slots > 1.25 * config.population.size:
+def _compile(run: DiscoveryRun, overwrite: bool) -> None:
+    """It may yet refuse the sizes, so nothing is deleted before this."""
+    size, slots = run.config.population.size, run.discovery.num_slots
+    if slots > 1.25 * size:
         warn(
-            f"{config.population.size} agents are padded to {discovery.num_slots}, to fill equal "
+            f"{size} agents are padded to {slots}, to fill equal "
             "batches; change population.size or population.agents_at_once"
         )
-    identities = run.identities  # Before any environment has run.
+    _ = run.identities  # They are kept from now, before any environment has run.
     say("Compiling. The first time can take a minute or two.")
-    resume_at, inherited = None if overwrite else latest_step(directory), None
     for stage in run.stages if overwrite else [run]:
-        stage.discovery.compile()  # It may yet refuse the sizes, so nothing is deleted before this.
+        stage.discovery.compile()
     wait_for_all_processes()
-    if is_leader() and resume_at is None:
+
+
+def _begin(run: DiscoveryRun, outputs: Outputs, overwrite: bool, keep_results: bool) -> Tree:
+    """Makes the directory ready. Gives the earlier stage's meta-parameters, if they are needed."""
+    directory, inherited = outputs.directory, None
+    is_new = overwrite or latest_step(directory) is None
+    if is_new and is_leader():
         files.remove(directory, files.RUN_FILES if overwrite else files.DISCOVERY_FILES)
-    if run.earlier is not None and resume_at is None:
+    if is_new and run.earlier is not None:
         folder = directory / files.EARLIER_STAGE
         run_discovery(
             run.earlier,
             folder,
-            False,
-            writers,
-            checkpoint_seconds,
+            writers=outputs.writers,
+            checkpoint_seconds=outputs.checkpoint_seconds,
             more_follows=True,
             keep_results=keep_results,
         )
         inherited = load_rule(folder / files.RULE, run.earlier.import_paths).params
     if len(run.stages) > 1:
-        say(f"Stage {len(run.stages)}, by {config.estimator.replace('_', '-')}.")
+        say(f"Stage {len(run.stages)}, by {run.config.estimator.replace('_', '-')}.")
     if is_leader():
-        files.write_config(directory, config.model_dump())
-        record_start(directory, run.code, identities)
+        files.write_config(directory, outputs.config)
+        record_start(directory, run.code, run.identities)
     wait_for_all_processes()
+    return inherited
 
-    def save(name: str) -> None:
-        if is_leader():
-            save_rule(directory / name, run.stored(jax.device_get(state.rule_params), step))
 
-    def validate() -> bool:
-        """Adds the scores to the last row, if they are due. False if a signal cut that short."""
-        if run.validation_is_due(step) and not validation_scores(rows[-1]):
-            params = jax.device_get(state.rule_params)
-            folder = directory / files.VALIDATION_LIFETIMES
-            settings = config.model_dump(exclude={"meta_steps"}), identities
-            try:
-                with LifetimeCheckpoints(folder, checkpoint_seconds, settings) as lifetimes:
-                    scores = run.validate(
-                        params, step, lambda _: pause_if_asked(signals), lifetimes
-                    )
-                    lifetimes.discard("")
-            except Paused:
-                return False  # The next start goes on with it.
-            if step and mean_validation_score(scores) > max(map(mean_validation_score, rows)):
-                save(files.BEST_RULE)
-            rows[-1] |= scores
-        return True
+class _MetaSteps(Steps):
+    """A discovery in the loop. Its report is a validation, and it publishes the rule."""
 
-    def checkpoint() -> float:
-        log.sync()
-        checkpoints.save(step, discovery.in_order(state))  # Orbax skips a step that it already has.
-        return time.monotonic()
+    title = "Discovering"
+    unit = "meta-step"
 
-    with stopping_later() as signals:
-        with contextlib.ExitStack() as stack:
-            checkpoints = stack.enter_context(Checkpoints(directory, discovery.state_shapes()))
-            step = resume_at or 0
-            if resume_at is None:
-                state = run.initial_state(inherited)
-                save(files.UNTRAINED_RULE)
-            else:
-                state = discovery.in_place(checkpoints.restore(step))
-                say(f"Resuming from meta-step {step}.")
-            rows = [row for row in read_metrics(directory) if row["step"] <= step]
-            if not rows or rows[-1]["step"] != step:
-                rows.append({"step": step, "seconds": 0.0})
-            started = time.monotonic() - rows[-1].get("seconds", 0)
-            validated = validate()
+    def __init__(self, run: DiscoveryRun, outputs: Outputs, inherited: Tree):
+        self.total = run.config.meta_steps
+        self.shapes = run.discovery.state_shapes()
+        self._run = run
+        self._outputs = outputs
+        self._inherited = inherited
+        self._reset_in: set[str] = set()
+
+    def start(self) -> DiscoveryState:
+        state = self._run.initial_state(self._inherited)
+        self._save_rule(files.UNTRAINED_RULE, state, 0)
+        return state
+
+    def step(self, state: DiscoveryState, done: int) -> tuple[DiscoveryState, Metrics]:
+        state, metrics = self._run.discovery.step(state)
+        for name in set(metrics["non_finite_envs"]) - self._reset_in:
+            say(f"warning: an agent in {name} turned non-finite, and was reset")
+            self._reset_in.add(name)
+        return state, metrics
+
+    def to_save(self, state: DiscoveryState) -> DiscoveryState:
+        return self._run.discovery.in_order(state)
+
+    def resume(self, saved: DiscoveryState, rows: Sequence[Metrics]) -> DiscoveryState:
+        scores = list(map(mean_validation_score, rows))
+        if is_leader() and migrations.best_rule_is_untrained(scores):
+            files.remove(self._outputs.directory, [files.BEST_RULE])
+        return self._run.discovery.in_place(saved)
+
+    def should_report(self, step: int) -> bool:
+        return step % self._run.config.validation.every == 0 or step == self.total
+
+    def report(self, state: DiscoveryState, rows: Sequence[Metrics], signals: list[int]) -> Metrics:
+        if validation_scores(rows[-1]):
+            return {}
+        run, step = self._run, rows[-1]["step"]
+        params = jax.device_get(state.rule_params)
+        folder = self._outputs.directory / files.VALIDATION_LIFETIMES
+        settings = run.config.model_dump(exclude={"meta_steps"}), run.identities
+        with LifetimeCheckpoints(folder, self._outputs.checkpoint_seconds, settings) as lifetimes:
+            scores = run.validate(params, step, lambda _: pause_if_asked(signals), lifetimes)
+            lifetimes.discard("")
+        if step and mean_validation_score(scores) > max(map(mean_validation_score, rows)):
+            self._save_rule(files.BEST_RULE, state, step)
+        return scores
+
+    def check(self, rows: Sequence[Metrics]) -> None:
+        try:
+            check_learning(rows, self._run.config, finished=rows[-1]["step"] == self.total)
+        except InputError:
+            if is_leader():  # They hold the untrained meta-parameters.
+                files.remove(self._outputs.directory, (files.RULE, files.BEST_RULE))
             wait_for_all_processes()
-            scores = [mean_validation_score(row) for row in rows]
-            if is_leader() and migrations.best_rule_is_untrained(scores):
-                files.remove(directory, [files.BEST_RULE])
-            log = MetricsLog(directory, rows)
-            board = directory / files.TENSORBOARD
-            write = stack.enter_context(open_writers(writers, board, config.model_dump(), rows))
-            saved_at, reset_in = checkpoint(), set[str]()
+            raise
 
-            bar = stack.enter_context(progress_bar(total, "Discovering", step))
-            while step < total and not in_any_process(bool(signals)):
-                state, metrics = discovery.step(state)
-                step += 1
-                rows.append({"step": step, "seconds": 0.0, **metrics})
-                for name in set(metrics["non_finite_envs"]) - reset_in:
-                    say(f"warning: an agent in {name} turned non-finite, and was reset")
-                    reset_in.add(name)
-                validated = validate()
-                rows[-1]["seconds"] = time.monotonic() - started
-                log.append(rows[-1])
-                write(rows[-1])
-                try:
-                    check_learning(rows, config, finished=step == total)
-                except InputError:
-                    if is_leader():  # They hold the untrained meta-parameters.
-                        files.remove(directory, (files.RULE, files.BEST_RULE))
-                    wait_for_all_processes()
-                    raise
-                late = in_any_process(time.monotonic() - saved_at >= checkpoint_seconds)
-                if step < total and (late or run.validation_is_due(step)):
-                    saved_at = checkpoint()
-                    save(files.RULE)
-                bar.set_postfix_str(f"meta-step {step}/{total}", refresh=False)
-                bar.update()
-            checkpoint()
-        # Only now, so that a finished rule file vouches for the metrics and the checkpoint.
-        if validated or step < total:
-            save(files.RULE)
-    if step < total or not validated or (more_follows and in_any_process(bool(signals))):
-        say(f"Saved at meta-step {step}.")
-        raise Stopped(signals[0] if signals else signal.SIGTERM, together=True)
+    def publish(self, state: DiscoveryState, step: int) -> None:
+        self._save_rule(files.RULE, state, step)
+
+    def _save_rule(self, name: str, state: DiscoveryState, step: int) -> None:
+        if is_leader():
+            stored = self._run.stored(jax.device_get(state.rule_params), step)
+            save_rule(self._outputs.directory / name, stored)

@@ -13,7 +13,7 @@ from disco._src.agents.settings import AgentSettings
 from disco._src.core.errors import IdleSettingError, InputError
 from disco._src.core.imports import Trust, file_digests
 from disco._src.core.paths import user_path, whole_name
-from disco._src.core.settings import differences, merge, refuse_idle
+from disco._src.core.settings import merge, refuse_idle
 from disco._src.core.types import Tree
 from disco._src.envs.base import AnyEnvironment, action_space_of
 from disco._src.evaluation.comparison import as_record, mean_score
@@ -30,7 +30,7 @@ from disco._src.rules.loading import make_rule
 from disco._src.runs import workdir
 from disco._src.runs.checkpoints import has_layer, latest_step
 from disco._src.runs.config import Config, Overrides
-from disco._src.runs.continuity import Part, check_unchanged
+from disco._src.runs.continuity import Part, Stated, check_same_run
 from disco._src.runs.directory import WAYS_OUT
 from disco._src.runs.metrics_log import VALIDATION_SCORE, Metrics, read_metrics, validation_scores
 from disco._src.runs.objects import as_env, game_of, named_envs, suites_of
@@ -158,19 +158,10 @@ class DiscoveryRun:
         if workdir.CONFIG not in taken:
             raise InputError(f"{directory} already holds {', '.join(taken)}; {WAYS_OUT}")
         wanted = self.config.meta_steps
-        defaults = self.config.defaults() | {"rule": self.rule.settings.defaults()}
-        earlier = merge(defaults, workdir.read_config(directory / workdir.CONFIG))
-        ignored = {"meta_steps", *set.intersection(*map(set, self._idle()))}
-        if changed := differences(_in_full(earlier), _in_full(self.config.model_dump()), ignored):
-            raise InputError(
-                f"{directory} holds a run that differs in {', '.join(changed)}. Only meta_steps "
-                f"may change; {WAYS_OUT}, or resume with --config={directory / workdir.CONFIG}"
-            )
         checkpoint = latest_step(directory)
-        if checkpoint is not None or workdir.RULE in taken:
-            stored = read_identities(directory)
-            parts = [Part(name, stored.get(name), x) for name, x in self.identities.items()]
-            check_unchanged(directory, parts, self.code, keep_results)
+        has_results = checkpoint is not None or workdir.RULE in taken
+        find_parts = functools.partial(self._parts, directory) if has_results else list
+        check_same_run(directory, [self._stated(directory)], find_parts, self.code, keep_results)
         if checkpoint is not None and checkpoint > wanted:
             raise InputError(
                 f"{directory} is already at meta-step {checkpoint}, past {wanted}; {WAYS_OUT}"
@@ -183,6 +174,21 @@ class DiscoveryRun:
             raise InputError(f"{directory} holds a rule, but no checkpoint to resume; {WAYS_OUT}")
         return finished
 
+    def _stated(self, directory: Path) -> Stated:
+        path = directory / workdir.CONFIG
+        defaults = self.config.defaults() | {"rule": self.rule.settings.defaults()}
+        return Stated(
+            f"{directory} holds a run that",
+            _in_full(merge(defaults, workdir.read_config(path))),
+            _in_full(self.config.model_dump()),
+            ignored={"meta_steps", *set.intersection(*map(set, self._idle()))},
+            advice=f". Only meta_steps may change; {WAYS_OUT}, or resume with --config={path}",
+        )
+
+    def _parts(self, directory: Path) -> list[Part]:
+        stored = read_identities(directory)
+        return [Part(name, stored.get(name), x) for name, x in self.identities.items()]
+
     def scores(self, directory: Path) -> dict[str, float | None]:
         """The last meta-step's validation score on each environment."""
         return validation_scores(next(reversed(read_metrics(directory)), {}))
@@ -194,9 +200,6 @@ class DiscoveryRun:
             raise InputError(
                 f"a run in {directory} would replace its own init_rule; choose another --workdir"
             )
-
-    def validation_is_due(self, step: int) -> bool:
-        return step % self.config.validation.every == 0 or step == self.config.meta_steps
 
     def validate(
         self,

@@ -4,7 +4,7 @@ import contextlib
 import random
 from collections.abc import Callable, Generator, Iterator, Sequence
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from disco._src.core.errors import InputError
 from disco._src.core.settings import parse_options
@@ -37,74 +37,124 @@ def sweep(
     keep_results: bool = False,
 ) -> list[PointStatus]:
     """`prepare` checks a point's `command_line`, and makes the run that it describes."""
-    by_name, checked = {point.name: point for point in points}, dict[str, PointStatus]()
-    if slurm is not None:
-        check_workdir(directory)
-        options = parse_options(slurm, _SLURM_NAMES)
-        options |= {"array_parallelism": parallel} if parallel else {}
-        options = checked_options(options)
-
-    def job(name: str) -> launchers.Job:
-        arguments = [*command_line(by_name[name]), f"--workdir={directory / name}"]
-        return launchers.Job(arguments, directory / name)
-
-    def check(name: str, afresh: bool = False) -> PointStatus:
-        status = checked[name] = PointStatus(name=name, values=by_name[name].values)
-        try:
-            run = prepare(job(name).arguments + ["--overwrite"] * afresh)
-            if not afresh and run.is_finished(directory / name, keep_results):
-                status.status, status.scores = "finished", run.scores(directory / name)
-        except InputError as error:
-            status.status, status.error = "failed", str(error)
-        return status
-
-    few = len(points) <= _CHECKED_IN_FULL
-    sample = random.Random(0).sample(list(by_name), min(len(points), _MAX_FAILED_CHECKS))
-    for name in by_name if few else sample:
-        if not check(name, overwrite).error and not few:
-            break
-    if all(status.error for status in checked.values()):
-        raise InputError(next(iter(checked.values())).error)
-    for name in (name for name, status in checked.items() if status.error):
-        say(f"{name} will not run: {checked[name].error}")
-    left = [name for name in by_name if name not in checked or checked[name].status == "unfinished"]
-    say(f"{'' if few else 'At most '}{len(left):,} of {len(points):,} points to run.")
+    options = None if slurm is None else _slurm_options(slurm, parallel, directory)
+    state = _Sweep(points, directory, command_line, prepare, keep_results)
+    state.check_some(overwrite)
+    left = state.names_left()
+    is_exact = len(points) <= _CHECKED_IN_FULL
+    say(f"{'' if is_exact else 'At most '}{len(left):,} of {len(points):,} points to run.")
 
     with workdir.claim(directory), progress_bar(len(left), "Sweeping") as bar:
-        stored = {status.name: status for status in read_sweep(directory)}
-        for name in left:
-            if overwrite or name not in stored:
-                stored[name] = PointStatus(name=name, values=by_name[name].values)
-            # Once and here: a point that Slurm queues again must not start afresh each time.
-            if overwrite and (directory / name).exists():
-                with workdir.claim(directory / name):
-                    workdir.remove(directory / name, (*workdir.RUN_FILES, workdir.LOG))
-
-        def save() -> list[PointStatus]:
-            ours = [checked.get(name) or stored[name] for name in by_name]
-            write_sweep(directory, [*(x for x in stored.values() if x.name not in by_name), *ours])
-            return ours
-
-        def jobs() -> Iterator[launchers.Job]:
-            """A new point checks itself as it starts. One with results may need no process."""
-            for name in left:
-                has_results = name not in checked and (directory / name).exists()
-                if has_results and check(name).status != "unfinished":
-                    bar.update()
-                else:
-                    yield job(name)
-
-        save()
+        state.begin(left, overwrite)
+        state.save()
+        jobs = state.jobs(left, on_skip=bar.update)
         ending: Generator[launchers.Job]
-        if slurm is None:
-            ending = launchers.run_locally(jobs(), launchers.make_slots(len(left), parallel))
+        if options is None:
+            ending = launchers.run_locally(jobs, launchers.make_slots(len(left), parallel))
         else:
-            ending = run_on_slurm(list(jobs()), options, directory / "slurm")
+            ending = run_on_slurm(list(jobs), options, directory / "slurm")
         with contextlib.closing(ending):
-            for ended in ending:
-                if (status := check(ended.directory.name)).status != "finished":
-                    status.status, status.error = "failed", status.error or ended.last_words()
-                    say(f"{status.name} failed: {status.error}")
-                save()
+            for job in ending:
+                state.note_end(job)
+                state.save()
                 bar.update()
-        return save()
+        return state.save()
+
+
+def _slurm_options(text: str, parallel: int | None, directory: Path) -> dict[str, Any]:
+    check_workdir(directory)
+    options = parse_options(text, _SLURM_NAMES)
+    if parallel:
+        options["array_parallelism"] = parallel
+    return checked_options(options)
+
+
+class _Sweep:
+    """How each point stands. A point's name is that of its directory."""
+
+    def __init__(
+        self,
+        points: Sequence[Point],
+        directory: Path,
+        command_line: Callable[[Point], list[str]],
+        prepare: Callable[[list[str]], Run],
+        keep_results: bool,
+    ):
+        self._points = {point.name: point for point in points}
+        self._directory = directory
+        self._command_line = command_line
+        self._prepare = prepare
+        self._keep_results = keep_results
+        self._checked: dict[str, PointStatus] = {}  # In this start.
+        self._stored: dict[str, PointStatus] = {}  # With the points of earlier sweeps here.
+
+    def check_some(self, overwrite: bool) -> None:
+        """Refuses the sweep if no point that it checks can run."""
+        names = list(self._points)
+        if len(names) <= _CHECKED_IN_FULL:
+            for name in names:
+                self._check(name, overwrite)
+        else:
+            for name in random.Random(0).sample(names, min(len(names), _MAX_FAILED_CHECKS)):
+                if not self._check(name, overwrite).error:
+                    break
+        failed = [status for status in self._checked.values() if status.error]
+        if len(failed) == len(self._checked):
+            raise InputError(failed[0].error)
+        for status in failed:
+            say(f"{status.name} will not run: {status.error}")
+
+    def names_left(self) -> list[str]:
+        ended = {name for name, x in self._checked.items() if x.status != "unfinished"}
+        return [name for name in self._points if name not in ended]
+
+    def begin(self, names: Sequence[str], overwrite: bool) -> None:
+        self._stored = {status.name: status for status in read_sweep(self._directory)}
+        for name in names:
+            if overwrite or name not in self._stored:
+                self._stored[name] = PointStatus(name=name, values=self._points[name].values)
+            # Once and here: a point that Slurm queues again must not start afresh each time.
+            if overwrite and (folder := self._directory / name).exists():
+                with workdir.claim(folder):
+                    workdir.remove(folder, (*workdir.RUN_FILES, workdir.LOG))
+
+    def jobs(self, names: Sequence[str], on_skip: Callable[[], object]) -> Iterator[launchers.Job]:
+        """A new point checks itself as it starts. One with results may need no process."""
+        for name in names:
+            has_results = name not in self._checked and (self._directory / name).exists()
+            if has_results and self._check(name).status != "unfinished":
+                on_skip()
+            else:
+                yield self._job(name)
+
+    def note_end(self, job: launchers.Job) -> None:
+        status = self._check(job.directory.name)
+        if status.status != "finished":
+            status.status = "failed"
+            status.error = status.error or job.last_words()
+            say(f"{status.name} failed: {status.error}")
+
+    def save(self) -> list[PointStatus]:
+        """Gives those of its own points."""
+        ours = [self._checked.get(name) or self._stored[name] for name in self._points]
+        others = [x for x in self._stored.values() if x.name not in self._points]
+        write_sweep(self._directory, [*others, *ours])
+        return ours
+
+    def _job(self, name: str) -> launchers.Job:
+        folder = self._directory / name
+        arguments = self._command_line(self._points[name])
+        return launchers.Job([*arguments, f"--workdir={folder}"], folder)
+
+    def _check(self, name: str, afresh: bool = False) -> PointStatus:
+        status = self._checked[name] = PointStatus(name=name, values=self._points[name].values)
+        job = self._job(name)
+        try:
+            run = self._prepare(job.arguments + ["--overwrite"] * afresh)
+            if not afresh and run.is_finished(job.directory, self._keep_results):
+                status.scores = run.scores(job.directory)
+                status.status = "finished"
+        except InputError as error:
+            status.status = "failed"
+            status.error = str(error)
+        return status

@@ -4,7 +4,7 @@ import math
 import os
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, Literal
 
@@ -67,70 +67,57 @@ class TuningPlan:
         given: dict[str, Any],
         allow_import: Trust,
     ):
-        if jax.process_count() > 1:
-            raise InputError("tuning runs in one process, on all of its devices")
-        max_trials = settings.trials or (None if settings.seconds else DEFAULT_TRIALS)
-        if min(settings.trials_at_once, max_trials or math.inf) > _LARGEST_ROUND:
-            raise InputError(f"--trials_at_once is at most {_LARGEST_ROUND:,}")
+        _check_can_run(settings)
+        self.per_env = settings.per_env
         sources = file_names(rules)
         self.sources = [Path(x) for x in sources.values() if isinstance(x, str | os.PathLike)]
         rules = {name: objects.as_stored_rule(x, allow_import) for name, x in sources.items()}
+
         tuned_on = objects.named_envs(envs, ("validation", "train"))
         self._test_envs = objects.named_envs(test_envs or envs, ("test", "validation", "train"))
         trained_on = objects.named_envs(envs, ("train", "validation")) if settings.evolve else {}
         budgets = steps_by_env(steps, trained_on | tuned_on | self._test_envs)
         self._test_steps = {x: budgets[x] for x in self._test_envs}
-        has_seeds = any(x.seeds for x in objects.suites_of(self._test_envs.values()))
-        usual = None if has_seeds else settings.seeds
-        self.test_seeds = usual if settings.test_seeds is None else settings.test_seeds
-        self.per_env = settings.per_env
+        self.test_seeds = _test_seeds(settings, self._test_envs)
         if settings.per_env and self.test_seeds != 0:
             check_known("environment with a setting of its own", self._test_envs, tuned_on)
         objects.check_held_out(trained_on | tuned_on, self._test_envs, "tuning")
 
         config = EvaluateConfig.from_dict(given)
-        jobs = make_jobs(rules, {x: budgets[x] for x in tuned_on}, config, tuned_on)
-        self._jobs = jobs
+        self._jobs = make_jobs(rules, {x: budgets[x] for x in tuned_on}, config, tuned_on)
         self.code = self.evaluation(rules, given).code  # It refuses what the scoring would.
         self.code |= file_digests([*trained_on, *tuned_on])
-        asked = [objects.game_of(env).agent for env in tuned_on.values()]
-        on_test = [objects.game_of(env).agent for env in self._test_envs.values()]
-        suites_set = {key for x in [*asked, *on_test] for key in flatten(x, "agent.")}
-        user_sets = flatten({"agent": config.agent, "rule": config.rule})
-        held = suites_set | user_sets.keys()
-        # The winners hold the user's settings, but a suite file beats a rule's own.
-        again = nested({key: x for key, x in user_sets.items() if key in suites_set})
-        self.scoring = {key: x for key, x in given.items() if key not in ("agent", "rule")} | again
-        # What all the suite's games ask of the agent is part of what was tuned.
-        shared = asked[0] if asked.count(asked[0]) == len(asked) else {}
-        self.rules = {
-            name: x.updated({}, shared).updated(config.rule, config.agent)
-            for name, x in rules.items()
-        }
-        first_seed, self.searches = config.seed + TUNING_SEED_OFFSET, []
-        for name, changes in changes_by_rule(space, rules).items():
-            for key in (key for key in sorted(suites_set) if changes.get(key) is not None):
-                raise InputError(f"{key} cannot be searched, since the suite file sets it")
-            own = [job for job in jobs if job.rule_name == name]
-            for group in [[job] for job in own] if settings.per_env else [own]:
-                contender = Contender(name, rules[name], group, changes)
-                search = Search(
-                    rule=name,
-                    envs=[job.env_name for job in group],
-                    seeds=[first_seed + i for i in range(settings.seeds or DEFAULT_SEEDS)],
-                    space=contender.space(held),
-                    objective=settings.objective,
-                    trials_at_once=settings.trials_at_once,
-                    fixed=contender.fixed(),
-                    max_trials=max_trials,
-                    max_seconds=settings.seconds,
-                )
-                contender.check_acts(search.space)
-                self.searches.append((search, contender))
+
+        suites_set = _set_by_suites([*tuned_on.values(), *self._test_envs.values()])
+        self.scoring = _scoring_config(given, config, suites_set)
+        self.rules = _as_tuned(rules, tuned_on, config)
+        self.searches = self._plan_searches(rules, space, settings, config, suites_set)
         self.evolutions: dict[str, DiscoveryRun] = {}
         if settings.evolve:
             lifetimes = {k: budgets[k] or default_steps(k, x) for k, x in trained_on.items()}
             self._plan_evolutions(settings, trained_on, lifetimes, config.agent)
+
+    def _plan_searches(
+        self,
+        rules: Mapping[str, StoredRule],
+        space: Mapping[str, Any],
+        settings: TuningSettings,
+        config: EvaluateConfig,
+        suites_set: set[str],
+    ) -> list[tuple[Search, Contender]]:
+        """One for each rule, or with `per_env` for each rule and environment."""
+        held = suites_set | _set_by_user(config).keys()
+        searches = []
+        for name, changes in changes_by_rule(space, rules).items():
+            for key in (key for key in sorted(suites_set) if changes.get(key) is not None):
+                raise InputError(f"{key} cannot be searched, since the suite file sets it")
+            own = [job for job in self._jobs if job.rule_name == name]
+            for group in [[job] for job in own] if settings.per_env else [own]:
+                contender = Contender(name, rules[name], group, changes)
+                search = _new_search(contender, settings, config.seed, held)
+                contender.check_acts(search.space)
+                searches.append((search, contender))
+        return searches
 
     def _plan_evolutions(
         self,
@@ -165,6 +152,68 @@ class TuningPlan:
         steps = {name: x for name, x in self._test_steps.items() if x is not None}
         seeds = self.test_seeds or None
         return EvaluationRun(rules, self._test_envs, steps, seeds, config, related=self._jobs)
+
+
+def _max_trials(settings: TuningSettings) -> int | None:
+    return settings.trials or (None if settings.seconds else DEFAULT_TRIALS)
+
+
+def _check_can_run(settings: TuningSettings) -> None:
+    if jax.process_count() > 1:
+        raise InputError("tuning runs in one process, on all of its devices")
+    if min(settings.trials_at_once, _max_trials(settings) or math.inf) > _LARGEST_ROUND:
+        raise InputError(f"--trials_at_once is at most {_LARGEST_ROUND:,}")
+
+
+def _test_seeds(settings: TuningSettings, envs: Mapping[str, Any]) -> int | None:
+    """None leaves them to the suite file, or to the default of an evaluation."""
+    if settings.test_seeds is not None:
+        return settings.test_seeds
+    return None if any(x.seeds for x in objects.suites_of(envs.values())) else settings.seeds
+
+
+def _set_by_suites(envs: Iterable[Any]) -> set[str]:
+    return {key for env in envs for key in flatten(objects.game_of(env).agent, "agent.")}
+
+
+def _set_by_user(config: EvaluateConfig) -> dict[str, Any]:
+    return flatten({"agent": config.agent, "rule": config.rule})
+
+
+def _scoring_config(
+    given: dict[str, Any], config: EvaluateConfig, suites_set: set[str]
+) -> dict[str, Any]:
+    """The winners hold the user's settings, but a suite file beats a rule's own."""
+    again = nested({key: x for key, x in _set_by_user(config).items() if key in suites_set})
+    return {key: x for key, x in given.items() if key not in ("agent", "rule")} | again
+
+
+def _as_tuned(
+    rules: Mapping[str, StoredRule], envs: Mapping[str, Any], config: EvaluateConfig
+) -> dict[str, StoredRule]:
+    """With the user's settings, and with what all the suite's games ask of the agent."""
+    asked = [objects.game_of(env).agent for env in envs.values()]
+    shared = asked[0] if asked.count(asked[0]) == len(asked) else {}
+    return {
+        name: rule.updated({}, shared).updated(config.rule, config.agent)
+        for name, rule in rules.items()
+    }
+
+
+def _new_search(
+    contender: Contender, settings: TuningSettings, seed: int, held: set[str]
+) -> Search:
+    return Search(
+        rule=contender.name,
+        envs=[job.env_name for job in contender.jobs],
+        seeds=[seed + TUNING_SEED_OFFSET + i for i in range(settings.seeds or DEFAULT_SEEDS)],
+        space=contender.space(held),
+        objective=settings.objective,
+        trials_at_once=settings.trials_at_once,
+        fixed=contender.fixed(),
+        max_trials=_max_trials(settings),
+        max_seconds=settings.seconds,
+    )
 
 
 def file_names(rules: Any) -> dict[str, Any]:

@@ -2,15 +2,15 @@
 
 import contextlib
 import dataclasses
+import functools
 import itertools
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from disco._src.core.errors import InputError, unknown_name, warn
 from disco._src.core.imports import Trust
 from disco._src.core.paths import user_path
-from disco._src.core.settings import differences
 from disco._src.evaluation.comparison import Comparison, EvaluationJob, Record
 from disco._src.evaluation.continuity import parts_of
 from disco._src.evaluation.evaluate import EvaluationResult
@@ -21,7 +21,7 @@ from disco._src.meta.run.discover import run_discovery
 from disco._src.runs import directory as directories
 from disco._src.runs import workdir as files
 from disco._src.runs.config import Config, Overrides, PathLike, load_config
-from disco._src.runs.continuity import check_unchanged, respellings
+from disco._src.runs.continuity import Part, Stated, check_same_run, respellings
 from disco._src.runs.directory import WAYS_OUT
 from disco._src.runs.process import borrowing_process
 from disco._src.runs.rule_file import StoredRule, load_rule, save_rule
@@ -148,30 +148,13 @@ class TuningRun:
             if any(path.is_relative_to(x.resolve()) for x in written):
                 raise InputError(f"tuning would replace {path}; choose another --workdir")
         with files.claim(directory):
-            others = self._other_searches(directory, overwrite)
-            self._plan.identify()
+            others = self._join(directory, overwrite, keep_results)
             if overwrite:
-                self._check_code(directory, others, keep_results)
-                _forget_scores(directory, self._plan.rules)
-                lifetimes = files.TRIAL_LIFETIMES, files.LIFETIMES
-                files.remove(directory / files.EVOLUTION, list(self._plan.rules))
-                files.remove(directory, [*lifetimes, *(path.name for path in paths.values())])
-                write_searches(directory, others)
-            self._resume(directory)
-            if not overwrite:
-                self._check_code(directory, self._read(directory), keep_results)
+                self._start_afresh(directory, others, paths.values())
             everyone = [*others, *searches]
             self._evolve(directory, writers, checkpoint_seconds, keep_results)
             self._search(directory, everyone, checkpoint_seconds)
-            winners = {}
-            for name, stored in self._plan.rules.items():
-                its = [search for search in searches if search.rule == name]
-                winners[name] = tuned_rule(stored, its, self._plan.per_env)
-                if any(x.saved != x.best for x in its) and _forget_scores(directory, [name]):
-                    say(f"{name} has a new best trial, which is scored in place of the old.")
-                save_rule(paths[name], winners[name])
-                for search in its:
-                    search.saved = search.best
+            winners = {name: self._save_winner(name, path) for name, path in paths.items()}
             write_searches(directory, everyone)
         if self._plan.test_seeds == 0:
             return TuningResult([], winners, searches)
@@ -191,41 +174,30 @@ class TuningRun:
         names = respellings({env for search in stored for env in search.envs}, given)
         return [search.renamed(names) for search in stored]
 
-    def _check_code(self, directory: Path, stored: list[Search], keep_results: bool) -> None:
-        records = [
-            {"rule": search.rule, "env": env, **search.identities.get(env, {})}
-            for search in stored
-            for env in search.envs
-        ]
-        jobs = [job for _, contender in self._plan.searches for job in contender.jobs]
-        parts = parts_of(jobs, records, tried_in_part=True)
-        check_unchanged(directory, parts, self._plan.code, keep_results)
-
-    def _other_searches(self, directory: Path, overwrite: bool) -> list[Search]:
-        """Those of rules that were tuned here before. They must have been tuned alike."""
-        others = [search for search in self._read(directory) if search.rule not in self._plan.rules]
-        for other, (search, _) in itertools.product(others, self._plan.searches):
-            if set(other.envs) != set(search.envs):
-                continue
-            if changed := differences(_terms(other), _terms(search)):
-                raise InputError(
-                    f"{directory} holds a search for {other.rule} that differs in "
-                    f"{', '.join(changed)}; choose another --workdir, or name it too in --rule"
-                    + " and pass --overwrite"
-                    * (not overwrite)
-                )
-            if other.budget != search.budget:
-                raise InputError(
-                    f"{other.rule} had another budget in {directory}; give the same --trials and "
-                    "--seconds, name it too in --rule, or choose another --workdir"
-                )
+    def _join(self, directory: Path, overwrite: bool, keep_results: bool) -> list[Search]:
+        """Takes over these rules' stored trials, and gives the searches of other rules."""
+        stored = self._read(directory)
+        others = [search for search in stored if search.rule not in self._plan.rules]
+        resumed = [] if overwrite else self._resumed(directory, stored)
+        advice = f". Only its budget may change; {WAYS_OUT}"
+        own = (
+            Stated(_holds(directory, old), _deciding(old), _deciding(new), advice=advice)
+            for old, new in resumed
+        )
+        settings = itertools.chain(self._beside(directory, others, overwrite), own)
+        find_parts = functools.partial(self._identify, others if overwrite else stored)
+        check_same_run(directory, settings, find_parts, self._plan.code, keep_results)
+        for old, new in resumed:
+            new.trials = old.trials
+            new.saved = old.saved
         return others
 
-    def _resume(self, directory: Path) -> None:
-        """Takes over the stored trials of these rules."""
-        earlier, scored = self._read(directory), {x["rule"] for x in read_results(directory)}
+    def _resumed(self, directory: Path, stored: list[Search]) -> list[tuple[Search, Search]]:
+        """Each stored search of these rules, with the one that goes on from it."""
+        scored = {record["rule"] for record in read_results(directory)}
+        pairs = []
         for name in self._plan.rules:
-            before = [x for x in earlier if x.rule == name]
+            before = [x for x in stored if x.rule == name]
             if not before and (name in scored or (directory / f"{name}.npz").exists()):
                 raise InputError(f"{directory} holds a {name} that no tuning made; {WAYS_OUT}")
             now = [(x, contender) for x, contender in self._plan.searches if x.rule == name]
@@ -233,12 +205,49 @@ class TuningRun:
                 raise InputError(f"{directory} has {name} tuned on other environments; {WAYS_OUT}")
             for old, (new, contender) in zip(before, now, strict=False):
                 old.fixed = contender.with_defaults(old.fixed)
-                if changed := differences(_deciding(old), _deciding(new)):
-                    raise InputError(
-                        f"{directory} holds a search for {name} that differs in "
-                        f"{', '.join(changed)}. Only its budget may change; {WAYS_OUT}"
-                    )
-                new.trials, new.saved = old.trials, old.saved
+                pairs.append((old, new))
+        return pairs
+
+    def _beside(self, directory: Path, others: list[Search], overwrite: bool) -> Iterator[Stated]:
+        """Rules that were tuned here before on these environments must have been tuned alike."""
+        advice = "; choose another --workdir, or name it too in --rule"
+        advice += "" if overwrite else " and pass --overwrite"
+        for other, (search, _) in itertools.product(others, self._plan.searches):
+            if set(other.envs) != set(search.envs):
+                continue
+            yield Stated(_holds(directory, other), _terms(other), _terms(search), advice=advice)
+            if other.budget != search.budget:
+                raise InputError(
+                    f"{other.rule} had another budget in {directory}; give the same --trials and "
+                    "--seconds, name it too in --rule, or choose another --workdir"
+                )
+
+    def _identify(self, stored: list[Search]) -> list[Part]:
+        """Gives the plan its identities, and sets them beside those that are stored."""
+        self._plan.identify()
+        records = [
+            {"rule": search.rule, "env": env, **search.identities.get(env, {})}
+            for search in stored
+            for env in search.envs
+        ]
+        jobs = [job for _, contender in self._plan.searches for job in contender.jobs]
+        return parts_of(jobs, records, tried_in_part=True)
+
+    def _start_afresh(self, directory: Path, others: list[Search], rules: Collection[Path]) -> None:
+        _forget_scores(directory, self._plan.rules)
+        files.remove(directory / files.EVOLUTION, list(self._plan.rules))
+        files.remove(directory, [files.TRIAL_LIFETIMES, files.LIFETIMES, *(x.name for x in rules)])
+        write_searches(directory, others)
+
+    def _save_winner(self, name: str, path: Path) -> StoredRule:
+        searches = [search for search, _ in self._plan.searches if search.rule == name]
+        winner = tuned_rule(self._plan.rules[name], searches, self._plan.per_env)
+        if any(x.saved != x.best for x in searches) and _forget_scores(path.parent, [name]):
+            say(f"{name} has a new best trial, which is scored in place of the old.")
+        save_rule(path, winner)
+        for search in searches:
+            search.saved = search.best
+        return winner
 
     def _evolve(
         self, directory: Path, writers: Writers, checkpoint_seconds: float, keep_results: bool
@@ -311,6 +320,10 @@ class TuningRun:
                     trial.error, failed = str(error), True
                     warn(f"trial {number} of {search.rule} counts as failed: {error}")
         return self._next_round() if failed and not jobs else jobs
+
+
+def _holds(directory: Path, search: Search) -> str:
+    return f"{directory} holds a search for {search.rule} that"
 
 
 def _deciding(search: Search) -> dict[str, Any]:
