@@ -22,7 +22,8 @@ with _importing():
     from disco._src.envs.loading import make_env
     from disco._src.envs.tools.tool_use import ToolUse
     from disco._src.evaluation.evaluate import evaluate
-    from disco._src.evaluation.lifetimes.evaluator import Evaluator, ScoringSettings
+    from disco._src.evaluation.lifetimes.evaluator import Evaluator
+    from disco._src.evaluation.lifetimes.programs import ScoringSettings
     from disco._src.evaluation.playback.agent_file import load_agent
     from disco._src.language.run.train_lm import train_lm
     from disco._src.maths.categorical import mask_logits

@@ -117,7 +117,7 @@ def test_batches_of_small_agents_go_on_to_the_same_results_and_agents(tmp_path, 
     def start(name):
         return evaluate(tmp_path / name, seeds=8, save_agents=tmp_path / name / "kept")
 
-    monkeypatch.setattr("disco._src.evaluation.lifetimes.evaluator.num_cores", lambda: 1)
+    monkeypatch.setattr("disco._src.evaluation.lifetimes.programs.num_cores", lambda: 1)
     expected = start("alone")
     calls = after_calls(monkeypatch, 55, terminate)
     found, stops = until_done(lambda: start("stopped"))
@@ -125,7 +125,7 @@ def test_batches_of_small_agents_go_on_to_the_same_results_and_agents(tmp_path, 
     assert sum(calls) == 8 * 3 // 4 * ROLLOUTS  # Each call trained four.
     assert contents(tmp_path / "stopped") == contents(tmp_path / "alone") != {}
 
-    sizing = "disco._src.evaluation.comparison.sized_for"
+    sizing = "disco._src.evaluation.lifetimes.programs.Programs.small_batch"
     monkeypatch.setattr(sizing, lambda *_: pytest.fail("a finished run has no batch to size"))
     assert start("stopped") == expected
 
@@ -166,7 +166,7 @@ def test_a_kill_loses_only_what_came_after_the_last_checkpoint(
     tmp_path, monkeypatch, uninterrupted
 ):
     """A kill leaves what is on the disk at that moment."""
-    monkeypatch.setattr("disco._src.evaluation.lifetimes.evaluator.num_cores", lambda: 1)
+    monkeypatch.setattr("disco._src.evaluation.lifetimes.programs.num_cores", lambda: 1)
     killed = tmp_path / "killed"
     calls = after_calls(monkeypatch, 72, lambda: killed.exists() or copy(tmp_path / "a", killed))
     copy = shutil.copytree

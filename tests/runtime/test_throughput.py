@@ -113,7 +113,7 @@ def test_which_agents_are_small(env, changes, expected):
 
 @ONLY_ON_CPU
 def test_many_small_lifetimes_go_in_fours_and_score_as_they_do_alone(monkeypatch):
-    monkeypatch.setattr("disco._src.evaluation.lifetimes.evaluator.num_cores", lambda: 1)
+    monkeypatch.setattr("disco._src.evaluation.lifetimes.programs.num_cores", lambda: 1)
     params, reported = Reinforce().init_params(jax.random.key(0)), []
     env, scoring = disco.make_env("catch/3x3"), disco.ScoringSettings(episodes=9)
     evaluator = disco.Evaluator(env, Reinforce(), AGENT, scoring)

@@ -1,7 +1,7 @@
 """Several rules on several environments, as records for results.json."""
 
+import contextlib
 import dataclasses
-import functools
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
@@ -17,17 +17,15 @@ from disco._src.envs import suites
 from disco._src.envs.base import AnyEnvironment
 from disco._src.envs.identity import env_identity
 from disco._src.evaluation.identity import agent_identity, attributes
-from disco._src.evaluation.lifetimes.evaluator import (
-    Callback,
-    Evaluator,
-    Result,
-    ScoringSettings,
-    sized_for,
-)
+from disco._src.evaluation.lifetimes.evaluator import Evaluator
+from disco._src.evaluation.lifetimes.executor import Callback, Runs, execute
+from disco._src.evaluation.lifetimes.programs import ScoringSettings
+from disco._src.evaluation.lifetimes.result import Result
 from disco._src.evaluation.lifetimes.resuming import Store
+from disco._src.evaluation.lifetimes.training import Algorithm
 from disco._src.rules.base import Rule
 from disco._src.runs.continuity import Stated
-from disco._src.runtime.threads import Progress, one_of, side_by_side
+from disco._src.runtime.threads import Progress
 
 Record: TypeAlias = dict[str, Any]
 
@@ -80,6 +78,14 @@ class _PreparedJob(NamedTuple):
     hyperparameters: dict[str, float]
     about: Record  # The fields that its records share: the settings that decide their scores.
     callback: Keeper | None
+    small_batch: int | None = None  # See `Comparison._sized`.
+
+    def runs(self, seeds: list[int], store: Store | None) -> Runs:
+        algorithms = [Algorithm(self.spec.params, self.hyperparameters)]
+        steps = self.spec.steps
+        return Runs(
+            self.evaluator, algorithms, seeds, steps, self.callback, store, self.small_batch
+        )
 
     def record(self, result: Result) -> Record:
         names = {field: self.about[field] for field in ("rule", "env")}
@@ -127,7 +133,7 @@ class Comparison:
         return len(self._jobs) * len(self._seeds)
 
     def evaluators(self) -> list[tuple[EvaluationJob, Evaluator]]:
-        return [(job.spec, job.evaluator) for job in map(self._sized, self._jobs)]
+        return [(job.spec, job.evaluator) for job in self._jobs]
 
     def stated(self, earlier: Sequence[Record]) -> Iterator[Stated]:
         """The settings of each record that shares a job's names, beside the job's."""
@@ -175,37 +181,21 @@ class Comparison:
 
         `checkpoints` gives the store for a job, its settings and seeds. A yield empties it.
         """
-
-        @one_of(self.num_runs)
-        def run_seeds(
-            job: _PreparedJob, seeds: list[int], store: Store | None, report: Progress
-        ) -> list[Record]:
-            params, steps, values = job.spec.params, job.spec.steps, job.hyperparameters
-            results = job.evaluator.run(
-                params,
-                seeds,
-                steps,
-                report,
-                job.callback,
-                hyperparameters=values,
-                checkpoints=store,
-            )
-            return [job.record(result) for result in results]
-
-        # Seed by seed, so that the first threads compile different programs.
+        # Seed by seed, so that every job has its first results early.
         missing = sorted(self._missing(earlier), key=lambda part: part[1][0])
-        threads = min((job.evaluator.threads for job, _ in missing), default=1)
-        stores = [
-            checkpoints(x.spec, x.about, seeds) if checkpoints else None for x, seeds in missing
+        work = [
+            job.runs(seeds, checkpoints(job.spec, job.about, seeds) if checkpoints else None)
+            for job, seeds in missing
         ]
-        parts = [functools.partial(run_seeds, *x, y) for x, y in zip(missing, stores, strict=True)]
         new: list[Record] = []
-        for place, records in side_by_side(parts, threads, on_progress):
-            new = self.select([*new, *records])
-            redone = set(map(_run_name, new))
-            yield [*(record for record in earlier if _run_name(record) not in redone), *new]
-            if store := stores[place]:
-                store.discard()
+        with contextlib.closing(execute(work, on_progress, self.num_runs)) as ending:
+            for place, [results] in ending:
+                job, _ = missing[place]
+                new = self.select([*new, *map(job.record, results)])
+                redone = set(map(_run_name, new))
+                yield [*(record for record in earlier if _run_name(record) not in redone), *new]
+                if store := work[place].store:
+                    store.discard()
 
     def _missing(self, earlier: Sequence[Record]) -> list[tuple[_PreparedJob, list[int]]]:
         """The seeds still to run, in the smallest groups that keep the devices busy."""
@@ -217,14 +207,14 @@ class Comparison:
             if not done.issuperset(self._seeds):
                 job = self._sized(job)
                 # Grouped as if none were done, so that a resumed run finds its checkpoints.
-                size = job.evaluator.seeds_at_once(len(self._seeds))
+                size = job.evaluator.seeds_at_once(len(self._seeds), job.small_batch)
                 groups = (self._seeds[i : i + size] for i in range(0, len(self._seeds), size))
                 missing += [(job, x) for group in groups if (x := sorted(set(group) - done))]
         return missing
 
     def _sized(self, job: _PreparedJob) -> _PreparedJob:
         """It may trace an agent's whole step, so it is left until the job has work to do."""
-        return job._replace(evaluator=sized_for(job.evaluator, len(self._seeds), job.spec.steps))
+        return job._replace(small_batch=job.evaluator.small_batch(len(self._seeds), job.spec.steps))
 
 
 def records_by_job(records: Sequence[Record]) -> dict[tuple[str, str], list[Record]]:

@@ -188,6 +188,7 @@ class EvaluationRun:
         callback = keep if traces or agents else None
         self._compare = functools.partial(Comparison, seeds=every_seed, callback=callback)
         self._jobs = jobs
+        self._num_seeds = seeds
         self.comparison = self._compare(jobs)
 
     def is_finished(self, directory: Path, keep_results: bool = False) -> bool:
@@ -245,8 +246,9 @@ class EvaluationRun:
         """A few rollouts and updates of each rule on each environment, never overlapped."""
         recordings = {}
         for job, evaluator in self.comparison.evaluators():
+            size = evaluator.small_batch(self._num_seeds, job.steps)
             with one_of(self.comparison.num_runs):
-                program, arguments = evaluator.first_rollouts(job.params, _PROFILED_ROLLOUTS)
+                program, arguments = evaluator.first_rollouts(job.params, _PROFILED_ROLLOUTS, size)
             recordings[f"{job.rule_name} on {job.env_name}"] = record(program, *arguments)
             job.env.raise_if_failed()
         return recordings

@@ -13,7 +13,7 @@ from disco._src.core.spaces import box_of
 from disco._src.envs import suites
 from disco._src.envs.base import AnyEnvironment, action_space_of
 from disco._src.evaluation.comparison import EvaluationJob, Record
-from disco._src.evaluation.lifetimes.evaluator import ScoringSettings
+from disco._src.evaluation.lifetimes.programs import ScoringSettings
 from disco._src.evaluation.playback.artifacts import TraceSettings
 from disco._src.migrations.runs import with_recorded_encoder
 from disco._src.networks.images import is_large

@@ -11,7 +11,7 @@ from disco._src.core.byte_bounds import as_pixels
 from disco._src.core.errors import InputError, check_known
 from disco._src.core.settings import Size
 from disco._src.core.types import Rollout
-from disco._src.evaluation.lifetimes.evaluator import ScoringSettings
+from disco._src.evaluation.lifetimes.programs import ScoringSettings
 from disco._src.evaluation.playback import play
 from disco._src.evaluation.playback.agent_file import (
     AgentDesign,

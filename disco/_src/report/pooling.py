@@ -17,7 +17,7 @@ from disco._src.core.imports import is_import_path
 from disco._src.core.settings import flatten
 from disco._src.core.trees import digest
 from disco._src.evaluation.comparison import Record
-from disco._src.evaluation.lifetimes.evaluator import ScoringSettings
+from disco._src.evaluation.lifetimes.programs import ScoringSettings
 from disco._src.evaluation.summary.differences import ByEnv
 from disco._src.evaluation.summary.scores import Records, group_by
 from disco._src.evaluation.summary.standings import unequal_steps

@@ -1,9 +1,8 @@
-"""Takes a batch of lifetimes to their end, from wherever an earlier start left them."""
+"""How far a batch of lifetimes has come, where it may stop, and the arrays that save it."""
 
-import concurrent.futures
 import dataclasses
 import itertools
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import jax
@@ -13,26 +12,16 @@ from disco._src.agents.agent import AgentState
 from disco._src.agents.lifetime import CURVE_POINTS, Curve, curve_edges
 from disco._src.agents.rollout import Episodes
 from disco._src.core import trees
-from disco._src.core.types import Array, Tree
+from disco._src.core.types import Tree
 from disco._src.envs.host import HostEnvironment, from_arrays, to_arrays
+from disco._src.evaluation.lifetimes.result import FinalScore
 from disco._src.evaluation.lifetimes.scoring import Score
-from disco._src.evaluation.lifetimes.training import Span, Trained
 from disco._src.migrations.runs import with_units
 from disco._src.runtime.devices import SPLIT, Devices, gather
-from disco._src.runtime.signals import Paused
-from disco._src.runtime.threads import Progress
 
 Arrays: TypeAlias = Mapping[str, Any]  # Of NumPy arrays.
-# `Training.advance`, for one batch.
-Advance: TypeAlias = Callable[[AgentState, Span, Curve | None, Callable[[int], bool]], Trained]
 
 _SECONDS_PER_CALL = 0.25  # Long enough to hide the cost of a call, and no delay to an interrupt.
-
-
-class Outcome(NamedTuple):
-    score: Score
-    references: Array | None  # [2]: the scores that count as 0 and as 1.
-    family: Array  # [] int
 
 
 class Store(Protocol):
@@ -75,19 +64,19 @@ class Schedule(NamedTuple):
 
 
 @dataclasses.dataclass
-class Lifetimes:
+class BatchState:
     """How far a batch of N agents has come."""
 
     state: AgentState | None  # [N, ...]. None once they have been scored.
     rollouts: int = 0
     seconds: float = 0.0
     curve: Curve | None = None  # [N, P]
-    outcome: Outcome | None = None  # [N]
+    final: FinalScore | None = None  # [N]
     host: HostEnvironment | None = None  # Its wrappers' statistics are kept with the state.
 
     def to_arrays(self) -> Arrays:
         """A state's leaves become bytes, since NumPy's files lack some of JAX's types."""
-        parts = {"rollouts": self.rollouts, "seconds": self.seconds, "outcome": self.outcome}
+        parts = {"rollouts": self.rollouts, "seconds": self.seconds, "outcome": self.final}
         if self.curve is not None:  # [K, N, 1], for the K points that have begun.
             begun = self.curve.rollouts[0] > 0
             parts["curves"] = jax.tree.map(lambda x: x.T[begun, :, None], self.curve)
@@ -100,7 +89,7 @@ class Lifetimes:
         as_bytes = (np.ravel(x).view(np.uint8) for x in gather(plain))
         return arrays | dict(zip(leaves, as_bytes, strict=True))
 
-    def restored(self, arrays: Arrays, devices: Devices, schedule: Schedule) -> "Lifetimes":
+    def restored(self, arrays: Arrays, devices: Devices, schedule: Schedule) -> "BatchState":
         """What `to_arrays` was called on. Raises a KeyError if this batch's state is unlike it."""
         arrays = with_units(arrays, _typed_leaves(self.state))
 
@@ -117,13 +106,13 @@ class Lifetimes:
             curve[:, schedule.points[: len(begun)]] = begun[..., 0].T
             return curve
 
-        saved = Lifetimes(None, int(arrays["rollouts"]), float(arrays["seconds"]), host=self.host)
+        saved = BatchState(None, int(arrays["rollouts"]), float(arrays["seconds"]), host=self.host)
         if saved.rollouts:
             episodes, counts = Episodes(**under("curves/episodes/")), arrays["curves/rollouts"]
             saved.curve = jax.tree.map(spread, Curve(episodes, under("curves/scalars/"), counts))
         if score := under("outcome/score/"):
             others = arrays.get("outcome/references"), arrays["outcome/family"]
-            saved.outcome = Outcome(Score(**score), *others)
+            saved.final = FinalScore(Score(**score), *others)
         else:
             leaves = itertools.starmap(place, _typed_leaves(self.state).items())
             saved.state = jax.tree.unflatten(jax.tree.structure(self.state), leaves)
@@ -133,53 +122,6 @@ class Lifetimes:
         return saved
 
 
-def finish(
-    batch: Lifetimes,
-    schedule: Schedule,
-    advance: Advance,
-    score: Callable[[AgentState], Outcome],
-    at_edge: Callable[[AgentState, int], None],
-    on_rollouts: Progress,
-    store: Store | None,
-    name: str,
-) -> None:
-    """Trains to the end, and scores. If `on_rollouts` raises to stop, it saves first."""
-    is_due, stops = store.timer() if store else lambda: False, list[BaseException]()
-    wants_saving = False
-
-    def should_pause(rollouts: int) -> bool:
-        nonlocal wants_saving
-        try:
-            on_rollouts(rollouts)
-        except (Paused, concurrent.futures.CancelledError) as stop:
-            stops.append(stop)
-        wants_saving = bool(stops) or is_due()
-        return wants_saving
-
-    if store:  # Even of none, so that a batch that waited for a core does not start after a stop.
-        on_rollouts(batch.rollouts)
-    if (state := batch.state) is None:
-        return
-    if not batch.rollouts:
-        at_edge(state, 0)
-    while batch.rollouts < schedule.lifetime:
-        stop = schedule.next_stop(batch.rollouts, batch.seconds)
-        span = Span(batch.rollouts, stop, schedule.lifetime)
-        done = advance(state, span, batch.curve, should_pause)
-        batch.state = state = done.states
-        batch.rollouts, batch.seconds = done.rollouts, batch.seconds + done.seconds
-        batch.curve = done.curve
-        if batch.rollouts == stop:
-            at_edge(state, stop)  # Before saving, since a resumed run will not come here again.
-        if store and wants_saving:
-            store.save(name, batch.to_arrays())
-        if stops:
-            raise stops[0]
-    batch.state, batch.outcome = None, score(state)
-    if store:
-        store.save(name, batch.to_arrays(), can_wait=True)
-
-
 def handles_of(state: AgentState) -> np.ndarray:
     """[N, 2]: of each agent's host environments."""
     return gather(state.actor.env_state.handle)
@@ -187,6 +129,10 @@ def handles_of(state: AgentState) -> np.ndarray:
 
 def take(tree: Tree, rows: np.ndarray | int | tuple[Any, ...]) -> Tree:
     return jax.tree.map(lambda leaf: leaf[rows], tree)
+
+
+def concatenate(batches: Sequence[Tree]) -> Tree:
+    return jax.tree.map(lambda *leaves: np.concatenate(leaves), *batches)
 
 
 def _typed_leaves(state: AgentState | None) -> dict[str, jax.Array]:

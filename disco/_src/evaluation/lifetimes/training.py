@@ -25,25 +25,25 @@ _STEPS_PER_CALL, _HOST_STEPS_PER_CALL = 16_384, 1024
 _MANY_MINIBATCHES = 8  # In an update, which packs a large network only after the last.
 
 
-class Life(NamedTuple):
+class AgentSpec(NamedTuple):
     """One agent to be trained. Keys are held as plain numbers, which the host can rearrange."""
 
     task: Tree
     init_key: Array
     training_key: Array
     scoring_key: Array
-    member: Array  # [] int: which of the population's algorithms trains it.
+    algorithm: Array  # [] int: which of the batch's algorithms trains it.
 
 
 class Algorithm(NamedTuple):
-    """A population's, [M, ...]. They are traced, so new values compile nothing."""
+    """What trains an agent. A batch has M of them, [M, ...], and new values compile nothing."""
 
     rule_params: Tree
     hyperparameters: Hyperparameters
 
-    def of(self, life: Life) -> Self:
+    def of(self, spec: AgentSpec) -> Self:
         """With M = 1 a batch shares the meta-parameters, which keeps the rule's products large."""
-        return jax.tree.map(lambda x: x[life.member if len(x) > 1 else 0], self)
+        return jax.tree.map(lambda x: x[spec.algorithm if len(x) > 1 else 0], self)
 
 
 class Span(NamedTuple):
@@ -94,7 +94,7 @@ class Training:
     def advance(
         self,
         algorithm: Algorithm,
-        lives: Life,
+        specs: AgentSpec,
         states: AgentState,
         span: Span,
         so_far: Curve | None,
@@ -105,11 +105,11 @@ class Training:
         `should_pause` is told of each few rollouts, and may end the span early.
         """
         if self._overlapped:
-            return self._advance_overlapped(algorithm, lives, states, span, so_far, should_pause)
+            return self._advance_overlapped(algorithm, specs, states, span, so_far, should_pause)
         curves, seconds = [so_far], 0.0
         for start in range(span.start, span.stop, self.rollouts_per_call):
             part = span._replace(start=start, stop=min(start + self.rollouts_per_call, span.stop))
-            program, arguments = self.prepare(algorithm, lives, states, part)
+            program, arguments = self.prepare(algorithm, specs, states, part)
             started = time.monotonic()
             states, curve = program(*arguments)
             curves.append(curve := gather(curve))
@@ -121,10 +121,10 @@ class Training:
         return Trained(states, _total(curves), seconds, part.stop)
 
     def prepare(
-        self, algorithm: Algorithm, lives: Life, states: AgentState, span: Span
+        self, algorithm: Algorithm, specs: AgentSpec, states: AgentState, span: Span
     ) -> tuple[jax.stages.Compiled, tuple[Any, ...]]:
         """The program that trains for `span` in one call, and its arguments."""
-        arguments = (algorithm, self._devices.put(span, COPIED)), lives, states
+        arguments = (algorithm, self._devices.put(span, COPIED)), specs, states
         train = self._train_threaded if self._gains_from_threads(states) else self._train_all
         return train.program(*arguments), arguments
 
@@ -143,7 +143,7 @@ class Training:
     def _advance_overlapped(
         self,
         algorithm: Algorithm,
-        lives: Life,
+        specs: AgentSpec,
         states: AgentState,
         span: Span,
         so_far: Curve | None,
@@ -153,15 +153,15 @@ class Training:
             return algorithm, self._devices.put(span._replace(start=number), COPIED)
 
         def act(number: int, params: Tree, actor: Tree) -> Tree:
-            return act_all(shared(number), lives, params, actor)
+            return act_all(shared(number), specs, params, actor)
 
         def learn(number: int, learner: Tree, replay: Tree, played: Tree) -> Tree:
             self._agent.env.raise_if_failed()
-            return learn_all(shared(number), lives, learner, replay, played)
+            return learn_all(shared(number), specs, learner, replay, played)
 
-        act_all = self._act_all.program(shared(0), lives, states.lagged_params, states.actor)
+        act_all = self._act_all.program(shared(0), specs, states.lagged_params, states.actor)
         _, played = act_all.out_info
-        learn_all = self._learn_all.program(shared(0), lives, states.learner, states.replay, played)
+        learn_all = self._learn_all.program(shared(0), specs, states.learner, states.replay, played)
         started = time.monotonic()
         numbers = range(span.start, span.stop)
         states, curves = train_overlapped(act, learn, states, numbers, lambda: should_pause(1))
@@ -169,31 +169,33 @@ class Training:
         self._agent.env.raise_if_failed()
         return Trained(states, curve, seconds, span.start + len(curves))
 
-    def _train(self, shared: Tree, life: Life, state: AgentState) -> tuple[AgentState, Curve]:
-        (algorithm, span), key = shared, jax.random.wrap_key_data(life.training_key)
-        (params, values), part = algorithm.of(life), (state, span.start, span.stop)
+    def _train(self, shared: Tree, spec: AgentSpec, state: AgentState) -> tuple[AgentState, Curve]:
+        (algorithm, span), key = shared, jax.random.wrap_key_data(spec.training_key)
+        (params, values), part = algorithm.of(spec), (state, span.start, span.stop)
         return train_lifetime(
-            self._agent, params, values, life.task, key, span.lifetime, resume=part
+            self._agent, params, values, spec.task, key, span.lifetime, resume=part
         )[:2]
 
     # The two halves of `Agent.step`, for the span's first rollout.
 
-    def _act(self, shared: Tree, life: Life, params: Tree, actor: Tree) -> Tree:
-        agent, (key, _), age = self._at(shared, life)
-        actor, *played = agent.act(params, life.task, actor, key, age)
+    def _act(self, shared: Tree, spec: AgentSpec, params: Tree, actor: Tree) -> Tree:
+        agent, (key, _), age = self._at(shared, spec)
+        actor, *played = agent.act(params, spec.task, actor, key, age)
         return actor, played
 
-    def _learn(self, shared: Tree, life: Life, learner: Tree, replay: Tree, played: Tree) -> Tree:
-        (agent, (_, key), age), (fresh, episodes) = self._at(shared, life), played
-        params, span = shared[0].of(life).rule_params, shared[1]
+    def _learn(
+        self, shared: Tree, spec: AgentSpec, learner: Tree, replay: Tree, played: Tree
+    ) -> Tree:
+        (agent, (_, key), age), (fresh, episodes) = self._at(shared, spec), played
+        params, span = shared[0].of(spec).rule_params, shared[1]
         *state, updates = agent.learn(params, learner, replay, fresh, key, age)
         curve = Curve.of(Experience(fresh, episodes, updates))
         return *state, curve.placed(span.start, span.lifetime, CURVE_POINTS)
 
-    def _at(self, shared: Tree, life: Life) -> tuple[Agent, Key, Array]:
-        (algorithm, span), key = shared, jax.random.wrap_key_data(life.training_key)
+    def _at(self, shared: Tree, spec: AgentSpec) -> tuple[Agent, Key, Array]:
+        (algorithm, span), key = shared, jax.random.wrap_key_data(spec.training_key)
         keys = jax.random.split(jax.random.fold_in(key, span.start))
-        agent = self._agent.with_hyperparameters(algorithm.of(life).hyperparameters)
+        agent = self._agent.with_hyperparameters(algorithm.of(spec).hyperparameters)
         return agent, keys, span.start / span.lifetime
 
 

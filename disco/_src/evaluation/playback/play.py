@@ -17,7 +17,7 @@ from disco._src.envs.base import AnyEnvironment, action_space_of
 from disco._src.envs.host import HostEnvironment, Statistics, handle_with
 from disco._src.envs.loading import make_env
 from disco._src.envs.names import split_options
-from disco._src.evaluation.lifetimes.evaluator import ScoringSettings, tasks_of
+from disco._src.evaluation.lifetimes.programs import ScoringSettings, tasks_of
 from disco._src.evaluation.lifetimes.scoring import Score, score_episodes
 from disco._src.evaluation.playback import agent_file, films
 from disco._src.evaluation.playback.agent_file import AgentDesign, StoredAgent

@@ -24,7 +24,7 @@ from disco._src.core.settings import (
 from disco._src.core.trees import digest
 from disco._src.envs import suites
 from disco._src.envs.suite_file import Game, Split
-from disco._src.evaluation.lifetimes.evaluator import ScoringSettings
+from disco._src.evaluation.lifetimes.programs import ScoringSettings
 from disco._src.meta.settings import DiscoverySettings
 from disco._src.migrations import runs as migrations
 from disco._src.runs import objects, workdir

@@ -19,6 +19,8 @@ from disco._src.envs.base import AnyEnvironment, action_space_of
 from disco._src.evaluation.comparison import as_record, mean_score
 from disco._src.evaluation.lifetimes.checkpoints import LifetimeCheckpoints
 from disco._src.evaluation.lifetimes.evaluator import Evaluator
+from disco._src.evaluation.lifetimes.executor import Runs, execute
+from disco._src.evaluation.lifetimes.training import Algorithm
 from disco._src.meta.discovery import Discovery
 from disco._src.meta.run import identity as identities
 from disco._src.meta.run.config import load_discovery_config
@@ -209,11 +211,21 @@ class DiscoveryRun:
         checkpoints: LifetimeCheckpoints,
     ) -> Metrics:
         """Scores whole lifetimes of fresh agents. The seeds are the same at every step."""
-        settings, metrics = self.config.validation, {}
-        for name, evaluator in self._validators.items():
-            seeds, store = range(settings.seeds), checkpoints.of(name)
-            steps = settings.steps_on(game_of(self._validation_envs[name]))
-            results = evaluator.run(params, seeds, steps, on_progress, checkpoints=store)
+        settings = self.config.validation
+        work = [
+            Runs(
+                evaluator,
+                [Algorithm(params, {})],
+                range(settings.seeds),
+                settings.steps_on(game_of(self._validation_envs[name])),
+                store=checkpoints.of(name),
+            )
+            for name, evaluator in self._validators.items()
+        ]
+        by_place = dict(execute(work, on_progress))
+        metrics = {}
+        for place, name in enumerate(self._validators):
+            [results] = by_place[place]
             records = [as_record(name, result) for result in results]
             score = metrics[VALIDATION_SCORE + name] = mean_score(records)
             for family in results[0].family_scores:

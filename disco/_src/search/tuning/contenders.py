@@ -12,7 +12,7 @@ from disco._src.core.errors import InputError, check_known
 from disco._src.core.settings import flatten, merge
 from disco._src.core.trees import digest
 from disco._src.evaluation.comparison import EvaluationJob
-from disco._src.evaluation.lifetimes.evaluator import ScoringSettings
+from disco._src.evaluation.lifetimes.programs import ScoringSettings
 from disco._src.rules.base import Rule
 from disco._src.runs.config import load_config
 from disco._src.runs.rule_file import StoredRule

@@ -16,7 +16,7 @@ from disco._src.core.settings import Count, Positive, Settings, Size, flatten, n
 from disco._src.evaluation.comparison import identified
 from disco._src.evaluation.evaluate import EvaluationRun
 from disco._src.evaluation.jobs import EvaluateConfig, default_steps, make_jobs, steps_by_env
-from disco._src.evaluation.lifetimes.evaluator import tasks_of
+from disco._src.evaluation.lifetimes.programs import tasks_of
 from disco._src.meta.run.discovery_run import DiscoveryRun
 from disco._src.meta.run.specialize import specialization
 from disco._src.runs import objects

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from disco._src.evaluation.lifetimes.evaluator import ScoringSettings
+from disco._src.evaluation.lifetimes.programs import ScoringSettings
 from disco._src.evaluation.summary.differences import differences, keys_of
 from disco._src.evaluation.summary.scores import number, printable
 from disco._src.evaluation.summary.table import layout

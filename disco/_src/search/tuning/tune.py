@@ -15,7 +15,7 @@ from disco._src.evaluation.comparison import Comparison, EvaluationJob, Record
 from disco._src.evaluation.continuity import parts_of
 from disco._src.evaluation.evaluate import EvaluationResult
 from disco._src.evaluation.lifetimes.checkpoints import LifetimeCheckpoints
-from disco._src.evaluation.lifetimes.evaluator import ScoringSettings
+from disco._src.evaluation.lifetimes.programs import ScoringSettings
 from disco._src.evaluation.results import read_results, write_results
 from disco._src.meta.run.discover import run_discovery
 from disco._src.runs import directory as directories

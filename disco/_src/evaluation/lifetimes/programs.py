@@ -1,0 +1,223 @@
+"""The compiled programs of a lifetime, and how many lifetimes they take at once."""
+
+import functools
+import math
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from disco._src.agents import batching
+from disco._src.agents.agent import Agent, AgentState
+from disco._src.agents.settings import AgentSettings, steps_at_once
+from disco._src.core import trees
+from disco._src.core.errors import InputError
+from disco._src.core.settings import PositiveCount, Settings, Size
+from disco._src.core.types import Array, Tree
+from disco._src.envs.base import AnyEnvironment, list_evaluation_tasks
+from disco._src.envs.host import HostEnvironment
+from disco._src.evaluation.lifetimes.result import FinalScore
+from disco._src.evaluation.lifetimes.resuming import concatenate, handles_of, take
+from disco._src.evaluation.lifetimes.scoring import Score, score_episodes
+from disco._src.evaluation.lifetimes.training import (
+    AgentSpec,
+    Algorithm,
+    Span,
+    Training,
+    for_each_agent,
+)
+from disco._src.maths.mapping import even_part
+from disco._src.rules.base import Rule
+from disco._src.runtime.compilation import Compiled
+from disco._src.runtime.devices import COPIED, SPLIT, Devices, gather
+from disco._src.runtime.limits import device_memory
+from disco._src.runtime.threads import alone_on_cpu, num_cores
+
+_BYTES_PER_UNIT = 64  # Generous: an update holds a few copies of each input and activation.
+
+
+class ScoringSettings(Settings):
+    """How a lifetime's final policy is scored."""
+
+    episodes: Size = 100
+    """Whole episodes that the final policy is scored on."""
+    max_episode_steps: PositiveCount = 10_000
+    """Scoring ends an episode that lasts this long, and reports it as unfinished."""
+    deterministic: bool = False
+    """Scores the policy's mode in place of its draws: the likeliest action, or a Gaussian's mean.
+    A rule that learns action values alone, such as q_lambda, is always scored so."""
+
+
+class Programs:
+    """For one environment, rule and agent: those that `init`, train and `score` a batch of agents.
+
+    Meta-parameters, hyperparameters, tasks, seeds and the length of a life are all their arguments.
+    """
+
+    def __init__(
+        self,
+        env: AnyEnvironment,
+        rule: Rule,
+        agent: AgentSettings,
+        scoring: ScoringSettings | None = None,
+        devices: Sequence[Any] | None = None,
+        agents_at_once: int | None = None,
+    ):
+        """`agents_at_once` limits a device's batch. By default its memory or its cores do."""
+        self.env = env
+        self._rule = rule
+        self.agent = Agent(env, rule, agent)
+        self.host = env if isinstance(env, HostEnvironment) else None
+        if self.host and self.host.needs_statistics and jax.process_count() > 1:
+            raise InputError(
+                f"{self.host.name} keeps running statistics, which processes cannot share; run it "
+                "in one, or drop that wrapper and set agent.network.normalize_observations=True"
+            )
+        self._scoring = scoring or ScoringSettings()
+        self._agents_at_once = agents_at_once
+        self._threaded = devices is None and alone_on_cpu()
+        self.devices = mesh = Devices(jax.devices()[:1] if self._threaded else devices)
+        self._is_small = functools.cache(functools.partial(batching.is_small, self.agent))
+        self._draw_all = Compiled(jax.vmap(self._draw), "the tasks of all seeds")
+        self.init = for_each_agent(self._init, mesh, "the agents")
+        self.training = Training(self.agent, mesh)
+        self._score_all = for_each_agent(self._score, mesh, "scoring")
+
+    @property
+    def hyperparameters(self) -> dict[str, float]:
+        """Those that `run` can change, with their defaults."""
+        return self.agent.hyperparameters
+
+    @property
+    def design(self) -> Hashable:
+        """Programs of one environment with equal designs can stand in for each other."""
+        blank = self.agent.with_hyperparameters(dict.fromkeys(self.hyperparameters, -1.0))
+        return type(self._rule), repr(blank.learner.rule.settings), blank.settings, self._scoring
+
+    @property
+    def threads(self) -> int:
+        """How many batches train side by side."""
+        return min(num_cores(), self._room) if self._threaded else 1
+
+    @functools.cached_property
+    def num_tasks(self) -> int:
+        return len(jax.eval_shape(lambda: tasks_of(self.env, 0)))
+
+    def small_batch(self, runs: int, steps: int) -> int | None:
+        """The lifetimes that a core takes at once, if so many `runs` gain from more than one.
+
+        It may trace an agent's whole step.
+        """
+        if not self._threaded or self._agents_at_once:
+            return None
+        size = batching.small_batch(runs * self.num_tasks, steps, num_cores())
+        return size if size > 1 and self._is_small() else None
+
+    def batch_size(self, total: int) -> int:
+        """How many of `total` lifetimes all devices take at once, without a `small_batch`."""
+        at_once = self.agent.at_once(total, self._agents_at_once)
+        if at_once > 1 and not self._agents_at_once:
+            at_once = min(at_once, self._room)
+        return self.devices.padded(even_part(total, at_once * self.devices.count))
+
+    def seeds_at_once(self, num_seeds: int, small_batch: int | None) -> int:
+        """The fewest that fill a batch."""
+        if small_batch:
+            return small_batch // math.gcd(small_batch, self.num_tasks)
+        return math.ceil(self.batch_size(num_seeds * self.num_tasks) / self.num_tasks)
+
+    def num_rollouts(self, steps: int) -> int:
+        return math.ceil(steps / self.agent.settings.steps_per_rollout)
+
+    def real_steps(self, steps: int) -> int:
+        """`steps`, rounded up to whole rollouts."""
+        return self.num_rollouts(steps) * self.agent.settings.steps_per_rollout
+
+    def num_updates(self, num_seeds: int, steps: int) -> int:
+        """The updates of all agents together: what `on_progress` will add up to."""
+        per_agent = self.num_rollouts(steps) * self.agent.settings.updates_per_rollout
+        return num_seeds * self.num_tasks * per_agent
+
+    def stack(self, algorithms: Sequence[Algorithm]) -> Algorithm:
+        """[M, ...] on the devices, with every hyperparameter checked or given its default."""
+        check = self.agent.checked_hyperparameters
+        each = [Algorithm(x, self.hyperparameters | check(values)) for x, values in algorithms]
+        return self.devices.put(jax.tree.map(lambda *x: np.stack(x), *each), COPIED)
+
+    def specs(self, num_algorithms: int, seeds: Sequence[int]) -> AgentSpec:
+        """[algorithms * tasks * seeds], on the host."""
+        specs = concatenate(self._draw_all(np.asarray(seeds, np.uint32)))
+        each = [specs._replace(algorithm=specs.algorithm + i) for i in range(num_algorithms)]
+        return concatenate(each)
+
+    def score(self, algorithms: Algorithm, specs: AgentSpec, states: AgentState) -> FinalScore:
+        """[N], on the host."""
+        if host := self.host:  # Training's copies close, and scoring's take over.
+            for handle in handles_of(states):
+                host.hand_on(host.statistics(handle), handle)
+        final = gather(self._score_all(algorithms, specs, states))
+        self.env.raise_if_failed()
+        return final
+
+    def first_rollouts(
+        self, rule_params: Tree, count: int, small_batch: int | None
+    ) -> tuple[jax.stages.Compiled, tuple[Any, ...]]:
+        """For a profile: the training program, and arguments for `count` rollouts of new agents."""
+        rows = np.zeros(small_batch or self.batch_size(1), int)
+        specs = self.devices.put(take(self.specs(1, [0]), rows), SPLIT)
+        algorithms = self.stack([Algorithm(rule_params, {})])
+        states = self.init(algorithms, specs)
+        return self.training.prepare(algorithms, specs, states, Span(0, count, count))
+
+    @functools.cached_property
+    def _room(self) -> int:
+        """The agents that a device's memory safely holds, with their activations."""
+        key = jax.random.key(0)
+        state = jax.eval_shape(lambda: self.agent.init(self.env.sample_task(key), key))
+        settings, observation = self.agent.settings, state.actor.observation
+        inputs = sum(x.size for x in jax.tree.leaves(observation)) // settings.num_envs
+        heads = sum(map(math.prod, self.agent.network.output_shapes(settings.candidates).values()))
+        steps = steps_at_once(settings)
+        activations = _BYTES_PER_UNIT * steps * (inputs + heads + sum(settings.network.torso))
+        needed = 2 * trees.num_bytes(state) + activations
+        return max(device_memory(self.devices.local_count) // (2 * needed), 1)
+
+    def _draw(self, seed: Array) -> list[AgentSpec]:
+        """One for each of the seed's tasks."""
+        tasks, (_, life_key) = tasks_of(self.env, seed), jax.random.split(jax.random.key(seed))
+        keys = jax.random.key_data(jax.random.split(life_key, (len(tasks), 3)))
+        return [
+            AgentSpec(task, x[0], x[1], x[2], jnp.int32(0))
+            for task, x in zip(tasks, keys, strict=True)
+        ]
+
+    def _init(self, algorithms: Algorithm, spec: AgentSpec) -> AgentState:
+        agent = self.agent.with_hyperparameters(algorithms.of(spec).hyperparameters)
+        return agent.init(spec.task, jax.random.wrap_key_data(spec.init_key))
+
+    def _score(self, algorithms: Algorithm, spec: AgentSpec, state: AgentState) -> FinalScore:
+        agent = self.agent.with_hyperparameters(algorithms.of(spec).hyperparameters)
+        task, params, episodes = spec.task, state.learner.params, self._scoring.episodes
+        mean_return, unfinished = score_episodes(
+            self.env,
+            task,
+            agent.policy(params),
+            agent.network.initial_memory(episodes),
+            episodes,
+            self._scoring.max_episode_steps,
+            jax.random.wrap_key_data(spec.scoring_key),
+            self._rule.greedy or self._scoring.deterministic,
+            state.actor.env_state.handle if self.host else None,
+        )
+        # NaN logits still pick an action, and its return would pass for a real score.
+        mean_return = jnp.where(trees.all_finite(params), mean_return, jnp.nan)
+        known = self.env.reference_scores(task)
+        references = None if known is None else jnp.array(known, float)
+        return FinalScore(Score(mean_return, unfinished), references, self.env.family(task))
+
+
+def tasks_of(env: AnyEnvironment, seed: Array | int) -> list[Tree]:
+    """Those that a run with this seed trains its agents on."""
+    return list_evaluation_tasks(env, jax.random.split(jax.random.key(seed))[0])
