@@ -10,7 +10,7 @@ from pydantic.fields import FieldInfo
 from disco import AgentSettings
 from disco.__main__ import COMMANDS
 from disco._src.offline.rules import AWRSettings
-from disco._src.rules.loading import KINDS
+from disco._src.rules.table import KINDS
 from docs import make_api
 
 PAGE = Path(__file__).with_name("reference.md")
@@ -39,10 +39,11 @@ def config_keys() -> dict[str, dict[str, FieldInfo]]:
     rules = {kind: rule.settings_type for kind, rule in KINDS.items()} | {"awr": AWRSettings}
     own = {kind: x.fields_by_key("rule.") for kind, x in rules.items()}
     own["control"] = {key: x for key, x in own["control"].items() if key not in own["disco"]}
-    own["controller"] = {
+    inherited = own["disco"] | own["controller"]
+    own["disco_controller"] = {
         key: x
-        for key, x in own["controller"].items()
-        if key not in own["disco"] or x.default != own["disco"][key].default
+        for key, x in own["disco_controller"].items()
+        if key not in inherited or x.default != inherited[key].default
     }
     return keys | {"agent": agent} | own
 

@@ -58,8 +58,8 @@ MORE_RULES = {
     "no_values": disco.make_rule("disco", SMALL_DISCO | {"action_values": False}),
     "control": disco.make_rule("disco", SMALL_DISCO | {"hand_written_policy": True}),
     "controller": disco.make_rule(
-        "controller",
-        {"trajectory_network": True, "policy_deviation": 0.3, "hidden_size": 2}
+        "disco_controller",
+        {"policy_deviation": 0.3, "hidden_size": 2}
         | {"policy_step": 2, "value_step": 0.5, "shrinkage": 2, "whitening": 30}
         | {"freshness": 0.5, "reads_length": True},
     ),

@@ -13,6 +13,7 @@ from disco._src.envs.names import same_environment
 from disco._src.evaluation.jobs import EvaluateConfig, make_jobs
 from disco._src.maths.transforms import squash
 from disco._src.rules import defaults
+from disco._src.rules.table import BASELINES
 from experiments import evaluate
 
 BREAKOUT, CARTPOLE = "gymnax/Breakout-MinAtar", "gymnax/CartPole-v1"
@@ -67,7 +68,10 @@ def test_what_is_asked_for_beats_the_suites_defaults_which_beat_the_general_ones
     assert rules["ppo"].updated({}, {"num_envs": 5}).for_env(BREAKOUT).agent == changed[0].agent
 
 
-@pytest.mark.parametrize(("kind", "own"), [*defaults.BY_RULE.items(), ("disco", defaults.DISCO103)])
+@pytest.mark.parametrize(
+    ("kind", "own"),
+    [*((x, row.defaults) for x, row in BASELINES.items()), ("disco", defaults.DISCO103)],
+)
 def test_every_default_is_valid_and_none_was_tuned_on_a_test_game(kind, own):
     for suite, changes in own.suites.items():
         assert suite in (*suites.SUITES, "box")

@@ -65,7 +65,7 @@ def test_without_its_new_terms_it_is_the_control():
     targets, _, its_loss = update(batch, outputs, **PLAIN, advantage_floor=0)
     assert_close(targets.returns[batch.valid], expected.values.returns[batch.valid], 1e-4)
     assert_close(
-        (targets.disco.policy[batch.valid], its_loss), (expected.policy[batch.valid], loss), 1e-4
+        (targets.policy[batch.valid], its_loss), (expected.policy[batch.valid], loss), 1e-4
     )
 
 
@@ -290,7 +290,7 @@ def test_freshness_mixes_the_online_values_into_the_targets():
     found, *_ = _update(rule, rule.init_params(KEY), rule.init_state(), batch, outputs)
     mixed = {x: 0.25 * outputs.online[x] + 0.75 * outputs.target[x] for x in ("q", "novelty")}
     expected, *_ = update(batch, dataclasses.replace(outputs, target=outputs.target | mixed))
-    assert_close(*((x.returns, x.novelty_returns, x.disco.policy) for x in (found, expected)), 1e-4)
+    assert_close(*((x.returns, x.novelty_returns, x.policy) for x in (found, expected)), 1e-4)
 
 
 def test_the_length_of_a_lifetime_is_known_from_its_start_to_its_end():

@@ -16,12 +16,12 @@ from disco._src.envs.base import AnyEnvironment, action_space_of
 from disco._src.networks import images
 from disco._src.networks.network import least_std
 from disco._src.rules.base import Rule, needs_candidates
-from disco._src.rules.controller.rule import Controller
 from disco._src.rules.controller.steps import MAX_WHITENED_INPUTS
 from disco._src.rules.disco.control import Control
 from disco._src.rules.disco.rule import DiscoRule
 from disco._src.rules.disco.settings import DiscoSettings
-from disco._src.rules.loading import KINDS
+from disco._src.rules.disco_controller import DiscoController
+from disco._src.rules.table import KINDS
 
 _OF_DISCOVERY = "*_deviation gate_bias *_penalty prediction_entropy_bonus"
 _OF_META_NETWORK = "lifetime_* gate_* *_deviation predictions precision target_mean_penalty"
@@ -127,7 +127,7 @@ def _shapes(env: AnyEnvironment) -> list[tuple[int, ...]]:
 
 
 def _of_disco(rule: Rule) -> Idle:
-    if not isinstance(rule, DiscoRule | Controller):
+    if not isinstance(rule, DiscoRule | DiscoController):
         return []
     settings = rule.settings
     rows = [
@@ -139,7 +139,7 @@ def _of_disco(rule: Rule) -> Idle:
             "rule.lifetime_network is off",
         ),
     ]
-    if isinstance(rule, Controller):
+    if isinstance(rule, DiscoController):
         is_off = not rule.settings.trajectory_network
         rows += [(f"{_OF_META_NETWORK} group_advantage", is_off, "rule.trajectory_network is off")]
     return rows

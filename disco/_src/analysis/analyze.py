@@ -9,7 +9,6 @@ from disco._src.analysis.analysis_file import Findings, read_analyses, write_ana
 from disco._src.analysis.lifetime import Analysis, AnalysisSettings
 from disco._src.core.imports import file_digests
 from disco._src.core.settings import flatten, merge, refuse_idle
-from disco._src.core.trees import digest
 from disco._src.envs.identity import env_identity
 from disco._src.envs.loading import make_env
 from disco._src.evaluation.identity import agent_identity, users_code
@@ -51,7 +50,7 @@ def analyze(
         "steps": steps,
         "agent": stored.agent.model_dump(),
         "rule": stored.rule.settings.model_dump(),
-        "rule_digest": digest(stored.params),
+        "rule_digest": stored.digest,
     }
     code = file_digests([stored.kind, env, *stored.agent.import_paths])
     identities = {

@@ -24,7 +24,7 @@ from disco._src.evaluation.summary.standings import unequal_steps
 from disco._src.migrations.records import game_played
 from disco._src.migrations.settings import naming_settings
 from disco._src.report.runs import Run
-from disco._src.rules.loading import BASELINES
+from disco._src.rules.table import BASELINES
 
 # What is known of some records, by its kind and by what it is about.
 Facts = dict[tuple[str, Hashable], Any]

@@ -82,6 +82,8 @@ PPO = Defaults(
     tuned_on=(*_TUNED_ON, _BOX_TUNED_ON),
 )
 
+PPO_RND = PPO._replace(tuned_on=(*PPO.tuned_on, "gymnax/MountainCar-v0"))
+
 # PPO's agents. It has no clip to set.
 DPO = PPO._replace(suites=PPO.suites | {"atari": {"agent": PPO.suites["atari"]["agent"]}})
 
@@ -233,13 +235,4 @@ MINIDISCO_SUITES: dict[str, dict[str, Any]] = {
     "craftax": {"agent": {"network": _WIDE_NETWORK, "learning_rate": 1e-3}},
     "jumanji": {"agent": {"network": {"torso": (128, 128)}}},
     "atari": {"agent": {"network": _ATARI_NETWORK, "learning_rate": 3e-4}},
-}
-
-BY_RULE = {
-    "ppo": PPO,
-    "ppo_rnd": PPO._replace(tuned_on=(*PPO.tuned_on, "gymnax/MountainCar-v0")),
-    "dpo": DPO,
-    **dict.fromkeys(("grpo", "dr_grpo", "dapo", "cispo", "gspo"), GRPO),
-    "actor_critic": ACTOR_CRITIC,
-    "q_lambda": Q_LAMBDA,
 }

@@ -1,5 +1,7 @@
 """Four familiar ways to change a policy's logits, which a policy target may add up."""
 
+from typing import Protocol
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -9,7 +11,6 @@ from disco._src.core.types import Array, Heads, Rollout
 from disco._src.maths import categorical
 from disco._src.maths.distributions import logits_at_steps
 from disco._src.maths.statistics import masked_mean
-from disco._src.rules.disco.values import Values
 
 NAMES = ("policy_gradient", "q_values", "entropy", "target_pull")
 # The control's weights, early and late in a lifetime, as set by hand on Breakout and Acrobot.
@@ -21,9 +22,29 @@ _MIN_LOG_PROBABILITY = -20.0
 _ENTROPY_UNIT = 0.1  # So that good weights for all four are of one size.
 
 
+class Advantaged(Protocol):
+    """What the terms read of a rule's values."""
+
+    @property
+    def mu(self) -> Array:
+        """[T, B, A]: the behaviour policy's probabilities."""
+
+    @property
+    def advantage(self) -> Array:
+        """[T, B]: of the action taken."""
+
+    @property
+    def q_advantage(self) -> Array:
+        """[T+1, B, A]: of every action."""
+
+    @property
+    def deviation(self) -> ArrayLike:
+        """[]: what both are divided by."""
+
+
 def known_terms(
     rollout: Rollout,
-    values: Values,
+    values: Advantaged,
     online: Heads,
     target: Heads,
     negative_weight: Array | None = None,

@@ -16,7 +16,7 @@ from disco._src.core.errors import InputError, describe, unknown_name
 from disco._src.core.imports import import_object, is_import_path, name_of
 from disco._src.core.paths import user_path
 from disco._src.core.settings import Settings, merge, parse_value
-from disco._src.rules.loading import KINDS
+from disco._src.rules.table import KINDS
 from disco._src.runs.workdir import read_config
 from disco._src.runtime.progress import say
 

@@ -11,10 +11,10 @@ from disco._src.envs import suites
 from disco._src.envs.base import AnyEnvironment, ReferenceScores
 from disco._src.envs.loading import make_env
 from disco._src.envs.names import is_test_split
-from disco._src.rules.base import Rule
-from disco._src.rules.loading import BASELINES, KINDS
-from disco._src.runs.rule_file import StoredRule, check_rebuilds, load_rule
 from disco._src.envs.suite_file import Game, Split, SuiteFile
+from disco._src.rules.base import Rule
+from disco._src.rules.table import BASELINES, KINDS
+from disco._src.runs.rule_file import StoredRule, check_rebuilds, load_rule
 from disco._src.runs.suite_file import SuiteGame, find_games
 
 

@@ -7,10 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from disco._src.rules import defaults
+from disco._src.rules.table import DISCO103
 from disco._src.storage.download import cache_dir, download
 
-NAME = "disco103"
 URL = (
     "https://raw.githubusercontent.com/google-deepmind/disco_rl/main/"
     "disco_rl/update_rules/weights/disco_103.npz"
@@ -19,12 +18,14 @@ SHA256 = "dac840a15b81e8805326363458c33979626172618f620d9e6e170315388530aa"
 
 # What a rule file of ours would say of these weights.
 METADATA: dict[str, Any] = {
-    "kind": "disco",
+    "kind": DISCO103.kind,
     "settings": {},
-    "agent": defaults.DISCO103.agent,
-    "suites": defaults.DISCO103.suites,
-    # It was discovered on ProcGen and DMLab-30 too, which have no adapter here.
-    "provenance": {"training_envs": ["atari"], "tuning_envs": defaults.DISCO103.tuned_on},
+    "agent": DISCO103.defaults.agent,
+    "suites": DISCO103.defaults.suites,
+    "provenance": {
+        "training_envs": list(DISCO103.training_envs),
+        "tuning_envs": DISCO103.defaults.tuned_on,
+    },
 }
 
 

@@ -17,24 +17,24 @@ from disco._src.core.imports import Trust, check_trusted, is_import_path
 from disco._src.core.paths import user_path
 from disco._src.core.settings import Settings, merge
 from disco._src.core.spaces import box_of
-from disco._src.core.trees import named_leaves
+from disco._src.core.trees import digest, named_leaves
 from disco._src.core.types import Tree
 from disco._src.envs.base import AnyEnvironment, action_space_of
 from disco._src.envs.names import closest_name, same_environment
 from disco._src.envs.suites import SUITES, expand, suite_of
+from disco._src.migrations.rules import FORMER_DIGESTS, upgraded_rule, upgraded_suites
 from disco._src.rules import defaults
 from disco._src.rules.base import Rule
-from disco._src.rules.loading import BASELINES, make_rule
+from disco._src.rules.loading import make_rule
+from disco._src.rules.table import NAMED, Baseline, Published, Shipped
 from disco._src.runs import published
 from disco._src.storage import archives
 from disco._src.storage.files import validated
 
 FORMAT = "disco.rule"
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 _PARAMS = "params/"
 _GROUPS = {*SUITES, "box"}
-_MINIDISCO, _MINIDISCO2, _CONTROL, _CONTROL2 = "minidisco", "minidisco2", "control", "control2"
-_SHIPPED = {x: Path(__file__).parents[1] / "rules" / f"{x}.npz" for x in (_MINIDISCO, _MINIDISCO2)}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,6 +48,14 @@ class StoredRule:
     provenance: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # Any JSON.
     # By suite, by environment, or for "box" actions: changed settings, under "agent" and "rule".
     suites: Mapping[str, Mapping[Any, Any]] = dataclasses.field(default_factory=dict)
+    # By the digest of meta-parameters, the one that they had in an earlier format.
+    former_digests: Mapping[str, str] = dataclasses.field(default_factory=dict)
+
+    @property
+    def digest(self) -> str:
+        """Names the meta-parameters in records. A change of format leaves it as it was."""
+        own = digest(self.params)
+        return self.former_digests.get(own, own)
 
     def for_env(self, name: str, env: AnyEnvironment | None = None) -> "StoredRule":
         """A copy with the settings that the rule has for this environment or its suite.
@@ -74,7 +82,9 @@ class StoredRule:
             for name, changes in self.suites.items()
         }
         agent_settings = self.agent.updated(agent, "agent.")
-        return StoredRule(self.kind, changed, params, agent_settings, self.provenance, suites)
+        return dataclasses.replace(
+            self, rule=changed, params=params, agent=agent_settings, suites=suites
+        )
 
     def has_seen(self, env: str) -> Literal["training", "tuning"] | None:
         """How this environment shaped the rule, or a rule that it went on from."""
@@ -118,6 +128,7 @@ class _Metadata(Settings):
     agent: AgentSettings
     provenance: dict[str, Any]
     suites: dict[str, dict[Literal["agent", "rule"], dict[str, Any]]] = {}  # noqa: RUF012
+    former_digests: dict[str, str] = {}  # noqa: RUF012
 
 
 def save_rule(path: str | os.PathLike[str], stored: StoredRule) -> None:
@@ -129,6 +140,7 @@ def save_rule(path: str | os.PathLike[str], stored: StoredRule) -> None:
         "agent": stored.agent,
         "provenance": stored.provenance,
         "suites": stored.suites,
+        "former_digests": stored.former_digests,
     }
     metadata = _Metadata.from_dict(fields)
     arrays = {_PARAMS + name: leaf for name, leaf in named_leaves(stored.params).items()}
@@ -149,41 +161,45 @@ def load_rule(source: str | os.PathLike[str], allow_import: Trust = False) -> St
         The rule, its `params`, and the `agent` that it trains by default.
     """
     name, path = os.fspath(source), user_path(source)
-    if name == published.NAME:
-        return _read(published.fetch(), allow_import)
-    if name in _SHIPPED:
-        shipped = _read(_SHIPPED[name], allow_import)
-        return dataclasses.replace(shipped, suites=defaults.MINIDISCO_SUITES)
-    if name not in BASELINES and path.is_file():
+    match NAMED.get(name):
+        case Published():
+            return _read(published.fetch(), allow_import)
+        case Baseline(defaults=own):
+            provenance = {"tuning_envs": own.tuned_on}
+            return dataclasses.replace(_plain(name, own), provenance=provenance, suites=own.suites)
+        # A user's file may bear the name of a variant, such as control.
+        case Shipped() as row if name == row.file.stem or not path.is_file():
+            return _shipped(name, row)
+    if path.is_file():
         return _read(path, allow_import)
-    if name == _CONTROL:
-        shipped = dataclasses.replace(load_rule(_MINIDISCO), kind=_CONTROL)
-        rule = shipped.updated({"hand_written_policy": True}, {}).rule
-        return dataclasses.replace(shipped, rule=rule)
-    if name == _CONTROL2:  # What evolution started from.
-        shipped = load_rule(_MINIDISCO2).updated({"patience": None}, {})
-        params = shipped.rule.init_params(jax.random.key(0))
-        provenance = {"tuning_envs": shipped.provenance["tuning_envs"]}
-        return dataclasses.replace(shipped, params=params, provenance=provenance)
-    if name in BASELINES or is_import_path(name):
-        rule = make_rule(name)
-        params = jax.eval_shape(rule.init_params, jax.random.key(0))
-        if jax.tree.leaves(params):
-            raise InputError(f"{name} has parameters: discover them, then give the rule file")
-        if (own := defaults.BY_RULE.get(name)) is None:
-            return StoredRule(
-                name, rule, params, AgentSettings.from_dict(defaults.ACTOR_CRITIC.agent)
-            )
-        provenance = {"tuning_envs": own.tuned_on}
-        return StoredRule(
-            name, rule, params, AgentSettings.from_dict(own.agent), provenance, own.suites
-        )
+    if is_import_path(name):
+        return _plain(name, defaults.ACTOR_CRITIC)
     if path.is_dir():
         hint = f"; did you mean {path / 'rule.npz'}?" if (path / "rule.npz").is_file() else ""
         raise InputError(f"{name} is a directory, not a rule file{hint}")
     if path.suffix or len(path.parts) > 1:
         raise InputError(f"the rule file {name} does not exist")
-    raise unknown_name("rule", name, [*_SHIPPED, _CONTROL, _CONTROL2, published.NAME, *BASELINES])
+    raise unknown_name("rule", name, NAMED)
+
+
+def _plain(kind: str, own: defaults.Defaults) -> StoredRule:
+    """A rule that has no meta-parameters."""
+    rule = make_rule(kind)
+    params = jax.eval_shape(rule.init_params, jax.random.key(0))
+    if jax.tree.leaves(params):
+        raise InputError(f"{kind} has parameters: discover them, then give the rule file")
+    return StoredRule(kind, rule, params, AgentSettings.from_dict(own.agent))
+
+
+def _shipped(name: str, row: Shipped) -> StoredRule:
+    stored = _read(row.file, allow_import=False)
+    stored = dataclasses.replace(stored, kind=row.kind or stored.kind).updated(row.settings, {})
+    if row.is_untrained:
+        params = stored.rule.init_params(jax.random.key(0))
+        provenance = {"tuning_envs": stored.provenance["tuning_envs"]}
+        stored = dataclasses.replace(stored, params=params, provenance=provenance)
+    former = {digest(stored.params): FORMER_DIGESTS[name]} if name in FORMER_DIGESTS else {}
+    return dataclasses.replace(stored, suites=row.suites, former_digests=former)
 
 
 def _read(path: Path, allow_import: Trust) -> StoredRule:
@@ -198,12 +214,18 @@ def _read(path: Path, allow_import: Trust) -> StoredRule:
         by_suite = [checked.agent.updated(its.get("agent", {})) for its in checked.suites.values()]
         paths = [path for agent in (checked.agent, *by_suite) for path in agent.import_paths]
         check_trusted([checked.kind, *paths], allow_import)
-        rule = make_rule(checked.kind, checked.settings)
-        params = _fit_params(rule, arrays)
+        kind, settings, kept = upgraded_rule(checked.kind, checked.settings, arrays)
+        rule = make_rule(kind, settings)
+        params = _fit_params(rule, kept)
         validated(_Provenance, checked.provenance, "its provenance")
     except InputError as error:
         raise InputError(f"cannot use the rule file {path}: {error}") from error
-    return StoredRule(checked.kind, rule, params, checked.agent, checked.provenance, checked.suites)
+    stored = StoredRule(kind, rule, params, checked.agent, checked.provenance, checked.suites)
+    if len(kept) == len(arrays):
+        return dataclasses.replace(stored, former_digests=checked.former_digests)
+    whole = digest([arrays[name] for name in sorted(arrays)])
+    suites = upgraded_suites(checked.suites)
+    return dataclasses.replace(stored, suites=suites, former_digests={digest(params): whole})
 
 
 def _fit_params(rule: Rule, arrays: Mapping[str, Any]) -> Tree:

@@ -1,8 +1,6 @@
 """The controller's hyperparameters. Those that it sets are its starting values."""
 
-from typing import Annotated, Literal, Self
-
-import pydantic
+from typing import Annotated
 
 from disco._src.core.settings import (
     ONE_OR_MORE,
@@ -11,13 +9,12 @@ from disco._src.core.settings import (
     Idle,
     NonNegative,
     Positive,
+    Settings,
     Size,
-    Sizes,
 )
-from disco._src.rules.disco.control import ControlSettings
 
 
-class ControllerSettings(ControlSettings):
+class ControllerSettings(Settings):
     """The defaults are the control's, as tuned on transfer/validation, with a little of each of
     the new terms so that evolution can feel them.
     """
@@ -90,51 +87,20 @@ class ControllerSettings(ControlSettings):
     """Whether the lifetime network also reads how many updates the whole lifetime will have."""
     hidden_size: Size | None = None
     """Units of a hidden layer beside the lifetime network's linear map, or None for none."""
-    trajectory_network: bool = False
-    """Whether DiscoRL's meta-network adds to the policy target, and trains y and z."""
 
-    # That meta-network, at a small size.
-    prediction_size: Size = 8
-    """Size of the predictions y and z, whose meaning the rule discovers."""
+    # The lifetime network does not set these.
+    target_decay: Fraction = 0.9
+    """How much of itself the target network keeps at each update."""
+    moment_decay: Decay = 0.99
+    """Decay of the moving averages that normalise advantages."""
     num_bins: Size = 1
     """Bins of the action-value head. With 1, it is the squashed value, learned by least squares."""
-    embedding_size: Size = 8
-    """Hidden width of the MLPs that turn y and z into one number each."""
-    action_channels: Annotated[Sizes, pydantic.Field(min_length=1)] = (8, 4)
-    """Channels of the encoder's action blocks."""
-    trajectory_size: Size = 16
-    """Units of the LSTM that reads a trajectory backwards."""
-    policy_channels: Size = 8
-    """Channels of the action block that adds to the policy target."""
-    policy_deviation: NonNegative = 0.0
-    """Initial standard deviation of the weights that add to the policy target."""
-    lifetime_network: bool = False
-    """Whether the meta-network keeps its LSTM that takes a step per update, beside the map."""
-    aux_policy: bool = False
-    """Whether the agent predicts the next step's policy."""
-    action_values: Literal[True] = True
-    """The agent always has action values."""
-    y_cost: NonNegative = 0.1
-    """Weight of the y target in the agent's loss."""
-    z_cost: NonNegative = 0.1
-    """Weight of the z target in the agent's loss."""
+    value_limit: Positive = 300.0
+    """The bins span plus and minus this, in squashed units."""
+    policy_cost: NonNegative = 1.0
+    """Weight of the policy target in the agent's loss."""
     target_kl_penalty: NonNegative = 0.0
     """Weight in the meta-loss of KL(target network's policy ‖ policy target)."""
 
-    @property
-    def has_predictions(self) -> bool:
-        return self.predictions and self.trajectory_network
-
     def _idle(self) -> Idle:
-        of_network = "y_cost z_cost prediction_* embedding_size trajectory_size *_channels"
-        return [
-            *super()._idle(),
-            (of_network, not self.trajectory_network, "rule.trajectory_network is off"),
-            ("residual_policy hand_written_policy", True, "a controller's target is always so"),
-        ]
-
-    @pydantic.model_validator(mode="after")
-    def _check_terms(self) -> Self:
-        if self.known_terms:
-            raise ValueError("a controller weighs the known terms itself; leave known_terms off")
-        return self
+        return [("value_limit", self.num_bins == 1, "rule.num_bins is 1")]

@@ -8,13 +8,13 @@ import rlax
 
 from disco._src.core.types import Array, Heads, Rollout
 from disco._src.maths import categorical, transforms
-from disco._src.maths.distributions import behaviour_log_prob
+from disco._src.maths.distributions import behaviour_log_prob, behaviour_logits
 from disco._src.maths.statistics import masked_mean
+from disco._src.rules.action_values import REWARD_DECAY, value_of
 from disco._src.rules.controller.counts import TABLE_SIZE, Counts
 from disco._src.rules.controller.network import Coefficients
 from disco._src.rules.controller.settings import ControllerSettings
 from disco._src.rules.controller.statistics import Estimated, Experienced, Life, Visited, variance
-from disco._src.rules.disco.values import REWARD_DECAY, value_of
 
 _NOVELTY_SIZE, _NOVELTY_DECAY, _NOVELTY_FLOOR = 0.25, 0.9, 0.1
 
@@ -27,6 +27,23 @@ class Estimates(NamedTuple):
     v: Array  # [2, T+1, B]: their mean under that policy.
     returns: Array  # [2, T, B]
     deviation: Array  # [2]: what advantages are divided by.
+
+
+class Combined(NamedTuple):
+    """Advantages of reward and novelty together, as the known terms read them."""
+
+    mu: Array  # [T, B, A]: the behaviour policy's probabilities.
+    advantage: Array  # [T, B]
+    q_advantage: Array  # [T+1, B, A]
+    deviation: float = 1.0  # They are normalised already.
+
+
+def combined(found: Estimates, bonus: Array, rollout: Rollout) -> Combined:
+    """A(reward) + `bonus` [] · A(novelty), each over its own deviation."""
+    weights = jnp.stack([1.0, bonus]) / found.deviation
+    advantage = jnp.sum(weights[:, None, None] * (found.returns - found.v[:, :-1]), axis=0)
+    q_advantage = jnp.sum(weights[:, None, None, None] * (found.q - found.v[..., None]), axis=0)
+    return Combined(jax.nn.softmax(behaviour_logits(rollout)), advantage, q_advantage)
 
 
 def estimate(

@@ -15,12 +15,13 @@ from disco._src.maths import categorical
 from disco._src.maths.categorical import dense_kl, kl, mask_logits
 from disco._src.maths.linear import in_precision
 from disco._src.maths.statistics import masked_mean
+from disco._src.rules.action_values import drift, target_heads, value_loss
 from disco._src.rules.base import RETURN_SPACE, Advantages, Rule
 from disco._src.rules.disco.encoder import MetaInputs, published_inputs
 from disco._src.rules.disco.layers import backward_lstm
 from disco._src.rules.disco.network import Proposal, is_wide, propose
 from disco._src.rules.disco.settings import DiscoSettings
-from disco._src.rules.disco.values import Statistics, Values, compute_values, value_loss
+from disco._src.rules.disco.values import Statistics, Values, compute_values
 from disco._src.rules.known_terms import HAND_WRITTEN, known_terms, mix
 from disco._src.runtime.precision import full_precision
 
@@ -180,6 +181,7 @@ class DiscoRule(Rule):
         values: Values,
         outputs: Outputs,
     ) -> tuple[Proposal, hk.LSTMState]:
+        """The meta-network's outputs, and its next lifetime state."""
         params = in_precision(params, self.settings.precision, is_wide)
         return self._network.apply(params, None, lifetime, rollout, values, outputs)
 
@@ -204,15 +206,13 @@ class DiscoRule(Rule):
         return loss
 
     def update_penalty(self, targets: DiscoTargets, rollout: Rollout, outputs: Outputs) -> Array:
-        slow_logits = jax.lax.stop_gradient(target_heads(outputs)["logits"][:-1])
-        drift = kl(mask_logits(slow_logits, rollout.legal_actions), targets.policy)
         # A softmax ignores the mean of its logits, so nothing else holds that mean in place.
         policy, *predictions = targets.proposal
         means = [masked_mean(policy, rollout.legal_actions, axis=-1)]
         means += [logits.mean(axis=-1) for logits in predictions if logits is not None]
         squared_means = sum(masked_mean(mean, rollout.valid) ** 2 for mean in means)
         return (
-            self.settings.target_kl_penalty * masked_mean(drift, rollout.valid)
+            self.settings.target_kl_penalty * drift(targets.policy, rollout, outputs)
             + self.settings.target_mean_penalty * squared_means
         )
 
@@ -229,9 +229,3 @@ class DiscoRule(Rule):
         return Advantages(
             values.advantage / values.deviation, values.q_advantage[:-1] / values.deviation
         )
-
-
-def target_heads(outputs: Outputs) -> Heads:
-    if outputs.target is None:
-        raise ValueError("the DiscoRL rule reads a target network, and outputs.target is None")
-    return outputs.target

@@ -7,12 +7,11 @@ import jax
 import jax.numpy as jnp
 
 from disco._src.core.types import Array, Heads, Rollout
-from disco._src.maths import categorical, returns, transforms
+from disco._src.maths import categorical, returns
 from disco._src.maths.distributions import behaviour_logits, policy_at_steps
 from disco._src.maths.statistics import Moments
+from disco._src.rules.action_values import REWARD_DECAY, value_of
 from disco._src.rules.disco.settings import DiscoSettings
-
-REWARD_DECAY = 0.9995  # Slow, because values must be learned anew when the scale changes.
 
 
 class Statistics(NamedTuple):
@@ -87,18 +86,3 @@ def compute_values(
         deviation=moments.deviation,
     )
     return values, Statistics(moments, rewards)
-
-
-def value_loss(settings: DiscoSettings, returns: Array, head: Array) -> Array:
-    """[...], from `returns` [...] and `head` [..., bins]."""
-    if settings.num_bins == 1:
-        return 0.5 * (head[..., 0] - transforms.squash(returns)) ** 2
-    two_hot = transforms.value_to_bins(returns, settings.value_limit, settings.num_bins)
-    return categorical.cross_entropy(two_hot, head)
-
-
-def value_of(settings: DiscoSettings, head: Array) -> Array:
-    """[...], from `head` [..., bins]."""
-    if settings.num_bins == 1:
-        return transforms.unsquash(head[..., 0])
-    return transforms.value_from_bins(head, settings.value_limit)
