@@ -55,7 +55,7 @@ def test_numpy_alone_reads_the_file(path):
     with np.load(path, allow_pickle=False) as file:
         metadata = json.loads(str(file["metadata"]))
         assert file["params/gate/w"].shape == (4, 6)
-    assert (metadata["format"], metadata["format_version"]) == ("disco.rule", 3)
+    assert (metadata["format"], metadata["format_version"]) == ("disco.rule", 4)
 
 
 def test_a_file_cut_short_anywhere_says_so(path):

@@ -9,7 +9,17 @@ from disco._src.envs.names import split_options
 from disco._src.envs.suite_file import read_suite_file
 
 FOLDER = Path(__file__).parent / "suite_files"
-_NAMES = ("classic", "minatar", "bsuite", "tools", "craftax", "jumanji", "mujoco", "playground", "atari")
+_NAMES = (
+    "classic",
+    "minatar",
+    "bsuite",
+    "tools",
+    "craftax",
+    "jumanji",
+    "mujoco",
+    "playground",
+    "atari",
+)
 
 
 class Suite(NamedTuple):

@@ -11,7 +11,6 @@ from disco._src.agents.agent import Agent
 from disco._src.agents.idle import idle_settings
 from disco._src.agents.settings import AgentSettings
 from disco._src.core.settings import merge
-from disco._src.core.trees import digest
 from disco._src.core.types import Tree
 from disco._src.envs import suites
 from disco._src.envs.base import AnyEnvironment
@@ -23,6 +22,7 @@ from disco._src.evaluation.lifetimes.programs import ScoringSettings
 from disco._src.evaluation.lifetimes.result import Result
 from disco._src.evaluation.lifetimes.resuming import Store
 from disco._src.evaluation.lifetimes.training import Algorithm
+from disco._src.migrations.rules import recorded_digest, with_retired_settings
 from disco._src.rules.base import Rule
 from disco._src.runs.continuity import Stated
 from disco._src.runtime.threads import Progress
@@ -45,6 +45,11 @@ class EvaluationJob(NamedTuple):
     steps: int
     scoring: ScoringSettings
     notes: Record  # Further fields for its records, which are no settings.
+    former_digests: Mapping[str, str] = {}  # The stored rule's.
+
+    @property
+    def rule_digest(self) -> str:
+        return recorded_digest(self.params, self.former_digests)
 
     @property
     def names(self) -> tuple[str, str]:
@@ -120,7 +125,7 @@ class Comparison:
                 **scoring.model_dump(),
                 "agent": agent.model_dump(),
                 "rule_settings": rule.settings.model_dump(),
-                "rule_digest": digest(spec.params),
+                "rule_digest": spec.rule_digest,
             }
             its_callback = callback(spec, about) if callback else None
             self._jobs.append(
@@ -143,10 +148,12 @@ class Comparison:
             defaults = {"agent": AgentSettings.defaults(), **ScoringSettings.defaults()}
             defaults["rule_settings"] = spec.rule.settings.defaults()
             wanted = job.about | {"reference_scores": spec.notes.get("reference_scores")}
+            wanted["rule_settings"] = with_retired_settings(wanted["rule_settings"])
             idle = idle_settings(spec.env, spec.rule, spec.agent)
             ignored = [key.replace("rule.", "rule_settings.") for key in idle]
             for record in by_job.get(spec.names, ()):
                 stated = merge(defaults, {key: record[key] for key in wanted if key in record})
+                stated["rule_settings"] = with_retired_settings(stated["rule_settings"])
                 yield Stated(f"its {spec.rule_name} on {spec.env_name}", stated, wanted, ignored)
 
     def select(self, records: Sequence[Record]) -> list[Record]:

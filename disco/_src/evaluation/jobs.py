@@ -105,6 +105,7 @@ def make_jobs(
                     _suite(env_name).scoring | game.scoring | scoring
                 ),
                 notes=notes,
+                former_digests=stored.former_digests,
             )
         )
     return jobs

@@ -7,6 +7,9 @@ did not is a `controller`, without the settings and the weights that never acted
 from collections.abc import Mapping
 from typing import Any
 
+from disco._src.core.trees import digest
+from disco._src.core.types import Tree
+
 _CONTROLLER = "controller"
 _WITH_NETWORK = "disco_controller"
 _SWITCHES = ("trajectory_network", "aux_policy")
@@ -96,6 +99,12 @@ def upgraded_layout(saved: Mapping[str, str], wanted: Mapping[str, str]) -> dict
         if saved[name].startswith(f"{wanted[name]} encoder_block_0/"):
             layout |= {key: wanted[key] for key in (name, f"{name}.vector")}
     return layout
+
+
+def recorded_digest(params: Tree, former_digests: Mapping[str, str]) -> str:
+    """The digest of `params`, or the one that they had beside weights that are now gone."""
+    own = digest(params)
+    return former_digests.get(own, own)
 
 
 def with_retired_settings(rule_settings: Mapping[str, Any]) -> dict[str, Any]:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from disco._src.core.settings import flatten
+from disco._src.migrations.rules import with_retired_settings
 
 # Settings that 0.1.0 lacked, with the values that mean what it did.
 _LATER_SETTINGS = flatten(
@@ -40,6 +41,8 @@ def naming_settings(settings: Mapping[str, Any], prefix: str = "") -> dict[str, 
     kept = {}
     for name, value in settings.items():
         key = prefix + name
+        if key == "rule_settings":
+            value = with_retired_settings(value)
         if isinstance(value, Mapping):
             kept[name] = naming_settings(value, f"{key}.")
         elif not flatten({key: value}).items() <= _LATER_SETTINGS.items():

@@ -17,6 +17,7 @@ from disco._src.core.errors import InputError, describe, is_out_of_memory
 from disco._src.core.packing import Packed
 from disco._src.core.types import Tree
 from disco._src.migrations.checkpoints import comparable_arrays
+from disco._src.migrations.rules import upgraded_layout
 from disco._src.runs import workdir
 from disco._src.runtime.devices import SPLIT
 from disco._src.storage.files import check_version, read_object, write_json
@@ -87,11 +88,12 @@ class Checkpoints:
         path = self._folder / str(step)
         about = self._read(step, about=args.JsonRestore())["about"]
         check_version(about.get("format_version"), FORMAT_VERSION, path)
-        names = comparable_arrays(self._layout | about["arrays"], about["format_version"], path)
+        layout = upgraded_layout(about["arrays"], self._layout)
+        names = comparable_arrays(self._layout | layout, about["format_version"], path)
         self._verify(step)
         wanted = {name: wanted[name] for name in names if name in wanted}
         for name in names:
-            if (saved := about["arrays"].get(name)) != self._layout.get(name):
+            if (saved := layout.get(name)) != self._layout.get(name):
                 raise InputError(
                     f"{path} does not fit this run: {name} is {saved} there and "
                     f"{self._layout.get(name)} here. Has an environment's or rule's code changed?"

@@ -22,7 +22,12 @@ from disco._src.core.types import Tree
 from disco._src.envs.base import AnyEnvironment, action_space_of
 from disco._src.envs.names import closest_name, same_environment
 from disco._src.envs.suites import SUITES, expand, suite_of
-from disco._src.migrations.rules import FORMER_DIGESTS, upgraded_rule, upgraded_suites
+from disco._src.migrations.rules import (
+    FORMER_DIGESTS,
+    recorded_digest,
+    upgraded_rule,
+    upgraded_suites,
+)
 from disco._src.rules import defaults
 from disco._src.rules.base import Rule
 from disco._src.rules.loading import make_rule
@@ -54,8 +59,7 @@ class StoredRule:
     @property
     def digest(self) -> str:
         """Names the meta-parameters in records. A change of format leaves it as it was."""
-        own = digest(self.params)
-        return self.former_digests.get(own, own)
+        return recorded_digest(self.params, self.former_digests)
 
     def for_env(self, name: str, env: AnyEnvironment | None = None) -> "StoredRule":
         """A copy with the settings that the rule has for this environment or its suite.

@@ -1,25 +1,18 @@
 """The suite file that a command names, and the part of it that the command takes."""
 
-import collections
 import dataclasses
-import hashlib
 import functools
 import re
-import tomllib
-from collections.abc import Hashable, Iterable
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, TypeAlias, get_args
+from typing import Any
 
-import pydantic
-
-from disco._src.envs.suite_file import SPLITS, Game, Split, SuiteFile, read_suite_file
 from disco._src.agents.settings import AgentSettings
 from disco._src.core.errors import InputError, check_known, unknown_name
 from disco._src.core.paths import shortest, user_path
-from disco._src.core.settings import ONE_OR_MORE, PositiveCount, Real, Settings, Size, merge, nested
 from disco._src.envs import suites
-from disco._src.envs.names import is_generated, lineage, name_key, same_environment, split_options
-from disco._src.storage import files
+from disco._src.envs.names import split_options
+from disco._src.envs.suite_file import SPLITS, Game, Split, SuiteFile, read_suite_file
 
 BUNDLED = {"transfer": suites.FOLDER / "transfer.toml"}
 

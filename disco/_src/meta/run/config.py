@@ -21,7 +21,6 @@ from disco._src.core.settings import (
     nested,
     split_values,
 )
-from disco._src.core.trees import digest
 from disco._src.envs import suites
 from disco._src.envs.suite_file import Game, Split
 from disco._src.evaluation.lifetimes.programs import ScoringSettings
@@ -148,7 +147,7 @@ def load_discovery_config(
     beneath: dict[str, Any] = {}
     if parent is not None:
         is_path = isinstance(start, str | os.PathLike)
-        values["init_rule"] = os.fspath(start) if is_path else f"<{digest(parent.params)}>"
+        values["init_rule"] = os.fspath(start) if is_path else f"<{parent.digest}>"
         if not (bundled and "agent" in given):  # A bundled recipe states its whole agent.
             beneath = _initial_agent(parent, values, resumed).model_dump()
 

@@ -10,9 +10,9 @@ from disco._src.agents.idle import idle_settings
 from disco._src.agents.settings import AgentSettings
 from disco._src.core.errors import InputError, check_known
 from disco._src.core.settings import flatten, merge
-from disco._src.core.trees import digest
 from disco._src.evaluation.comparison import EvaluationJob
 from disco._src.evaluation.lifetimes.programs import ScoringSettings
+from disco._src.migrations.rules import upgraded_search
 from disco._src.rules.base import Rule
 from disco._src.runs.config import load_config
 from disco._src.runs.rule_file import StoredRule
@@ -48,13 +48,13 @@ class Contender(NamedTuple):
     def with_defaults(self, fixed: Mapping[str, Any]) -> dict[str, Any]:
         """A stored search's `fixed`, with the settings that its release did not have."""
         defaults = flatten(_defaults(self.stored)) | ScoringSettings.defaults()
-        return {env: defaults | its for env, its in fixed.items()}
+        return {env: defaults | upgraded_search(its) for env, its in fixed.items()}
 
     def fixed(self) -> dict[str, Any]:
         return {
             job.env_name: _settings(job)
             | job.scoring.model_dump()
-            | {"steps": job.steps, "kind": self.stored.kind, "rule_digest": digest(job.params)}
+            | {"steps": job.steps, "kind": self.stored.kind, "rule_digest": job.rule_digest}
             | {"reference_scores": job.notes.get("reference_scores")}
             for job in self.jobs
         }

@@ -267,9 +267,10 @@ class TuningRun:
                     keep_results=keep_results,
                 )
                 evolved = load_rule(folder / files.RULE, run.import_paths)
-                new = {"params": evolved.params, "provenance": evolved.provenance}
+                weights = {"params": evolved.params, "former_digests": evolved.former_digests}
+                new = weights | {"provenance": evolved.provenance}
                 self._plan.rules[name] = dataclasses.replace(self._plan.rules[name], **new)
-                jobs = [job._replace(params=evolved.params) for job in contender.jobs]
+                jobs = [job._replace(**weights) for job in contender.jobs]
                 self._plan.searches[place] = search, contender._replace(jobs=jobs)
 
     def _search(self, directory: Path, everyone: list[Search], checkpoint_seconds: float) -> None:
