@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 import disco
 from disco.__main__ import main
 from disco._src.core.settings import flatten, nested
+from disco._src.envs.identity import env_identity
 from disco._src.evaluation.evaluate import EvaluationRun
 from disco._src.meta.run.discovery_run import DiscoveryRun
 from disco._src.migrations.settings import _LATER_SETTINGS
@@ -69,8 +70,67 @@ def test_flags_beat_the_config_and_that_beats_the_suite_and_the_rule(layers):
     jobs += tuning.searches[0][1].jobs
     discovery = DiscoveryRun(config | {"init_rule": stored, "envs": "s.toml"}, flags)
     assert [x.agent.learning_rate for x in (*jobs, discovery.config)] == [expected] * 4
-    if in_flags or not in_config:  # Validation evaluates the rule's file, which a suite beats.
-        assert discovery._validators["catch/4x3"].hyperparameters[RATE] == expected
+    again = DiscoveryRun(discovery.config.model_dump() | {"init_rule": stored})
+    for run in (discovery, again):
+        assert run._validators["catch/4x3"].hyperparameters[RATE] == expected
+
+
+def test_a_suite_that_a_flag_names_replaces_only_the_limits_that_it_sets():
+    Path("s.toml").write_text(SUITE.replace("episodes = 4", ""))
+    config = {"rule": {"kind": tiny.RULE}, "validation": {"steps": 512, "episodes": 3}}
+    validation = DiscoveryRun(config, {"envs": "s.toml"}).config.validation
+    assert (validation.steps, validation.episodes) == (None, 3)
+
+
+def test_a_name_of_ones_own_does_not_hide_a_test_split():
+    Path("s.toml").write_text('test = ["catch/5x3"]')
+    renamed = {"mine": "generated/test/bandit"}
+    with pytest.raises(disco.InputError, match="generated/test/bandit is a test split"):
+        plan("ppo", renamed)
+    with pytest.raises(disco.InputError, match="generated/test/bandit is a test split"):
+        DiscoveryRun(tiny.get_config() | {"envs": renamed})
+    with pytest.raises(disco.InputError, match="catch/5x3 is in the test split"):
+        disco.tune("ppo", {"mine": "catch/5x3"}, test_envs="s.toml")
+
+
+def test_the_rule_that_lacks_a_key_is_named():
+    with pytest.raises(disco.InputError, match=r"for q_lambda: unknown .*rule\.clip"):
+        EvaluationRun(["ppo", "q_lambda"], "catch", overrides={"rule.clip": 0.1})
+
+
+@pytest.mark.filterwarnings("ignore:.*has no effect")
+@pytest.mark.parametrize(
+    "command",
+    [
+        ["--rule=actor_critic", "--env=catch/3x3", "--steps=0", "--seeds=1"],
+        [f"--config={tiny.__file__}", "--config.meta_steps=1", "--config.validation.envs=()"],
+    ],
+    ids=["evaluate", "meta_train"],
+)
+def test_a_sweep_keeps_a_control_in_which_a_setting_is_idle(command, monkeypatch):
+    def run_here(jobs, slots):
+        for job in jobs:
+            if "--config.agent.fresh_share=1" in job.arguments:
+                main(job.arguments)
+            yield job
+
+    monkeypatch.setattr("disco._src.search.sweeps.launchers.run_locally", run_here)
+    swept = "--sweep=agent.fresh_share=1,0.5", "--config.agent.replay_capacity=64"
+    main(["sweep", *command, *swept, "--workdir=w", "--writers=none"])
+    assert json.loads(Path("w/sweep.json").read_text())["points"][0]["status"] == "finished"
+
+
+def test_a_tuning_takes_an_environments_identity_once_and_before_any_trial(monkeypatch):
+    taken = []
+
+    def identity(env):
+        taken.append(Path("w/tuning.json").exists())
+        return env_identity(env)
+
+    monkeypatch.setattr("disco._src.evaluation.comparison.env_identity", identity)
+    small = {"trials": 1, "seeds": 1, "steps": 0, "workdir": "w", "writers": ()}
+    assert disco.tune("actor_critic", "catch/3x3", test_envs="catch/4x3", **small).records
+    assert taken == [False, False]
 
 
 def test_the_winner_is_scored_with_the_settings_of_its_trials():

@@ -51,6 +51,8 @@ class EvaluationFlags(TrainingFlags):
     """A directory to record episodes in, as each agent learns. See --config.traces.*."""
     save_agents: str | None = None
     """A directory to save each final agent in."""
+    allow_idle: bool = False
+    """Run although a setting has no effect. A sweep passes this to its points."""
 
 
 class EvaluateFlags(EvaluationFlags, ProcessFlags):
@@ -58,7 +60,7 @@ class EvaluateFlags(EvaluationFlags, ProcessFlags):
 
 
 def prepare(flags: EvaluationFlags) -> EvaluationRun:
-    options = flags.pick("steps", "seeds", "config", "overrides", "allow_import")
+    options = flags.pick("steps", "seeds", "config", "overrides", "allow_import", "allow_idle")
     options |= {name: flags.optional_path(name) for name in ("save_traces", "save_agents")}
     return EvaluationRun(flags.required("rule"), flags.required("env"), **options)
 

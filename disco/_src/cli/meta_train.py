@@ -31,6 +31,8 @@ class DiscoveryFlags(RunFlags):
         description="A Python file with get_config(), the config.json of an earlier run, or one "
         f"of: {', '.join(bundled_configs())}.",
     )
+    allow_idle: bool = False
+    """Run although a setting has no effect. A sweep passes this to its points."""
 
 
 class MetaTrainFlags(DiscoveryFlags, ProcessFlags):
@@ -40,7 +42,9 @@ class MetaTrainFlags(DiscoveryFlags, ProcessFlags):
 
 def prepare(flags: DiscoveryFlags) -> DiscoveryRun:
     resumed = flags.path("workdir") if flags.workdir and not flags.overwrite else None
-    return DiscoveryRun(flags.config, flags.overrides, flags.allow_import, resumed)
+    return DiscoveryRun(
+        flags.config, flags.overrides, flags.allow_import, resumed, allow_idle=flags.allow_idle
+    )
 
 
 def _run(flags: MetaTrainFlags) -> None:

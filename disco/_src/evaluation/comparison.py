@@ -60,10 +60,19 @@ class EvaluationJob(NamedTuple):
         return {field: self.notes[field] for field in IDENTITIES if field in self.notes}
 
 
-def identified(jobs: Sequence[EvaluationJob]) -> list[EvaluationJob]:
-    """With their identities among their notes. It traces each job's step."""
+def env_identities(jobs: Sequence[EvaluationJob]) -> dict[str, str]:
     envs = {job.env_name: job.env for job in jobs}
-    of_env = {name: env_identity(env) for name, env in envs.items()}
+    return {name: env_identity(env) for name, env in envs.items()}
+
+
+def identified(
+    jobs: Sequence[EvaluationJob], of_env: Mapping[str, str] | None = None
+) -> list[EvaluationJob]:
+    """With their identities among their notes. It traces each job's step.
+
+    `of_env` holds their `env_identities`, if those were taken earlier.
+    """
+    of_env = of_env or env_identities(jobs)
 
     def notes(job: EvaluationJob) -> Record:
         own = agent_identity(Agent(job.env, job.rule, job.agent))

@@ -161,8 +161,13 @@ class EvaluationRun:
         save_agents: PathLike | None = None,
         allow_import: Trust = False,
         related: Sequence[EvaluationJob] = (),
+        allow_idle: bool = False,
+        env_identities: Mapping[str, str] | None = None,
     ):
-        """A setting that acts in none of its jobs is refused, unless it acts in a `related` one."""
+        """A setting that acts in none of its jobs is refused, unless it acts in a `related` one.
+
+        `env_identities` are given by a command that took them before it ran the environments.
+        """
         if "meta_steps" in (given := load_config(config, overrides)):
             raise InputError(
                 "that is a config for meta_train; evaluate needs none, as a rule has its own"
@@ -174,7 +179,8 @@ class EvaluationRun:
         budgets, seeds = steps_by_env(steps, envs), num_seeds(seeds, envs)
         rules = {name: objects.as_stored_rule(x, allow_import) for name, x in rules.items()}
         jobs = make_jobs(rules, budgets, settings, envs)
-        check_settings_act([*jobs, *related], settings)
+        if not allow_idle:
+            check_settings_act([*jobs, *related], settings)
         paths = [path for job in jobs for path in job.agent.import_paths]
         self.code = file_digests([*(stored.kind for stored in rules.values()), *envs, *paths])
 
@@ -187,8 +193,9 @@ class EvaluationRun:
         every_seed = range(settings.seed, settings.seed + seeds)
         callback = keep if traces or agents else None
         self._compare = functools.partial(Comparison, seeds=every_seed, callback=callback)
-        self._jobs = jobs
+        self.jobs = jobs
         self._num_seeds = seeds
+        self._env_identities = env_identities
         self.comparison = self._compare(jobs)
 
     def is_finished(self, directory: Path, keep_results: bool = False) -> bool:
@@ -293,14 +300,14 @@ class EvaluationRun:
     def _read(self, directory: Path) -> list[Record]:
         """Its records, with each file's name spelled as it is in this run."""
         records = read_results(directory)
-        rules = respellings({x["rule"] for x in records}, {job.rule_name for job in self._jobs})
-        envs = respellings({x["env"] for x in records}, {job.env_name for job in self._jobs})
+        rules = respellings({x["rule"] for x in records}, {job.rule_name for job in self.jobs})
+        envs = respellings({x["env"] for x in records}, {job.env_name for job in self.jobs})
         return [x | {"rule": rules[x["rule"]], "env": envs[x["env"]]} for x in records]
 
     def _join(self, directory: Path, overwrite: bool, keep_results: bool) -> list[Record]:
         """The records that are to stay. It refuses those of other settings or of other code."""
         if overwrite:
-            self.comparison = self._compare(identified(self._jobs))
+            self.comparison = self._compare(identified(self.jobs, self._env_identities))
             return []
         cannot = f"cannot add to the results in {directory}"
         advice = f"; choose another --workdir, or move {files.RESULTS} away"
@@ -308,7 +315,7 @@ class EvaluationRun:
             records = self._read(directory)
         except InputError as error:
             raise InputError(f"{cannot}: {error}{advice}") from error
-        jobs = [continuing(job, records) for job in self._jobs]
+        jobs = [continuing(job, records) for job in self.jobs]
         settings = (
             x._replace(subject=f"{cannot}: {x.subject}", advice=advice)
             for x in self._compare(jobs).stated(records)
@@ -321,7 +328,7 @@ class EvaluationRun:
         self, directory: Path, jobs: list[EvaluationJob], records: list[Record], keep_results: bool
     ) -> list[Part]:
         """Gives the comparison its identities, and sets them beside those that are stored."""
-        jobs = identified(jobs)
+        jobs = identified(jobs, self._env_identities)
         self.comparison = self._compare(jobs)
         lifetimes = LifetimeCheckpoints(directory / files.LIFETIMES, 0, self._kept)
         stored = [*records, *self.comparison.unfinished(records, lifetimes.identities_of)]

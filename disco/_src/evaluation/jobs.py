@@ -7,7 +7,7 @@ import jax
 
 from disco._src.agents.idle import idle_settings
 from disco._src.agents.rollout import observation_shapes
-from disco._src.core.errors import check_known
+from disco._src.core.errors import InputError, check_known
 from disco._src.core.settings import Count, Settings, Size, flatten, merge, refuse_idle
 from disco._src.core.spaces import box_of
 from disco._src.envs import suites
@@ -75,7 +75,12 @@ def make_jobs(
 
     def settle(rule: str, name: str, env: AnyEnvironment | None = None) -> StoredRule:
         agent = merge(games[name].agent, config.agent)
-        return rules[rule].for_env(name, env).updated(config.rule, agent)
+        try:
+            return rules[rule].for_env(name, env).updated(config.rule, agent)
+        except InputError as error:
+            if len(rules) == 1:
+                raise
+            raise InputError(f"for {rule}: {error}") from error
 
     # Settings are checked first, since some environments take seconds to make.
     settled = {(rule, name): settle(rule, name) for rule in rules for name in steps}

@@ -167,9 +167,11 @@ def load_discovery_config(
     validation_envs = opened(config.validation.envs, "validation")
     stated = changes["validation"] if "envs" in changes.get("validation", {}) else stated
     if objects.suites_of(validation_envs.values()):
-        left_open = {"steps", "episodes", "max_episode_steps"} - stated.keys()
+        left_open = _left_to_suites(validation_envs, values.get("validation", {})) - stated.keys()
         config = config.updated({"validation": dict.fromkeys(left_open)})
-        config = _with_flags_in_validation(config, changes.get("agent", {}), validation_envs)
+        # A stored config states its whole agent, and has already had what follows.
+        chosen = (changes if is_stored else values).get("agent", {})
+        config = _with_agent_in_validation(config, chosen, validation_envs)
     objects.check_held_out(envs, validation_envs, "discovery")
     objects.check_held_out(validation_envs, envs, "validation")
     return LoadedConfig(config, parent, envs, validation_envs, _keys(changes), configured)
@@ -221,12 +223,21 @@ def _suites_agent(envs: dict[str, Any], stated: dict[str, Any]) -> dict[str, Any
     return nested(asked)
 
 
-def _with_flags_in_validation(
-    config: MetaTrainConfig, flags: dict[str, Any], envs: dict[str, Any]
+def _left_to_suites(envs: dict[str, Any], stated: dict[str, Any]) -> set[str]:
+    """The limits of validation that a suite file sets, or that are not `stated`."""
+    games = list(map(objects.game_of, envs.values()))
+    limits = "steps", "episodes", "max_episode_steps"
+    return {x for x in limits if x not in stated or any(getattr(game, x) for game in games)}
+
+
+def _with_agent_in_validation(
+    config: MetaTrainConfig, chosen: dict[str, Any], envs: dict[str, Any]
 ) -> MetaTrainConfig:
-    """Validation evaluates the rule's file, whose agent a suite beats. Flags must beat both."""
-    suites_set = {key for env in envs.values() for key in flatten(objects.game_of(env).agent)}
-    again = nested({key: x for key, x in flatten(flags).items() if key in suites_set})
+    """Validation evaluates the rule's file, whose agent a suite beats. `chosen` keys beat both."""
+    keys = _keys(chosen)
+    ours = flatten(config.agent.model_dump())
+    asked = (x for env in envs.values() for x in flatten(objects.game_of(env).agent).items())
+    again = nested({key: ours[key] for key, x in asked if key in keys and ours[key] != x})
     return config.updated({"evaluation_agent": merge(again, config.evaluation_agent)})
 
 

@@ -50,6 +50,8 @@ class DiscoveryRun:
         allow_import: Trust = False,
         resumed: Path | None = None,
         stages_back: int = 0,
+        *,
+        allow_idle: bool = False,
     ):
         loaded = load_discovery_config(source, overrides, allow_import, resumed, stages_back)
         config, parent, self.envs, self._validation_envs, flagged, configured = loaded
@@ -85,7 +87,7 @@ class DiscoveryRun:
                 raise InputError(f"in earlier_stage: {error}") from error
             if _param_shapes(self.earlier.rule) != _param_shapes(self.rule):
                 raise InputError("the rule of earlier_stage has meta-parameters of other shapes")
-        if not stages_back:
+        if not (stages_back or allow_idle):
             refuse_idle([x for stage in self.stages for x in stage._idle()], flagged)
             try:
                 refuse_idle([x for stage in self.stages for x in stage._misfits()], configured)

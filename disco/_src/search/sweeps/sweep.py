@@ -6,7 +6,7 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from disco._src.core.errors import InputError
+from disco._src.core.errors import IdleSettingError, InputError
 from disco._src.core.settings import parse_options
 from disco._src.evaluation.evaluate import EvaluationRun
 from disco._src.meta.run.discovery_run import DiscoveryRun
@@ -86,22 +86,28 @@ class _Sweep:
         self._prepare = prepare
         self._keep_results = keep_results
         self._checked: dict[str, PointStatus] = {}  # In this start.
+        self._with_idle_settings: set[str] = set()
         self._stored: dict[str, PointStatus] = {}  # With the points of earlier sweeps here.
 
     def check_some(self, overwrite: bool) -> None:
-        """Refuses the sweep if no point that it checks can run."""
+        """Refuses the sweep if no point that it checks can run.
+
+        Once one has used every setting, others may leave some idle, as an ablation's control does.
+        """
         names = list(self._points)
         if len(names) <= _CHECKED_IN_FULL:
             for name in names:
-                self._check(name, overwrite)
+                self._check(name, overwrite, allow_idle=False)
         else:
             for name in random.Random(0).sample(names, min(len(names), _MAX_FAILED_CHECKS)):
-                if not self._check(name, overwrite).error:
+                if not self._check(name, overwrite, allow_idle=False).error:
                     break
         failed = [status for status in self._checked.values() if status.error]
         if len(failed) == len(self._checked):
             raise InputError(failed[0].error)
-        for status in failed:
+        for name in sorted(self._with_idle_settings):
+            self._check(name, overwrite)
+        for status in (x for x in self._checked.values() if x.error):
             say(f"{status.name} will not run: {status.error}")
 
     def names_left(self) -> list[str]:
@@ -141,14 +147,14 @@ class _Sweep:
         write_sweep(self._directory, [*others, *ours])
         return ours
 
-    def _job(self, name: str) -> launchers.Job:
+    def _job(self, name: str, allow_idle: bool = True) -> launchers.Job:
         folder = self._directory / name
-        arguments = self._command_line(self._points[name])
+        arguments = self._command_line(self._points[name]) + ["--allow_idle"] * allow_idle
         return launchers.Job([*arguments, f"--workdir={folder}"], folder)
 
-    def _check(self, name: str, afresh: bool = False) -> PointStatus:
+    def _check(self, name: str, afresh: bool = False, allow_idle: bool = True) -> PointStatus:
         status = self._checked[name] = PointStatus(name=name, values=self._points[name].values)
-        job = self._job(name)
+        job = self._job(name, allow_idle)
         try:
             run = self._prepare(job.arguments + ["--overwrite"] * afresh)
             if not afresh and run.is_finished(job.directory, self._keep_results):
@@ -157,4 +163,6 @@ class _Sweep:
         except InputError as error:
             status.status = "failed"
             status.error = str(error)
+            if isinstance(error, IdleSettingError):
+                self._with_idle_settings.add(name)
         return status

@@ -13,7 +13,7 @@ import jax
 from disco._src.core.errors import InputError, check_known, unknown_name
 from disco._src.core.imports import Trust, file_digests, is_import_path
 from disco._src.core.settings import Count, Positive, Settings, Size, flatten, nested
-from disco._src.evaluation.comparison import identified
+from disco._src.evaluation.comparison import env_identities, identified
 from disco._src.evaluation.evaluate import EvaluationRun
 from disco._src.evaluation.jobs import EvaluateConfig, default_steps, make_jobs, steps_by_env
 from disco._src.evaluation.lifetimes.programs import tasks_of
@@ -85,8 +85,10 @@ class TuningPlan:
 
         config = EvaluateConfig.from_dict(given)
         self._jobs = make_jobs(rules, {x: budgets[x] for x in tuned_on}, config, tuned_on)
-        self.code = self.evaluation(rules, given).code  # It refuses what the scoring would.
-        self.code |= file_digests([*trained_on, *tuned_on])
+        self._env_identities: dict[str, str] = {}
+        scoring = self.evaluation(rules, given)  # It refuses what the scoring would.
+        self._test_jobs = scoring.jobs if self.test_seeds != 0 else []
+        self.code = scoring.code | file_digests([*trained_on, *tuned_on])
 
         suites_set = _set_by_suites([*tuned_on.values(), *self._test_envs.values()])
         self.scoring = _scoring_config(given, config, suites_set)
@@ -142,7 +144,9 @@ class TuningPlan:
 
     def identify(self) -> None:
         """Gives each search its identities, which its trials share. It traces each job's step."""
-        by_name = {job.names: job for job in identified(self._jobs)}
+        # The scoring's too, since trials may change the globals that an environment writes to.
+        self._env_identities = env_identities([*self._test_jobs, *self._jobs])
+        by_name = {job.names: job for job in identified(self._jobs, self._env_identities)}
         for place, (search, contender) in enumerate(self.searches):
             jobs = [by_name[job.names] for job in contender.jobs]
             search.identities = {job.env_name: job.identities for job in jobs}
@@ -151,7 +155,15 @@ class TuningPlan:
     def evaluation(self, rules: Mapping[str, StoredRule], config: Config) -> EvaluationRun:
         steps = {name: x for name, x in self._test_steps.items() if x is not None}
         seeds = self.test_seeds or None
-        return EvaluationRun(rules, self._test_envs, steps, seeds, config, related=self._jobs)
+        return EvaluationRun(
+            rules,
+            self._test_envs,
+            steps,
+            seeds,
+            config,
+            related=self._jobs,
+            env_identities=self._env_identities,
+        )
 
 
 def _max_trials(settings: TuningSettings) -> int | None:
