@@ -1,23 +1,20 @@
 """The discovery of the shipped rule. docs/results.md has its scores.
 
 `minidisco.py` is the first stage, by meta-gradients. `minidisco.py:evolution` goes on from its
-result, and tunes ten weights on whole lifetimes. `:gpu` and `:gpu_evolution` are those stages
-at sizes for an accelerator.
+result, and tunes ten weights on whole lifetimes.
 """
 
 from ml_collections import ConfigDict
 
-_STAGES = ("meta_gradient", "evolution", "gpu", "gpu_evolution")
+_STAGES = ("meta_gradient", "evolution")
 
 
 def get_config(stage: str = "meta_gradient") -> ConfigDict:
     if stage not in _STAGES:
         raise ValueError(f"the stage is one of {', '.join(_STAGES)}")
     config = _first_stage()
-    if stage.endswith("evolution"):
+    if stage == "evolution":
         _evolve(config)
-    if stage.startswith("gpu"):
-        _scale_up(config, stage)
     return config.lock()
 
 
@@ -96,17 +93,3 @@ def _evolve(config: ConfigDict) -> None:
     # At unit length a pair counts by the sign of its gap, so Breakout's noise drowns nothing.
     config.meta_optimizer = {"learning_rate": 0.1, "final_rate_share": 0.1}
     config.validation = {"envs": ("arcade/validation",), "every": 10, "steps": 131_072}
-
-
-def _scale_up(config: ConfigDict, stage: str) -> None:
-    config.agent.network.torso = (128, 128)
-    if stage == "gpu_evolution":
-        config.meta_steps = 200
-        config.population = {"size": 256, "lifetimes": (1_048_576,)}
-        return
-    config.meta_steps = 20_000
-    config.rule.update({"prediction_size": 32, "trajectory_size": 64, "lifetime_size": 32})
-    config.rule.update({"action_channels": (16, 8), "policy_channels": 16})
-    config.population = {"size": 256, "lifetimes": (65_536, 262_144, 1_048_576)}
-    config.meta_gradient.rollouts = 4
-    config.meta_optimizer.learning_rate = 1e-3

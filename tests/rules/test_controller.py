@@ -55,9 +55,8 @@ def test_without_its_new_terms_it_is_the_control():
     shared = RULE.settings.model_dump(
         include=set(disco.load_rule("control").rule.settings.defaults())
     )
-    control = disco.make_rule(
-        "control", shared | {"hand_written_policy": True, "predictions": False}
-    )
+    switches = {"hand_written_policy": True, "predictions": False, "aux_policy": False}
+    control = disco.make_rule("control", shared | switches | {"lifetime_network": False})
     batch, outputs = case()
     expected, _, loss = _update(
         control, control.init_params(KEY), control.init_state(), batch, outputs

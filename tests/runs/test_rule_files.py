@@ -91,7 +91,7 @@ def test_files_of_other_kinds_say_so(path):
 @pytest.mark.parametrize(
     ("metadata", "arrays", "message"),
     [
-        ({"format_version": 4}, {}, "from a newer version of disco: its format is 4"),
+        ({"format_version": 5}, {}, "from a newer version of disco: its format is 5"),
         ({"format_version": "1"}, {}, "is damaged: its format version is '1'"),
         ({"format": "disco.checkpoint"}, {}, "another kind of file"),
         ({"kind": "dsco"}, {}, "did you mean 'disco'"),
@@ -129,7 +129,7 @@ def test_code_that_a_file_names_runs_only_with_permission(tmp_path):
     code, callback, path = tmp_path / "mine.py", tmp_path / "ran", tmp_path / "rule.npz"
     code.write_text(
         f"open({str(callback)!r}, 'w').close()\n"
-        "from disco._src.rules.actor_critic import ActorCritic as Mine\n"
+        "from disco._src.rules.baselines.actor_critic import ActorCritic as Mine\n"
     )
     save_rule(path, StoredRule(f"{code}:Mine", make_rule("actor_critic"), {}, AGENT))
     assert_refused(path, "if you trust that, pass --allow_import")

@@ -11,7 +11,9 @@ from disco._src.agents.settings import AgentSettings
 from disco._src.core.errors import InputError
 from disco._src.core.imports import Trust
 from disco._src.core.settings import (
+    ONE_OR_MORE,
     Count,
+    Idle,
     PositiveCount,
     Settings,
     Size,
@@ -85,6 +87,16 @@ class ValidationSettings(Settings):
         return ScoringSettings.from_dict(game.scoring | own)
 
 
+class AveragingSettings(Settings):
+    seeds: Size | None = None
+    """Runs so many discoveries, from `seed` on, each in a folder seed_N. rule.npz is their mean.
+    They need one start: init_rule, or a rule whose first weights are not random."""
+    reset: Annotated[tuple[str, ...], ONE_OR_MORE] = ()
+    """Coefficients of a controller that go back to their starting values in the mean."""
+    tuned_on: EnvNames = ()
+    """Environments that you looked at to choose these two settings. Results will mark them."""
+
+
 class MetaTrainConfig(DiscoverySettings):
     seed: Count = 0
     """Decides the rule's first meta-parameters and every later draw."""
@@ -106,6 +118,11 @@ class MetaTrainConfig(DiscoverySettings):
     evaluation_agent: dict[str, Any] = {}  # noqa: RUF012
     """Changes to `agent` for using the rule: in validation, and as the default in rule.npz."""
     validation: ValidationSettings = ValidationSettings()
+    averaging: AveragingSettings = AveragingSettings()
+
+    def _idle(self) -> Idle:
+        is_single = self.averaging.seeds is None
+        return [*super()._idle(), ("averaging.*", is_single, "averaging.seeds is not set")]
 
 
 class LoadedConfig(NamedTuple):
@@ -187,6 +204,8 @@ def _of_stage(values: dict[str, Any], stages_back: int) -> dict[str, Any]:
     for _ in range(stages_back):
         if "init_rule" in (stage := values.pop("earlier_stage")):
             raise InputError("init_rule starts the first stage, so set it outside earlier_stage")
+        if "averaging" in stage:
+            raise InputError("averaging is of whole discoveries, so set it outside earlier_stage")
         if "meta_steps" not in stage:  # Or a run that is extended would change its first stage.
             raise InputError("it needs meta_steps of its own")
         values = merge(values, stage)

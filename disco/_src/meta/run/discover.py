@@ -1,6 +1,7 @@
 """A whole discovery in its work directory: resuming, validation, logging and saving."""
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,6 +13,7 @@ from disco._src.core.imports import Trust
 from disco._src.core.types import Tree
 from disco._src.evaluation.lifetimes.checkpoints import LifetimeCheckpoints
 from disco._src.meta.health import check_learning
+from disco._src.meta.run.averaging import average
 from disco._src.meta.run.discovery_run import DiscoveryRun
 from disco._src.meta.step import DiscoveryState
 from disco._src.migrations import runs as migrations
@@ -123,7 +125,16 @@ def run_discovery(
     writers = check_writers(writers)
     run.check_spares_init_rule(directory)
     with files.claim(directory):
-        if not overwrite and run.is_finished(directory, keep_results):
+        if run.config.averaging.seeds:
+            complete = functools.partial(
+                run_discovery,
+                writers=writers,
+                checkpoint_seconds=checkpoint_seconds,
+                more_follows=True,
+                keep_results=keep_results,
+            )
+            average(run, directory, overwrite, complete)
+        elif not overwrite and run.is_finished(directory, keep_results):
             say(f"{directory} already holds all {run.config.meta_steps} meta-steps of this run.")
         else:
             outputs = Outputs(directory, run.config.model_dump(), writers, checkpoint_seconds)

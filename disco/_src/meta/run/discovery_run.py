@@ -23,7 +23,7 @@ from disco._src.evaluation.lifetimes.executor import Runs, execute
 from disco._src.evaluation.lifetimes.training import Algorithm
 from disco._src.meta.discovery import Discovery
 from disco._src.meta.run import identity as identities
-from disco._src.meta.run.config import load_discovery_config
+from disco._src.meta.run.config import AveragingSettings, load_discovery_config
 from disco._src.meta.step import DiscoveryState
 from disco._src.migrations import runs as migrations
 from disco._src.networks.images import PATCH_LAYER
@@ -53,6 +53,7 @@ class DiscoveryRun:
         *,
         allow_idle: bool = False,
     ):
+        self._given = source, overrides or {}, allow_import
         loaded = load_discovery_config(source, overrides, allow_import, resumed, stages_back)
         config, parent, self.envs, self._validation_envs, flagged, configured = loaded
         settings, self._parent = dict(config.rule), parent
@@ -104,6 +105,13 @@ class DiscoveryRun:
             )
             for name, env in self._validation_envs.items()
         }
+
+    def with_seed(self, seed: int, resumed: Path) -> "DiscoveryRun":
+        """One of the discoveries that this one is the mean of."""
+        source, overrides, allow_import = self._given
+        kept = {key: x for key, x in overrides.items() if not key.startswith("averaging")}
+        changes = {"seed": seed, "averaging": AveragingSettings()}
+        return DiscoveryRun(source, kept | changes, allow_import, resumed)
 
     @property
     def stages(self) -> list["DiscoveryRun"]:

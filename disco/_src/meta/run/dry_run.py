@@ -41,6 +41,8 @@ def describe_run(run: DiscoveryRun) -> str:
     note = "FLOPs are those of matrix products. Validation on fresh agents is not counted."
     if run.earlier is not None:
         note += " Nor is earlier_stage: these figures are of the last."
+    if config.averaging.seeds:
+        note += f" averaging.seeds runs {config.averaging.seeds} such discoveries in turn."
     if config.curriculum.baseline or (
         config.estimator == "evolution" and not config.evolution.rollouts
     ):
