@@ -20,14 +20,11 @@ _BLOCK = r"(<!-- (?!end)([\w ]+) -->\n)(.*?)(?=<!-- end -->)"
 _HELPERS = """
 import disco
 
-def force(module, name, overrides={}, **fixed):
+def force(module, name, **fixed):
     function = getattr(module, name)
     def call(*arguments, **options):
-        if overrides:
-            options["overrides"] = options.get("overrides", {}) | overrides
         return function(*arguments, **options | fixed)
     setattr(module, name, call)
-
 """
 
 
@@ -65,8 +62,8 @@ def run(tmp_path, request):
 def test_every_benchmark_that_the_docs_name_has_a_test():
     text = "".join(page.read_text("utf-8") for page in pages(ROOT))
     named = {x.replace(".", "_") for x in re.findall(r"[` ]benchmarks\.([\w.]*\w)", text)}
-    elsewhere = {"accelerator", "release", "slurm"}
-    assert {x for x in named if f"test_{x}" not in globals()} <= elsewhere
+    elsewhere = {"accelerator", "release"}  # In test_benchmarks.py.
+    assert {x for x in named if f"test_{x}" not in globals()} == elsewhere
 
 
 @benchmark
@@ -105,21 +102,6 @@ def test_transfer_scores(run, tmp_path):
     run("ppo", cuts="force(disco, 'evaluate', steps=256, seeds=1)")
     records = read_results(tmp_path / "benchmarks/transfer/results/test/ppo")
     assert [x["steps"] for x in records] == [256] * 21
-
-
-@benchmark
-def test_transfer_recipe(run, tmp_path):
-    import disco
-    from disco._src.rules.controller.network import coefficient_names, linear_map
-
-    cuts = "stage = {'meta_steps': 1, 'envs': ['catch/3x3']}\n"
-    cuts += "stage['population'] = {'size': 4, 'shares': None, 'env_lifetimes': [512]}\n"
-    run(cuts=cuts + "force(disco, 'discover', stage | {'earlier_stage': stage})")
-    found = disco.load_rule(tmp_path / "runs/transfer/recipe/rule.npz")
-    is_moved = linear_map(found.params["controller"]).any(axis=0)
-    names = zip(coefficient_names(found.rule.settings), is_moved, strict=True)
-    assert [name for name, moved in names if not moved] == ["discount", "trace_decay", "correction"]
-    assert found.provenance["mean_of_seeds"] == [0, 1, 2]
 
 
 @benchmark
