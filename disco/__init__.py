@@ -36,10 +36,11 @@ with _importing():
     from disco._src.meta.run.discover import discover
     from disco._src.meta.settings import DiscoverySettings
     from disco._src.meta.step import MetaGradient
-    from disco._src.rules.base import Advantages, Rule
+    from disco._src.rules.base import Rule
     from disco._src.rules.disco.encoder import MetaInputs
     from disco._src.rules.disco.rule import DiscoRule
     from disco._src.rules.loading import make_rule
+    from disco._src.rules.optional import Advantages
     from disco._src.runs.process import prepare_process
     from disco._src.runs.rule_file import StoredRule, load_rule, save_rule
     from disco._src.search.tuning.tune import tune

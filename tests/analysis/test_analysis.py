@@ -14,7 +14,7 @@ from disco import Head, Rule
 from disco._src.analysis import probes
 from disco._src.analysis.terms import explain
 from disco._src.maths import categorical
-from disco._src.rules.base import Advantages
+from disco._src.rules.optional import Advantages
 from experiments import analyze, report
 
 KNOWN = {"policy_gradient": 0.7, "q_values": 0.2, "entropy": 0.05, "target_pull": 1.5}

@@ -14,10 +14,10 @@ from scipy.special import expit, logit, softmax
 import disco
 from disco._src.maths.transforms import squash, unsquash
 from disco._src.networks.network import Network, NetworkSettings
-from disco._src.rules.base import StepInputs
 from disco._src.rules.controller import network, steps
 from disco._src.rules.controller.counts import Counts
 from disco._src.rules.controller.statistics import INPUTS, Life
+from disco._src.rules.optional import StepInputs
 
 RULE = disco.make_rule("controller")
 PARAMS = jax.jit(RULE.init_params)(KEY)

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
+import tiny
 from builders import (
     KEY,
     MORE_RULES,
@@ -353,3 +354,10 @@ def test_with_a_reward_size_the_unit_of_reward_does_not_matter(unit):
     batch, outputs = case(rule)
     _, scaled = update(rule, dataclasses.replace(batch, reward=unit * batch.reward), outputs)
     assert_close(scaled["gradient"], update(rule, batch, outputs)[1]["gradient"])
+
+
+def test_a_rule_says_which_optional_work_it_does():
+    controller, ppo = map(make_rule, ["controller", "ppo"])
+    assert (controller.shapes_step, controller.logs_scalars) == (True, True)
+    assert not ppo.shapes_step
+    assert not tiny.Reinforce().logs_scalars

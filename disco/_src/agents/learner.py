@@ -20,7 +20,8 @@ from disco._src.core.types import Array, Heads, Key, Outputs, Rollout, Tree
 from disco._src.maths.statistics import masked_mean
 from disco._src.networks import normalization, units
 from disco._src.networks.network import Features, Network
-from disco._src.rules.base import Rule, StepInputs
+from disco._src.rules.base import Rule
+from disco._src.rules.optional import StepInputs
 from disco._src.runtime.precision import full_precision
 
 

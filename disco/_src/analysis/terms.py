@@ -11,7 +11,7 @@ from disco._src.core.types import Array, Outputs, Rollout
 from disco._src.maths import returns
 from disco._src.maths.distributions import Distribution, logits_at_steps, policy_at_steps, policy_of
 from disco._src.maths.statistics import standardize
-from disco._src.rules.base import Advantages
+from disco._src.rules.optional import Advantages
 
 _DISCOUNT = 0.99  # Of the returns that stand in for a rule that has no advantages.
 

@@ -12,7 +12,6 @@ from disco._src.core.settings import Idle, NonNegative, Size, Sizes
 from disco._src.core.types import Array, Head, Heads, Key, Outputs, Rollout, Tree
 from disco._src.maths.categorical import mask_logits
 from disco._src.rules.action_values import target_heads, value_of
-from disco._src.rules.base import Advantages
 from disco._src.rules.controller.rule import Controller, ControllerState, ControllerTargets
 from disco._src.rules.controller.settings import ControllerSettings
 from disco._src.rules.controller.values import Combined, Estimates, combined
@@ -20,6 +19,7 @@ from disco._src.rules.disco.network import Proposal
 from disco._src.rules.disco.rule import DiscoRule, DiscoTargets
 from disco._src.rules.disco.settings import DiscoSettings
 from disco._src.rules.disco.values import Values
+from disco._src.rules.optional import Advantages
 from disco._src.runtime.precision import full_precision
 
 

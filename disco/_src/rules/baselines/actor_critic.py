@@ -11,8 +11,9 @@ from disco._src.core.types import Array, Head, Heads, Outputs, Rollout, Tree
 from disco._src.maths import returns, transforms
 from disco._src.maths.distributions import policy_at_steps, policy_of
 from disco._src.maths.statistics import Moments
-from disco._src.rules.base import Advantages, Rule
+from disco._src.rules.base import Rule
 from disco._src.rules.baselines.ppo import ADVANTAGE_SPACE, AdvantageSettings
+from disco._src.rules.optional import Advantages
 
 
 class ActorCriticSettings(AdvantageSettings):

@@ -12,7 +12,8 @@ from disco._src.core.types import Array, Head, Heads, Outputs, Rollout, Tree
 from disco._src.maths import returns, transforms
 from disco._src.maths.distributions import Distribution, behaviour_log_prob, policy_of
 from disco._src.maths.statistics import standardize
-from disco._src.rules.base import RETURN_SPACE, ROLLOUT_SPACE, Advantages, Rule
+from disco._src.rules.base import RETURN_SPACE, ROLLOUT_SPACE, Rule
+from disco._src.rules.optional import Advantages
 
 _MAX_LOG_RATIO = 20.0
 ADVANTAGE_SPACE = (

@@ -12,7 +12,7 @@ from disco._src.maths import transforms
 from disco._src.maths.categorical import kl, mask_logits
 from disco._src.rules import known_terms
 from disco._src.rules.action_values import drift, target_heads, value_loss, value_of
-from disco._src.rules.base import Advantages, Rule, StepInputs
+from disco._src.rules.base import Rule
 from disco._src.rules.controller import network
 from disco._src.rules.controller.counts import Counts
 from disco._src.rules.controller.network import Coefficients
@@ -20,6 +20,7 @@ from disco._src.rules.controller.settings import ControllerSettings
 from disco._src.rules.controller.statistics import Life
 from disco._src.rules.controller.steps import Shaping, shaped
 from disco._src.rules.controller.values import Estimates, combined, estimate
+from disco._src.rules.optional import Advantages, StepInputs
 from disco._src.runtime.precision import full_precision
 
 _CONTROLLER = "controller"

@@ -16,13 +16,14 @@ from disco._src.maths.categorical import dense_kl, kl, mask_logits
 from disco._src.maths.linear import in_precision
 from disco._src.maths.statistics import masked_mean
 from disco._src.rules.action_values import drift, target_heads, value_loss
-from disco._src.rules.base import RETURN_SPACE, Advantages, Rule
+from disco._src.rules.base import RETURN_SPACE, Rule
 from disco._src.rules.disco.encoder import MetaInputs, published_inputs
 from disco._src.rules.disco.layers import backward_lstm
 from disco._src.rules.disco.network import Proposal, is_wide, propose
 from disco._src.rules.disco.settings import DiscoSettings
 from disco._src.rules.disco.values import Statistics, Values, compute_values
 from disco._src.rules.known_terms import HAND_WRITTEN, known_terms, mix
+from disco._src.rules.optional import Advantages
 from disco._src.runtime.precision import full_precision
 
 

@@ -17,8 +17,9 @@ from disco._src.maths.distributions import (
     policy_of,
 )
 from disco._src.maths.groups import GroupStatistics
-from disco._src.rules.base import Advantages, Rule
+from disco._src.rules.base import Rule
 from disco._src.rules.baselines.ppo import clipping_drift, log_ratio_of
+from disco._src.rules.optional import Advantages
 
 
 class GroupSettings(Settings):
