@@ -314,3 +314,44 @@ def test_the_check_leaves_the_global_generators_as_they_were():
     before = random.getstate(), np.random.get_state()[1].tolist()
     make_env(Cue)
     assert (random.getstate(), np.random.get_state()[1].tolist()) == before
+
+
+class LateLevels(Cue):
+    """Ten levels in turn, of 20 steps. Level n pays n at its end."""
+
+    level = -1
+
+    def reset(self, seed=None, options=None):
+        self.level = (self.level + 1) % 10
+        self.time = 0
+        return ONE, {}
+
+    def step(self, action):
+        self.time += 1
+        return ONE, self.level * (self.time == 20), self.time == 20, False, {}
+
+
+class DrawnOnce(Cue):
+    """As written, every instance pays the same."""
+
+    def __init__(self):
+        self.rng = np.random.default_rng(7)
+        self.prize = None
+
+    def pay(self, reward):
+        return self.prize
+
+    def draw(self):
+        self.prize = self.prize or self.rng.random()
+        return 0
+
+
+@pytest.mark.parametrize(
+    ("kind", "steps", "expected"),
+    [(LateLevels, 20, [*range(10)]), (DrawnOnce, 1, [np.random.default_rng(7).random()] * 10)],
+)
+def test_new_copies_play_the_episodes_that_one_copy_would(kind, steps, expected):
+    copies = make_env(kind).open(10)
+    copies.reset(1)
+    paid = sum(copies.step(np.zeros(10, int)).reward for _ in range(steps))
+    assert sorted(paid) == expected

@@ -13,6 +13,7 @@ import re
 import site
 import sys
 import sysconfig
+import time
 import types
 from collections import ChainMap, deque
 from collections.abc import Collection, Iterator, Mapping, MutableMapping, Set
@@ -29,7 +30,7 @@ _INSTALLED = (
     site.getusersitepackages(),
     str(Path(__file__).parents[2]),
 )
-_PLAIN = (type(None), bool, int, float, complex, str, bytes, range, slice, enum.Enum, np.dtype)
+_PLAIN = (type(None), bool, int, float, complex, str, bytes, range, slice, np.dtype)
 # Their state differs in each process, unless they are seeded.
 _RANDOM = (random.Random, np.random.Generator, np.random.RandomState, np.random.BitGenerator)
 _HOLDERS = {
@@ -44,10 +45,14 @@ _HOLDERS = {
 # Libraries whose objects are handles to the process, with state that says nothing of a result.
 _HANDLES = {"logging", "threading", "asyncio", "concurrent", "multiprocessing", "subprocess"}
 _HANDLES |= {"_io", "tempfile", "socket", "weakref", "typing", "tqdm", "pygame", "matplotlib"}
+_HANDLES |= {"tensorboard", "tensorboardX", "wandb"}
 # Names and modes in a function that show whether the files that it names are inputs or logs.
 _READS = re.compile(r"open|read|load|genfromtxt|fromfile")
-_WRITES = re.compile(r"[wax][bt+]*|(write|save|dump|to_).*")
+_WRITES = re.compile(r"(write|save|dump).*|to_(csv|json|parquet|pickle)")
+_WRITE_MODES = re.compile(r"[wax][bt+]*")
 _DEEPEST = 60
+_MOST_ENTRIES = 64  # Of a dictionary whose entries count as variables.
+_RECENT = 7 * 86_400  # Seconds.
 
 
 class _Variable(NamedTuple):
@@ -109,15 +114,17 @@ class _Walk:
         self._seen: MutableMapping[int, tuple[int, Any]] = {}
 
     def add(self, x: Any, depth: int = 0) -> None:
-        if isinstance(x, _PLAIN):
+        if isinstance(x, enum.Enum):
+            self.add(repr(x))
+            self.add(type(x), depth + 1)
+        elif isinstance(x, _PLAIN):
             text = hex(x) if type(x) is int else repr(x)
             self.digest.update(f"{text};".encode(errors="backslashreplace"))
         elif isinstance(x, np.ndarray | np.generic | jax.Array):
             self._add_array(x, depth)
         elif isinstance(x, _Variable):
             if x.name not in self._without:
-                self.variables.append(x)
-                self.add(x.value, depth)
+                self._add_variable(x, depth)
         elif id(x) in self._seen:
             self.add(f"seen {self._seen[id(x)][0]}")
         elif depth < _DEEPEST:
@@ -126,9 +133,21 @@ class _Walk:
             if inspect.isfunction(x) or inspect.isclass(x):
                 self.met_users_code |= is_users(x)
             self.add("(")
-            for part in self._members(x, depth) if isinstance(x, Set) else _parts(x):
-                self.add(part, depth + 1)
+            # An object that cannot be read counts by as much as was.
+            with contextlib.suppress(TypeError, ValueError, RuntimeError, OSError):
+                for part in self._members(x, depth) if isinstance(x, Set) else _parts(x):
+                    self.add(part, depth + 1)
             self.add(")")
+
+    def _add_variable(self, variable: _Variable, depth: int) -> None:
+        """A small dictionary's entries count apart, as one may be an input and another a count."""
+        name, value = variable
+        if type(value) is dict and len(value) <= _MOST_ENTRIES and {*map(type, value)} == {str}:
+            self.variables.append(_Variable(name, list(value)))
+            self.add([(key, _Variable(f"{name}[{key}]", x)) for key, x in value.items()], depth)
+        else:
+            self.variables.append(variable)
+            self.add(unstamped(value), depth)
 
     def _members(self, unordered: Set[Any], depth: int) -> list[str]:
         """A digest of each, since their order changes with the process."""
@@ -146,7 +165,7 @@ class _Walk:
             return
         if isinstance(x, jax.Array) and jax.dtypes.issubdtype(x.dtype, jax.dtypes.prng_key):
             x = jax.random.key_data(x)
-        if x.dtype == object:
+        if x.dtype.hasobject:
             self.add(x.tolist(), depth + 1)
         else:
             self.digest.update(np.ravel(np.asarray(x)).view(np.uint8))
@@ -186,7 +205,10 @@ def _contents(x: Any) -> Iterator[Any]:
     elif wrapped := inspect.getattr_static(x, "__wrapped__", None):  # As by `jit` or `cache`.
         yield wrapped
     elif hasattr(type(x), "__array__") and not is_users(type(x)):  # As a data frame.
-        yield np.asarray(x.detach().cpu() if _library(type(x)) == "torch" else x)
+        if _library(type(x)) == "torch":
+            x = x.detach().cpu()
+            x = x.float() if "bfloat" in str(x.dtype) else x
+        yield np.asarray(x), [np.asarray(labels) for labels in getattr(x, "axes", ())]
     elif (state := object.__getstate__(x)) is not None:
         yield state
     elif "0x" not in (text := repr(x)):  # As a date or a regular expression, which C holds.
@@ -214,12 +236,37 @@ def _function_parts(function: types.FunctionType) -> Iterator[Any]:
     # A module that a function imports itself is in none of its globals.
     imported = {name: sys.modules[name] for name in names if name in sys.modules}
     own = {name: x for name, x in imported.items() if is_users(x)}
-    yield from (read := list(_read(own | function.__globals__, names, set())))
+    read = list(_read(own | function.__globals__, names, set()))
+    folder = os.path.dirname(function.__code__.co_filename)
+    yield from (_Variable(name, _within(folder, value)) for name, value in read)
     texts = list(_texts(function.__code__))
-    if any(map(_READS.match, names)) and not any(map(_WRITES.fullmatch, [*names, *texts])):
-        yield from map(_content, [*texts, *(variable.value for variable in read)])
+    given = [*texts, *(variable.value for variable in read)]
+    if _only_reads(names, texts):
+        yield from map(_content, [*given, *(function.__defaults__ or ())])
     if names.keys() & {"environ", "getenv"}:
-        yield [os.environ.get(x) for x in texts if x.isidentifier()]
+        yield [os.environ.get(x) for x in given if isinstance(x, str) and x.isidentifier()]
+
+
+def _only_reads(names: Collection[str], texts: Collection[str]) -> bool:
+    writes = any(map(_WRITES.fullmatch, names))
+    writes |= "open" in names and any(map(_WRITE_MODES.fullmatch, texts))
+    return any(map(_READS.match, names)) and not writes
+
+
+def _within(folder: str, x: Any) -> Any:
+    """A path beside the code counts from there, so that a project can be moved."""
+    is_path = isinstance(x, str | Path) and os.path.isabs(folder) and os.path.isabs(x)
+    return os.path.relpath(x, folder) if is_path and Path(x).is_relative_to(folder) else x
+
+
+def unstamped(x: Any) -> Any:
+    """Without what names a run and no input: the time of its start, or its temporary folder."""
+    if isinstance(x, float) and 0 <= time.time() - x < _RECENT:
+        return "now"
+    if isinstance(x, str | Path):
+        today = time.strftime("%Y[-_/.]?%m[-_/.]?%d")
+        return re.sub(rf"{today}\D?\d\d[\d:._-]+|(?<=/)tmp\w{{8}}\b", "*", str(x))
+    return x
 
 
 def _content(name: Any) -> str | None:

@@ -71,7 +71,8 @@ def code_of(identity: str) -> str:
 def program_digest(function: Callable[..., Any], *arguments: Any, effects: bool = True) -> str:
     """Of the operations and constants that `function` traces to, whatever they are called.
 
-    Without `effects`, the Python behind a callback that has side effects does not count.
+    The Python behind a callback that returns nothing does not count. Without `effects`, neither
+    does that behind any other with side effects.
     """
     return _Digests(effects).of(jax.make_jaxpr(lambda *x: function(*x))(*arguments))
 
@@ -98,7 +99,7 @@ class _Digests:
         yield str([(operand(x), str(x.aval)) for x in (*jaxpr.constvars, *jaxpr.invars)])
         for equation in jaxpr.eqns:
             names = equation.params.keys() - _IDLE_PARAMETERS
-            if equation.effects and not self._effects:
+            if equation.effects and not (self._effects and equation.outvars):
                 names.discard("callback")
             parameters = [(x, self._parameter(equation.params[x])) for x in sorted(names)]
             operands = [*map(operand, equation.invars), "->", *map(operand, equation.outvars)]

@@ -1,5 +1,6 @@
 """An environment's identity: its traced program, or what can be learned of a Python one."""
 
+import collections
 import contextlib
 import inspect
 import time
@@ -11,7 +12,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from disco._src.core import identity
-from disco._src.core.fingerprint import fingerprint, is_users, reaches_users_code, variables
+from disco._src.core.fingerprint import (
+    fingerprint,
+    is_users,
+    reaches_users_code,
+    unstamped,
+    variables,
+)
 from disco._src.core.types import Key, Tree
 from disco._src.envs.adapters.gymnasium.wrappers import layers
 from disco._src.envs.base import AnyEnvironment, Environment, action_space_of, list_evaluation_tasks
@@ -22,7 +29,11 @@ Digests: TypeAlias = dict[str, str]
 _STOCK = ("gymnasium.", "ale_py.")
 _EPISODES = 6  # Of one trial of a Python environment.
 _STEPS = 16
+_LONGEST = 500  # Steps of the trial that plays to an episode's end, where many pay all.
 _SECONDS = 3.0  # A trial that takes longer is given up.
+# By the fingerprint of some code, the variables that it has been seen to write. A cache shows
+# itself only the first time.
+_WRITTEN = collections.defaultdict[str, set[str]](set)
 
 
 def env_identity(env: AnyEnvironment) -> str:
@@ -57,15 +68,21 @@ def _python_identity(env: Any, build: Callable[[], Any]) -> str:
     options = {name: x for name, x in env.options.items() if x != defaults[name].default}
     code = build, kinds, spec and spec.kwargs, options, env.terminal_time_limit
     before = variables(code)
-    plays = _tried_twice(lambda: _play(env))
-    # What its own running changes is a counter or a log, and no input.
-    written = [name for name, digest in variables(code).items() if before.get(name) != digest]
-    found = [fingerprint(code, without=written), _agreed(plays, "all")]
     is_stock = all(kind.__module__.startswith(_STOCK) for kind in kinds)
-    if reaches_users_code(code) or not is_stock:
+    is_own = reaches_users_code(code) or not is_stock
+    plays = _tried_twice(lambda: _play(env, _EPISODES, _STEPS))
+    found = [_agreed(plays, "all")]
+    if is_own:
         # The rewards alone may repeat, where the observations are not seeded.
-        found += [_agreed(plays, "rewards"), _agreed(_tried_twice(lambda: _held(build)), "all")]
-    return identity.of_host(*found)
+        found += [
+            _agreed(plays, "rewards"),
+            _agreed(_tried_twice(lambda: _play(env, 1, _LONGEST)), "rewards"),
+            _agreed(_tried_twice(lambda: _held(build)), "all"),
+        ]
+    # What its own running changes is a counter or a log, and no input.
+    written = _WRITTEN[fingerprint(code, without=before)]
+    written |= {name for name, digest in variables(code).items() if before.get(name) != digest}
+    return identity.of_host(fingerprint(code, without=written), *found)
 
 
 def _tried_twice(trial: Callable[[], Digests]) -> list[Digests]:
@@ -88,25 +105,27 @@ def _held(build: Callable[[], Any]) -> Digests:
     """A new instance's attributes hold whatever the constructor has read from files."""
     with build() as env:
         held = [x for layer in layers(env) for x in vars(layer).values()]
-        data = [x for x in held if not any(x is layer for layer in layers(env))]
+        data = [unstamped(x) for x in held if not any(x is layer for layer in layers(env))]
         return {"all": fingerprint(data, without=variables(data))}
 
 
-def _play(env: Any) -> Digests:
+def _play(env: Any, episodes: int, steps: int) -> Digests:
     space = action_space_of(env)
     rng = np.random.default_rng(0)
     deadline = time.monotonic() + _SECONDS
     seen = []
     rewards = []
     with contextlib.closing(env.open(1)) as copies:
-        for seed in range(_EPISODES):
+        for seed in range(episodes):
             view = copies.reset(seed)
             seen.append(fingerprint(jax.tree.leaves(view)))
-            for _ in range(_STEPS):
+            for _ in range(steps):
                 step = copies.step(random_action(space, view.action_mask, rng)[None])
                 view = step.view
                 seen.append(fingerprint(jax.tree.leaves(view), step.terminated, step.truncated))
                 rewards.append(step.reward.astype(np.float32))  # Processors round the rest apart.
                 if time.monotonic() > deadline:
                     return {}
+                if len(rewards) > _EPISODES * _STEPS and (step.terminated | step.truncated).any():
+                    break
     return {"all": fingerprint(seen, rewards), "rewards": fingerprint(rewards)}

@@ -205,6 +205,7 @@ class _Copies(Copies):
         self._memory = owner.memory
         self._remembering = owner.remembering
         self._born = owner.born
+        self._is_new = True
         beneath = owner.scored_beneath
         self._meters = [Meter(named_layers(env)[beneath]) for env in envs] if beneath else []
 
@@ -213,11 +214,14 @@ class _Copies(Copies):
         self._final = np.zeros(len(self._envs), bool)
         seeds = np.random.SeedSequence(seed).generate_state(len(self._envs)).tolist()
         for number, (env, seed) in enumerate(zip(self._envs, seeds, strict=True)):
+            if self._is_new and state.own_generators(env):
+                _reset(env, seed=seed)  # A task that it draws once is then the same in each copy.
             state.seed_own_generators(env, seed)
             # Where each reset opens the next level, every copy would otherwise play the first.
             for _ in range(number % _MOST_SKIPPED * self._memory.moves_on):
                 _reset(env, seed=seed)
             views.append(self._look(_reset(env, seed=seed), False))
+        self._is_new = False
         return self._stack(views)
 
     def step(self, action: np.ndarray) -> HostStep:

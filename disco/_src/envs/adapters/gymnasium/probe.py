@@ -6,6 +6,7 @@ Scoring opens new copies, so whatever training's copies have learned must be han
 import contextlib
 import itertools
 import numbers
+import time
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, TypeAlias
 
@@ -21,6 +22,8 @@ from disco._src.envs.host import Copies, View, random_action, seeded_globally
 New: TypeAlias = Callable[[], gymnasium.Env]
 Open: TypeAlias = Callable[[gymnasium.Env], Copies]
 _STEPS = 8
+_LONGEST = 500  # Steps of the replay of a whole episode,
+_SECONDS = 2.0  # which also ends after this long.
 _ROUNDS = 6  # Chance that no seed controls may look like memory once, but not so often.
 _REPEATS = 3  # A reused Box2D world strays from an episode now and then.
 _IGNORE = "the option check_state=False skips this check"
@@ -72,9 +75,39 @@ class _Tipping(Inserted):
 def find_memory(new: New, open_one: Open, space: ActionSpace) -> Memory:
     memory = _examine(new, open_one, space)
     repeats = (_examine(new, open_one, space) for _ in range(_ROUNDS - 1))
-    if memory == Memory() or all(x.verdict == memory.verdict for x in repeats):
+    if memory != Memory() and any(x.verdict != memory.verdict for x in repeats):
+        memory = Memory()
+    if memory.refusal or memory.moves_on:
         return memory
-    return Memory()
+    return memory._replace(moves_on=_pays_by_level(new, open_one, space))
+
+
+def _pays_by_level(new: New, open_one: Open, space: ActionSpace) -> bool:
+    """Whether, from one seed, each new copy pays alike for a whole episode, and a used one not."""
+
+    def episode(copies: Copies) -> list[tuple[float, bool]]:
+        rng = np.random.default_rng(0)
+        deadline = time.monotonic() + _SECONDS
+        found = []
+        with seeded_globally(0):
+            view = copies.reset(0)
+            while len(found) < _LONGEST and time.monotonic() < deadline:
+                step = copies.step(random_action(space, view.action_mask, rng)[None])
+                view = step.view
+                score = step.reward if step.score is None else step.score
+                found.append((score.item(), ended := (step.terminated | step.truncated).item()))
+                if ended:
+                    break
+        return found
+
+    def differ(one: list[Any], other: list[Any]) -> bool:
+        return not all(np.allclose(x, y) for x, y in zip(one, other, strict=False))
+
+    with new() as env, new() as other:
+        used = open_one(env)
+        first = episode(used)
+        moved = any(differ(first, episode(used)) for _ in range(_REPEATS))
+        return moved and not differ(first, episode(open_one(other)))
 
 
 def _examine(new: New, open_one: Open, space: ActionSpace) -> Memory:
