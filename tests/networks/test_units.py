@@ -151,6 +151,7 @@ def test_a_screen_and_small_counts_pass_as_they_are():
 
 
 RAMP = np.linspace(-1, 1, 8, dtype="f4").reshape(4, 2, 1)
+PENALISED = np.resize([-1e6, 1, 0], RAMP[1:].shape[:2])
 
 
 def test_a_feature_is_judged_when_it_first_varies():
@@ -203,6 +204,8 @@ def test_a_torso_of_ones_own_reads_what_the_environment_gave():
         ([-1e-6, 1], {}, 4),
         ([-1, 500], {}, 500),
         ([-1, 1e6], {}, 1),
+        ([1, -1e6, 1], {}, 1),  # A penalty for a forbidden move.
+        ([PENALISED, 1], {}, 1),
         ([1], {"reward_scale": 1e3}, 1e3),
         ([1e6], {"reward_scale": 2e-6}, 2),
         ([1e6], {"reward_scale": 1e-3}, 1e3),

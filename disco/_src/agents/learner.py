@@ -71,7 +71,6 @@ class _Forward(NamedTuple):
 class Learner:
     def __init__(self, network: Network, rule: Rule, optimizer: optax.GradientTransformation):
         self.network, self.rule, self.optimizer = network, rule, optimizer
-        self.shapes_step = type(rule).shape_step is not Rule.shape_step
 
     def init(self, key: Key, observation: Tree) -> LearnerState:
         """A fresh learner for observations like `observation` [B, ...]."""
@@ -81,7 +80,7 @@ class Learner:
     def start(self, params: Tree) -> LearnerState:
         target_params = None if self.rule.target_decay is None else params
         optimizer_state = self.optimizer.init(bare(params))
-        if self.shapes_step:
+        if self.rule.shapes_step:
             optimizer_state = optimizer_state, self.rule.init_step_state(unpacked(bare(params)))
         return LearnerState(params, target_params, optimizer_state, self.rule.init_state())
 
@@ -217,7 +216,7 @@ class Learner:
         state = state.bare()
         gradient = bare(gradient)
         kept, step_state = (
-            state.optimizer_state if self.shapes_step else (state.optimizer_state, ())
+            state.optimizer_state if self.rule.shapes_step else (state.optimizer_state, ())
         )
 
         def find_layers() -> Layers:
@@ -226,7 +225,7 @@ class Learner:
 
         step, kept = self.optimizer.update(gradient, kept, state.params)
         step = optax.tree.scale(rate_share, step)
-        if self.shapes_step:
+        if self.rule.shapes_step:
             inputs = StepInputs(
                 unpacked(step),
                 unpacked(gradient),

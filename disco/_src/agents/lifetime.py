@@ -12,7 +12,6 @@ from disco._src.agents.agent import Agent, AgentState, Experience, Hyperparamete
 from disco._src.agents.rollout import ActorState, Episodes
 from disco._src.core import trees
 from disco._src.core.types import Array, Key, Tree
-from disco._src.rules.base import Rule
 
 CURVE_POINTS = 20
 
@@ -107,7 +106,7 @@ def train_lifetime(
         return Lifetime(state, curve, followed)
 
     one = Curve(Episodes.none(), {}, jnp.zeros((), int))
-    if type(agent.learner.rule).logged_scalars is not Rule.logged_scalars:  # It costs a trace.
+    if agent.learner.rule.logs_scalars:  # It costs a trace.
         one = jax.eval_shape(lambda: Curve.of(agent.step(rule_params, task, state, key)[1]))
     lived = jax.lax.fori_loop(start, stop, step, Lifetime(state, trees.zeros(one, points), tracker))
     if resume is None:

@@ -63,7 +63,7 @@ def check_differentiable(agent: Agent, settings: MetaGradientSettings) -> None:
     batches = settings.rollouts * inner.updates_per_rollout
     steps = batches * inner.trajectories_per_batch * inner.rollout_length
     check_fits(steps * _LEAST_BYTES_OF_A_STEP, "the batches of one meta-gradient")
-    if is_import_path(inner.optimizer) and not agent.learner.shapes_step:
+    if is_import_path(inner.optimizer) and not agent.learner.rule.shapes_step:
         _refuse_if_flat(agent)
 
 

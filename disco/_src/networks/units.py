@@ -41,6 +41,7 @@ _LAST_AGE = 0.5  # Later, an agent has no time to learn an ordinary feature agai
 _LEAST_REWARD, _LARGEST_REWARD, _LARGEST_TYPICAL_REWARD = 0.02, 100.0, 12.0
 _LEAST_COST = 2e-4  # Small costs often come with an ordinary prize that is yet to be found.
 _LARGEST_LATER_REWARD = 2000.0
+_PENALTY = 1000.0  # A cost of so many times all ordinary rewards forbids a move, and is no unit.
 _WIDEST_FACTOR = 100.0  # A larger `reward_scale`, or its inverse, is a change of unit.
 _SQUARABLE = 1e-7, 1e15  # Rewards whose root mean square float32 can take, above a small floor.
 
@@ -179,8 +180,12 @@ def _judge_rewards(old: Array, rollout: Rollout) -> Array:
     typical = jnp.sqrt(masked_mean(reward**2, rollout.valid))
     is_small = (size > 0) & (size < jnp.where(reward.max() > 0, _LEAST_REWARD, _LEAST_COST))
     is_large = (size > _LARGEST_REWARD) | (typical > _LARGEST_TYPICAL_REWARD)
+    is_mild = abs(reward) <= _LARGEST_REWARD
+    mild = abs(reward * is_mild).max()
+    are_penalties = (mild >= _LEAST_REWARD) & (is_mild | (reward < -_PENALTY * mild)).all()
+    is_large &= is_mild.all() | ~are_penalties
     is_odd = (verdict == _OPEN) & (is_small | is_large)
-    is_odd |= (verdict == _ORDINARY) & (size > _LARGEST_LATER_REWARD)
+    is_odd |= (verdict == _ORDINARY) & (reward.max() > _LARGEST_LATER_REWARD)
     unit = jnp.where(verdict == _CORRECTED, jnp.maximum(unit, size / _HEADROOM), unit)
     verdict = jnp.where((verdict == _OPEN) & (size >= _LEAST_REWARD), _ORDINARY, verdict)
     return jnp.where(is_odd, jnp.stack([_CORRECTED, size]), jnp.stack([verdict, unit]))
