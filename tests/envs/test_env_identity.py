@@ -50,9 +50,9 @@ def identity_of(tmp_path, monkeypatch):
     ("top", "pay", "length"),
     [
         (COUNTING, "pay()", 30),
-        ("", "float(open('pay' + '.TXT'.lower()).read())", 200),
+        ("", "float(pathlib.Path('pay' + '.TXT'.lower()).read_text())", 200),
         # No trial reaches the end of these.
-        ("", "float(open(path).read())", 10_000),
+        ("", "float(pathlib.Path(path).read_text())", 10_000),
         ("KEY = 'GIVEN'", "float(os.environ[KEY])", 10_000),
         (
             "class K(enum.Enum):\n    A = 1\n    def pay(self): return GIVEN\nA = K.A",
@@ -74,6 +74,7 @@ def test_an_input_that_acts_late_counts(top, pay, length, identity_of):
         ("START = time.time()", "START > 0"),
         ("LOGS = tempfile.mkdtemp(dir=os.getcwd())", "bool(LOGS)"),
         (f"NAME = '{time.strftime('%Y%m%d')}-1200%02d' % GIVEN", "bool(NAME)"),
+        ("real = GIVEN", "self.time.real"),
         ("HERE = pathlib.Path(__file__).parent", "HERE.exists()"),
         ("PAID = [0] * int(GIVEN)", "PAID.append(1) is None"),
     ],

@@ -50,6 +50,7 @@ _HANDLES |= {"tensorboard", "tensorboardX", "wandb"}
 _READS = re.compile(r"open|read|load|genfromtxt|fromfile")
 _WRITES = re.compile(r"(write|save|dump).*|to_(csv|json|parquet|pickle)")
 _WRITE_MODES = re.compile(r"[wax][bt+]*")
+_LOADS = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS")
 _DEEPEST = 60
 _MOST_ENTRIES = 64  # Of a dictionary whose entries count as variables.
 _RECENT = 7 * 86_400  # Seconds.
@@ -134,7 +135,7 @@ class _Walk:
                 self.met_users_code |= is_users(x)
             self.add("(")
             # An object that cannot be read counts by as much as was.
-            with contextlib.suppress(TypeError, ValueError, RuntimeError, OSError):
+            with contextlib.suppress(AttributeError, TypeError, ValueError, RuntimeError, OSError):
                 for part in self._members(x, depth) if isinstance(x, Set) else _parts(x):
                     self.add(part, depth + 1)
             self.add(")")
@@ -236,7 +237,9 @@ def _function_parts(function: types.FunctionType) -> Iterator[Any]:
     # A module that a function imports itself is in none of its globals.
     imported = {name: sys.modules[name] for name in names if name in sys.modules}
     own = {name: x for name, x in imported.items() if is_users(x)}
-    read = list(_read(own | function.__globals__, names, set()))
+    scope = function.__globals__
+    scope = {name: scope[name] for name in _global_names(function.__code__) if name in scope}
+    read = list(_read(own | scope, names, set()))
     folder = os.path.dirname(function.__code__.co_filename)
     yield from (_Variable(name, _within(folder, value)) for name, value in read)
     texts = list(_texts(function.__code__))
@@ -265,7 +268,7 @@ def unstamped(x: Any) -> Any:
         return "now"
     if isinstance(x, str | Path):
         today = time.strftime("%Y[-_/.]?%m[-_/.]?%d")
-        return re.sub(rf"{today}\D?\d\d[\d:._-]+|(?<=/)tmp\w{{8}}\b", "*", str(x))
+        return re.sub(rf"{today}\D?\d\d[\d:._-]+|\btmp\w{{8}}\b", "*", str(x))
     return x
 
 
@@ -296,6 +299,13 @@ def _names(code: types.CodeType) -> Iterator[str]:
     yield from code.co_names
     for inner in filter(inspect.iscode, code.co_consts):
         yield from _names(inner)
+
+
+def _global_names(code: types.CodeType) -> Iterator[str]:
+    """`_names` without those of attributes."""
+    yield from (x.argval for x in dis.get_instructions(code) if x.opname in _LOADS)
+    for inner in filter(inspect.iscode, code.co_consts):
+        yield from _global_names(inner)
 
 
 def _texts(code: types.CodeType) -> Iterator[str]:
