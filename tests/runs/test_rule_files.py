@@ -11,7 +11,6 @@ import pytest
 from builders import KEY, RULES, assert_identical
 
 import disco
-from benchmarks.held_out import BOARDS
 from disco import AgentSettings, InputError, StoredRule, load_rule, make_rule, save_rule
 from disco._src.storage import archives
 
@@ -176,7 +175,8 @@ def test_the_shipped_rule_is_small_and_has_seen_none_of_its_test_games():
     assert (Path(disco.__file__).parent / "_src" / "rules" / "minidisco.npz").stat().st_size < 1e6
     assert shipped.has_seen("gymnax/Breakout-MinAtar") == "training"
     assert shipped.has_seen("gymnax/Acrobot-v1") == "tuning"
-    held_out = [game for board in BOARDS.values() for game in board.test_games]
-    assert [shipped.has_seen(game) for game in held_out] == [None] * 6
+    small = ["UmbrellaChain-bsuite", "DiscountingChain-bsuite", "FourRooms-misc"]
+    for game in [*small, "SpaceInvaders-MinAtar", "Asterix-MinAtar", "Freeway-MinAtar"]:
+        assert shipped.has_seen(f"gymnax/{game}") is None
     evaluator = disco.Evaluator(disco.make_env("catch/5x5"), shipped.rule, shipped.agent)
     assert evaluator.run(shipped.params, [0], 15_000)[0].score > 0.9
