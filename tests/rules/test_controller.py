@@ -361,3 +361,17 @@ def test_control2_is_the_shipped_rule_with_its_starting_coefficients_whatever_th
         assert ({k: float(x) for k, x in values.items()} == pytest.approx(starts)) == is_constant
     assert (shipped.has_seen("hills/train"), control.has_seen("hills/train")) == ("training", None)
     assert control.has_seen("gymnax/CartPole-v1") == "tuning"
+
+
+def test_a_fresh_meta_network_changes_no_target_of_a_controller():
+    shipped = disco.load_rule("minidisco2")
+    extended = shipped.as_kind("disco_controller", {"trajectory_size": 2})
+    batch, _ = case()
+    outputs = random_outputs(extended.rule, batch, np.random.default_rng(0))
+    alone, both = (
+        _update(x.rule, x.params, x.rule.init_state(), batch, outputs)[0]
+        for x in (shipped, extended)
+    )
+    assert_close(both.controller, alone)
+    with pytest.raises(disco.InputError, match="init_rule is a 'controller'"):
+        shipped.as_kind("disco", {})

@@ -90,6 +90,17 @@ class StoredRule:
             self, rule=changed, params=params, agent=agent_settings, suites=suites
         )
 
+    def as_kind(self, kind: str, settings: Mapping[str, Any]) -> "StoredRule":
+        """A copy with changed settings. A controller may gain a fresh meta-network this way."""
+        if kind == self.kind:
+            return self.updated(settings, {})
+        if (self.kind, kind) != ("controller", "disco_controller"):
+            raise InputError(f"rule.kind is {kind!r}, but init_rule is a {self.kind!r}")
+        rule = make_rule(kind, merge(self.rule.settings.model_dump(), settings))
+        params = rule.init_params(jax.random.key(0)) | self.params
+        params = _fit_params(rule, named_leaves(params))
+        return dataclasses.replace(self, kind=kind, rule=rule, params=params)
+
     def has_seen(self, env: str) -> Literal["training", "tuning"] | None:
         """How this environment shaped the rule, or a rule that it went on from."""
         trained, tuned = _Provenance.model_validate(self.provenance).envs()
