@@ -26,7 +26,7 @@ class _Protocol(Settings):
     steps: PositiveCount | None = None
     episodes: Size | None = None
     max_episode_steps: PositiveCount | None = None
-    deterministic: bool | None = pydantic.Field(None, repr=False)  # Not in 0.2.0's digest.
+    deterministic: bool | None = pydantic.Field(default=None, repr=False)  # 0.2.0 digested a repr.
     agent: dict[str, Any] = {}  # noqa: RUF012 (pydantic copies defaults)
 
     @property

@@ -90,7 +90,7 @@ def _read(path: Path, arguments: list[str]) -> Any:
 def rule_settings_for(kind: str, config_rule: Mapping[str, Any]) -> dict[str, Any]:
     """Those of a config's `rule` settings that `kind` has, where a flag has chosen that kind."""
     rule_type = import_object(kind) if is_import_path(kind) else KINDS.get(kind)
-    if not hasattr(rule_type, "settings_type"):
+    if rule_type is None or not hasattr(rule_type, "settings_type"):
         return {}  # `make_rule` will refuse it.
     fields = rule_type.settings_type.model_fields
     given = {key: x for key, x in config_rule.items() if key != "kind"}

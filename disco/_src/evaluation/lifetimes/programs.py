@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import jax
@@ -142,7 +142,7 @@ class Programs:
 
     def stack(self, algorithms: Sequence[Algorithm]) -> Algorithm:
         """[M, ...] on the devices, with every hyperparameter checked or given its default."""
-        check = self.agent.checked_hyperparameters
+        check: Callable[[Any], dict[str, float]] = self.agent.checked_hyperparameters
         each = [Algorithm(x, self.hyperparameters | check(values)) for x, values in algorithms]
         return self.devices.put(jax.tree.map(lambda *x: np.stack(x), *each), COPIED)
 

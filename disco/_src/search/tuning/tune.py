@@ -267,7 +267,10 @@ class TuningRun:
                     keep_results=keep_results,
                 )
                 evolved = load_rule(folder / files.RULE, run.import_paths)
-                weights = {"params": evolved.params, "former_digests": evolved.former_digests}
+                weights: dict[str, Any] = {
+                    "params": evolved.params,
+                    "former_digests": evolved.former_digests,
+                }
                 new = weights | {"provenance": evolved.provenance}
                 self._plan.rules[name] = dataclasses.replace(self._plan.rules[name], **new)
                 jobs = [job._replace(**weights) for job in contender.jobs]
