@@ -195,7 +195,7 @@ def _lowest(cases: Records, rows: str, columns: str) -> str:
 
 def _summary(cases: Records) -> str:
     groups = {True: "One seed in twenty learns", False: "The other distributions"}
-    grouped = [case | {"scores": groups[case["scores"] == _RARE_SUCCESS]} for case in cases]
+    grouped = [{**case, "scores": groups[case["scores"] == _RARE_SUCCESS]} for case in cases]
     return _lowest(grouped, "scores", "kind")
 
 

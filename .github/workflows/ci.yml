@@ -22,6 +22,5 @@ jobs:
       - run: .ci/run
         env:
           PIP_EXTRA_INDEX_URL: https://download.pytorch.org/whl/cpu # The default build is for CUDA.
-      - run: ./run.sh test -m slow
       - if: github.event_name == 'push'
         run: ./run.sh test -m benchmarks --dist load

@@ -58,7 +58,7 @@ class OurLifetimes:
         }
         env, agent = disco.make_env(f"gymnax/{job.game}"), disco.AgentSettings.from_dict(settings)
         rule, scoring = disco.make_rule("ppo"), {"episodes": 1, "max_episode_steps": 1}
-        evaluator = disco.Evaluator(env, rule, agent, disco.ScoringSettings(**scoring))
+        evaluator = disco.Evaluator(env, rule, agent, disco.ScoringSettings.from_dict(scoring))
         work = job.lifetimes * _flops(disco.Agent(env, rule, agent), job.steps)
         return Timed(lambda: evaluator.run({}, range(job.lifetimes), job.steps), work)
 

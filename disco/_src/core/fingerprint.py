@@ -169,7 +169,7 @@ class _Walk:
         if x.dtype.hasobject:
             self.add(x.tolist(), depth + 1)
         else:
-            self.digest.update(np.ravel(np.asarray(x)).view(np.uint8))
+            self.digest.update(np.ravel(np.asarray(x)).view(np.uint8).data)
 
 
 def _parts(x: Any) -> Iterator[Any]:

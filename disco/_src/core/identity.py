@@ -84,7 +84,9 @@ class _Digests:
 
     def of(self, program: ClosedJaxpr | Jaxpr) -> str:
         if id(program) not in self._known:
-            text = "\n".join(self._lines(getattr(program, "jaxpr", program)))
+            text = "\n".join(
+                self._lines(program.jaxpr if isinstance(program, ClosedJaxpr) else program)
+            )
             self._known[id(program)] = fingerprint(text, list(getattr(program, "consts", ())))
         return self._known[id(program)]
 
@@ -93,7 +95,7 @@ class _Digests:
 
         def operand(x: Any) -> str:
             if isinstance(x, Literal):
-                return f"{x.aval.dtype}:{_array(x.val)}"
+                return f"{x.aval}:{_array(x.val)}"
             return str(numbers.setdefault(x, len(numbers)))
 
         yield str([(operand(x), str(x.aval)) for x in (*jaxpr.constvars, *jaxpr.invars)])

@@ -187,7 +187,7 @@ def parse_options(text: str, as_text: Collection[str] = ()) -> dict[str, Any]:
 
     The keys `as_text` hold names, which stay as they are typed even if they look like numbers.
     """
-    options = {}
+    options: dict[str, Any] = {}
     for option in filter(None, re.split(r",\s*(?=[\w-]+\s*=)", text)):
         key, _, typed = map(str.strip, option.partition("="))
         value = parse_value(typed)

@@ -157,7 +157,7 @@ class Comparison:
             defaults = {"agent": AgentSettings.defaults(), **ScoringSettings.defaults()}
             defaults["rule_settings"] = spec.rule.settings.defaults()
             wanted = job.about | {"reference_scores": spec.notes.get("reference_scores")}
-            wanted["rule_settings"] = with_retired_settings(job.about["rule_settings"])
+            wanted["rule_settings"] = with_retired_settings(job.about["rule_settings"] or {})
             idle = idle_settings(spec.env, spec.rule, spec.agent)
             ignored = [key.replace("rule.", "rule_settings.") for key in idle]
             for record in by_job.get(spec.names, ()):

@@ -61,7 +61,8 @@ def pull_back(
 
     def backward(after: Sensitivity) -> Pulled:
         (_, penalty), pull = jax.vjp(redo, before, rule_params)
-        return Pulled(*pull((after, jnp.ones_like(penalty))), penalty)
+        sensitivity, rule_gradient = pull((after, jnp.ones_like(penalty)))
+        return Pulled(sensitivity, rule_gradient, penalty)
 
     with jax.named_scope("update_backward"):
         staged = Staged(backward, after)

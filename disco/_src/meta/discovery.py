@@ -76,7 +76,8 @@ class Discovery:
         limits = [one.at_once(size, settings.population.agents_at_once) for one in agents]
         placements = place(list(map(len, indices)), limits, mesh.count)
         only_trained(shapes, settings.trained)  # It refuses a pattern that names nothing.
-        kind = _ESTIMATORS.get(settings.estimator) or import_subclass(settings.estimator, Estimator)
+        name = settings.estimator
+        kind = _ESTIMATORS.get(name) or import_subclass(name, Estimator)  # type: ignore[type-abstract]
         cohort = functools.partial(Cohort, settings=settings, estimator_type=kind)
         lifetimes = lifetimes_by_env(settings.population, len(envs))
         self._shards = list(map(Shard, indices, placements))

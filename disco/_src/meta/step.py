@@ -143,7 +143,7 @@ def agent_step(
     report = Report(
         family=cohort.agent.env.family(member.task),
         was_reset=due & (member.births > 1),
-        finite=finite,
+        finite=jnp.asarray(finite),
         loss=found.loss,
         entropy=jnp.asarray(found.entropy),
         gradient_norm=norm,

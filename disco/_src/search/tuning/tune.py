@@ -271,7 +271,7 @@ class TuningRun:
                     "params": evolved.params,
                     "former_digests": evolved.former_digests,
                 }
-                new = weights | {"provenance": evolved.provenance}
+                new: dict[str, Any] = weights | {"provenance": evolved.provenance}
                 self._plan.rules[name] = dataclasses.replace(self._plan.rules[name], **new)
                 jobs = [job._replace(**weights) for job in contender.jobs]
                 self._plan.searches[place] = search, contender._replace(jobs=jobs)

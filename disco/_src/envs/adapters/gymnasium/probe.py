@@ -88,7 +88,7 @@ def _pays_by_level(new: New, open_one: Open, space: ActionSpace) -> bool:
     def episode(copies: Copies) -> list[tuple[float, bool]]:
         rng = np.random.default_rng(0)
         deadline = time.monotonic() + _SECONDS
-        found = []
+        found: list[tuple[float, bool]] = []
         with seeded_globally(0):
             view = copies.reset(0)
             while len(found) < _LONGEST and time.monotonic() < deadline:
