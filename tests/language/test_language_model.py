@@ -311,7 +311,7 @@ print(our_logits(model, trained(model, folder), TOKENS)[-1].tolist())
     tests = Path(__file__).parents[1]
     changes = {
         "JAX_NUM_CPU_DEVICES": "2",
-        "PYTHONPATH": f"{tests}:{tests.parent}",
+        "PYTHONPATH": f"{tests}/language:{tests}:{tests.parent}",
         "JAX_PLATFORMS": "cpu",
     }
     printed = subprocess.check_output([sys.executable, "-c", program], env=os.environ | changes)
