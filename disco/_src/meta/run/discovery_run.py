@@ -56,11 +56,10 @@ class DiscoveryRun:
         self._given = source, overrides or {}, allow_import
         loaded = load_discovery_config(source, overrides, allow_import, resumed, stages_back)
         config, parent, self.envs, self._validation_envs, flagged, configured = loaded
-        settings, self._parent = dict(config.rule), parent
+        settings = dict(config.rule)
         self.kind = str(settings.pop("kind", None) or (parent.kind if parent else "disco"))
-        if parent and self.kind != parent.kind:
-            raise InputError(f"rule.kind is {self.kind!r}, but init_rule is a {parent.kind!r}")
-        self.rule = parent.updated(settings, {}).rule if parent else make_rule(self.kind, settings)
+        self._parent = parent and parent.as_kind(self.kind, settings)
+        self.rule = self._parent.rule if self._parent else make_rule(self.kind, settings)
         self.config = config.updated(
             {"rule": {"kind": self.kind, **self.rule.settings.model_dump()}}
         )
