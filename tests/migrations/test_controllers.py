@@ -6,6 +6,7 @@ Its controller is today's disco_controller, so that makes the old files here.
 import dataclasses
 import json
 import shutil
+import signal
 from pathlib import Path
 
 import jax
@@ -15,6 +16,7 @@ from builders import KEY, assert_close, assert_identical
 
 import disco
 from disco._src.core.trees import digest
+from disco._src.evaluation.lifetimes import training
 from disco._src.evaluation.results import read_results, write_results
 from disco._src.migrations.rules import upgraded_config, upgraded_search
 from disco._src.migrations.settings import naming_settings
@@ -152,3 +154,33 @@ def test_a_discovery_goes_on_as_it_would_have(tmp_path):
     found = disco.discover(now, old, writers=()).rule
     assert digest(begun.params) != digest(expected.params)
     assert_close(found.params, {"controller": expected.params["controller"]})
+
+
+@pytest.mark.slow
+def test_a_stopped_lifetime_goes_on_from_where_it_was(tmp_path, monkeypatch):
+    old = old_file(tmp_path / "old.npz", OFF)
+    options = {"envs": "catch/3x3", "steps": 320, "seeds": 1, "writers": ()}
+    (expected,) = disco.evaluate({"mine": old}, **options).records
+    starts = []
+    advance = training.Training.advance
+
+    def stopping_once(self, algorithms, specs, states, span, *rest):
+        if not starts:
+            signal.raise_signal(signal.SIGTERM)
+        starts.append(span[0])
+        return advance(self, algorithms, specs, states, span, *rest)
+
+    monkeypatch.setattr(training.Training, "advance", stopping_once)
+    with pytest.raises(KeyboardInterrupt):
+        disco.evaluate({"mine": old}, workdir=tmp_path / "run", **options)
+    (path,) = (tmp_path / "run").glob("lifetimes/*.npz")
+    with np.load(path) as file:
+        metadata = json.loads(file["metadata"].item())
+        anonymous = {key: metadata[key] for key in ("format", "format_version")}
+        contents = dict(file) | {"metadata": json.dumps(anonymous)}
+    np.savez(path, **contents)
+
+    rules = {"mine": tmp_path / "old.npz"}
+    (found,) = disco.evaluate(rules, workdir=tmp_path / "run", **options).records
+    assert starts.count(0) == 1
+    assert found["score"] == pytest.approx(expected["score"])

@@ -20,16 +20,18 @@ from disco._src.core.settings import Count, Size
 from disco._src.envs import suites
 from disco._src.evaluation.evaluate import EvaluationResult, EvaluationRun
 from disco._src.evaluation.jobs import EvaluateConfig
+from disco._src.rules.table import NAMED
 from disco._src.runs import workdir
 from disco._src.runtime.devices import is_leader
 from disco._src.runtime.progress import say
 
 
 class TrainingFlags(RunFlags):
-    rule: tuple[str, ...] = ()
-    """A rule file; minidisco2, control2, minidisco, control, or disco103 or the path of its
-    weights; ppo, ppo_rnd, dpo, actor_critic, q_lambda, grpo, dr_grpo, dapo, cispo or gspo; or your
-    own Rule, as in my_rules.py:MyRule."""
+    rule: tuple[str, ...] = pydantic.Field(
+        (),
+        description=f"One of {', '.join(NAMED)}. Or a rule file, the path of disco103's weights, "
+        "or your own Rule, as in my_rules.py:MyRule.",
+    )
     env: tuple[str, ...] = pydantic.Field(
         (),
         description=f"A suite: {', '.join(suites.SUITES)}, transfer/test or mine.toml/test. Or one "

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, Self
 from disco._src.core.errors import InputError, describe
 from disco._src.evaluation.comparison import EvaluationJob, Record
 from disco._src.evaluation.lifetimes.resuming import Arrays
+from disco._src.migrations.rules import holds_batch_of
 from disco._src.migrations.settings import naming_settings
 from disco._src.runtime.devices import in_any_process, is_leader
 from disco._src.storage import archives
@@ -54,7 +55,8 @@ class LifetimeCheckpoints:
         return RunCheckpoints(self, self._folder, hashlib.sha256(text.encode()).hexdigest()[:16])
 
     def of_job(self, job: EvaluationJob, about: Record, seeds: list[int]) -> "RunCheckpoints":
-        return self.of(naming_settings(about), seeds)._replace(identities=job.identities)
+        store = self.of(naming_settings(about), seeds)
+        return store._replace(identities=job.identities, was_renamed=bool(job.former_digests))
 
     def identities_of(self, about: Record, seeds: list[int]) -> list[Record]:
         """Those in each file that `of_job` would resume from."""
@@ -106,12 +108,17 @@ class RunCheckpoints(NamedTuple):
     folder: Path
     prefix: str
     identities: Mapping[str, str] = {}
+    was_renamed: bool = False  # Whether an earlier release gave its batches other names.
 
     def timer(self) -> Callable[[], bool]:
         return self.owner.timer()
 
-    def load(self, name: str, parse: Callable[[Arrays], Any]) -> Any:
-        if not (path := self._path(name)).exists():
+    def load(self, name: str, parse: Callable[[Arrays], Any], whole: int | None = None) -> Any:
+        path = self._path(name)
+        if whole and self.was_renamed and not path.exists():
+            others = sorted(self.folder.glob(f"{self.prefix}-*.npz"))
+            path = next((x for x in others if holds_batch_of(whole, _read(x)[1])), path)
+        if not path.exists():
             return None
         arrays = _read(path)[1]
         try:

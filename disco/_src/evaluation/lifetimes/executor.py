@@ -163,7 +163,8 @@ def _run_batch(runs: Runs, inputs: _Inputs, batch: _Batch, report: Progress) -> 
     done = BatchState(programs.init(inputs.algorithms, specs), host=programs.host)
     if store:
         restore = functools.partial(done.restored, devices=programs.devices, schedule=schedule)
-        done = store.load(name, restore) or done
+        whole = batch.size if len(batch.rows) == math.prod(runs.shape) else None
+        done = store.load(name, restore, whole) or done
         del restore  # It holds the fresh state.
         on_rollouts(done.rollouts)  # Even of none, so that no batch starts after a stop.
     if done.final is None:

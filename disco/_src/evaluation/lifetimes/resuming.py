@@ -30,8 +30,8 @@ class Store(Protocol):
     def timer(self) -> Callable[[], bool]:
         """A function that is true once each time that a checkpoint falls due."""
 
-    def load(self, name: str, parse: Callable[[Arrays], Any]) -> Any:
-        """None if there is no such checkpoint."""
+    def load(self, name: str, parse: Callable[[Arrays], Any], whole: int | None = None) -> Any:
+        """None if there is no such checkpoint. `whole` is the size of a run's only batch."""
 
     def save(self, name: str, arrays: Arrays, can_wait: bool = False) -> None: ...
 

@@ -112,8 +112,8 @@ class MetaTrainConfig(DiscoverySettings):
     """Changes to this config for a discovery that runs first, in the folder earlier_stage. They
     must give meta_steps. This one goes on from its meta-parameters."""
     rule: dict[str, Any] = {}  # noqa: RUF012
-    """The rule's hyperparameters. `rule.kind` is disco (default), controller, lpg, lpo,
-    group_objective or an import path."""
+    """The rule's hyperparameters. `rule.kind` is disco (default), controller, disco_controller,
+    lpg, lpo, group_objective or an import path."""
     agent: AgentSettings = AgentSettings()
     evaluation_agent: dict[str, Any] = {}  # noqa: RUF012
     """Changes to `agent` for using the rule: in validation, and as the default in rule.npz."""
