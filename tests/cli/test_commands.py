@@ -13,8 +13,9 @@ import pytest
 import tiny
 from builders import assert_identical
 
-from disco import AgentSettings, Evaluator, StoredRule, load_rule, save_rule
+from disco import AgentSettings, StoredRule, load_rule, save_rule
 from disco._src.cli import quickstart as quickstart_module
+from disco._src.evaluation import comparison
 from disco._src.meta.run.discovery_run import DiscoveryRun
 from experiments import evaluate, meta_train, quickstart
 
@@ -165,9 +166,10 @@ def test_evaluate_does_only_the_runs_that_are_missing(tmp_path, capsys):
 
     def run(*flags):
         common = [f"--rule={tmp_path / 'rule.npz'}", "--allow_import", "--env=catch/3x3"]
-        with mock.patch.object(Evaluator, "run", autospec=True, side_effect=Evaluator.run) as spy:
+        with mock.patch.object(comparison, "execute", side_effect=comparison.execute) as spy:
             status = evaluate.main([*common, "--steps=64", f"--workdir={tmp_path}", *flags])
-        return status, sorted(seed for call in spy.call_args_list for seed in call.args[2])
+        work = [runs for call in spy.call_args_list for runs in call.args[0]]
+        return status, sorted(seed for runs in work for seed in runs.seeds)
 
     save(1.0)
     assert run("--seeds=2") == (0, [0, 1])

@@ -1,12 +1,10 @@
 """Trains fresh agents with fixed rules, and scores their final policies.
 
-  python -m experiments.evaluate --rule=runs/first/rule.npz --rule=ppo \\
-      --env=catch/8x8 --env=gymnax/CartPole-v1 --steps=300000 --seeds=4 --workdir=runs/test
+  python -m experiments.evaluate --rule=runs/first/rule.npz --env=catch --seeds=8 --workdir=runs/own
   python -m experiments.evaluate --rule=disco103 --rule=ppo --env=minatar --workdir=runs/minatar
 
-Prints a table, and writes results.json and curves.png. The same command resumes a run that was
-stopped. Each rule brings its own agent settings for each suite, which flags such as
---config.agent.learning_rate=1e-3 change.
+Prints a table, and writes results.json and curves.png. The same command resumes a stopped run.
+Each rule has its own agent for each suite, which flags such as --config.agent.epochs=2 change.
 """
 
 from pathlib import Path

@@ -1,9 +1,7 @@
 """Runs meta_train, or evaluate if there is a --rule, once for each combination of settings.
 
-  python -m experiments.sweep --config=configs/quickstart.py --workdir=runs/sweep \\
-      --sweep=seed=0,1,2 --sweep=agent.learning_rate=1e-3,3e-4
-  python -m experiments.sweep --rule=actor_critic --env=catch --workdir=runs/rates \\
-      --sweep=agent.learning_rate=log:1e-4..1e-2 --samples=10
+  python -m experiments.sweep --config=quickstart --sweep=seed=0,1,2 --workdir=runs/sweep
+  python -m experiments.sweep --rule=ppo --env=catch --sweep=rule.clip=0.1,0.2 --workdir=runs/clip
 
 Each point has its own directory. The same command again does only what is missing or failed.
 """
@@ -26,7 +24,7 @@ _OWN_FLAGS = {"sweep", "samples", "search_seed", "parallel", "slurm", "workdir",
 class SweepFlags(evaluate.EvaluationFlags):
     sweep: tuple[str, ...] = ()
     """KEY=VALUE,VALUE, for a config key or evaluate's rule, env, steps or seeds. A value may be a
-    tuple such as (64,64). With --samples, KEY=RANGE draws from a range, written as for tune."""
+    tuple such as (64,64). With --samples, a range as for tune: KEY=0.5..1."""
     samples: PositiveCount | None = None
     """Draw this many points at random, in place of the whole grid."""
     search_seed: Count = 0
