@@ -88,6 +88,8 @@ def test_a_name_of_ones_own_does_not_hide_a_test_split():
     with pytest.raises(disco.InputError, match="generated/test/bandit is a test split"):
         plan("ppo", renamed)
     with pytest.raises(disco.InputError, match="generated/test/bandit is a test split"):
+        plan("ppo", [disco.make_env("generated/test/bandit")])
+    with pytest.raises(disco.InputError, match="generated/test/bandit is a test split"):
         DiscoveryRun(tiny.get_config() | {"envs": renamed})
     with pytest.raises(disco.InputError, match="catch/5x3 is in the test split"):
         disco.tune("ppo", {"mine": "catch/5x3"}, test_envs="s.toml")

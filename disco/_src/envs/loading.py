@@ -22,7 +22,7 @@ from disco._src.envs.base import AnyEnvironment, Environment, Step, action_space
 from disco._src.envs.catch import Catch
 from disco._src.envs.generated.distributions import DISTRIBUTIONS, TASKS_PER_FAMILY, generated
 from disco._src.envs.host import GYMNASIUM_OPTIONS, HostEnvironment
-from disco._src.envs.names import split_options
+from disco._src.envs.names import is_test_split, split_options
 from disco._src.envs.tools.tasks import TASKS
 from disco._src.envs.wrappers import TerminalTimeLimit
 
@@ -91,7 +91,10 @@ def make_env(name: str | Callable[..., Any], **options: Any) -> AnyEnvironment:
         _check(env)
     except Exception as error:
         raise InputError(f"environment {name}: {describe(error)}") from error
-    return TerminalTimeLimit(env) if terminal else env
+    env = TerminalTimeLimit(env) if terminal else env
+    if isinstance(name, str) and is_test_split(name):
+        object.__setattr__(env, "_test_split", name)  # So that nothing tunes on the object.
+    return env
 
 
 def _squashed(space: VectorSpace | None) -> VectorSpace:

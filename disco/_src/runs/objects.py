@@ -97,7 +97,8 @@ def suites_of(envs: Iterable[Any]) -> list[SuiteFile]:
 def check_held_out(used: Mapping[str, Any], beside: Mapping[str, Any], purpose: str) -> None:
     """Refuses a `used` environment that is in a test split: its own, or that of one `beside` it."""
     # A dictionary may give an environment a name of the user's own.
-    names = [*used, *(env for env in used.values() if isinstance(env, str))]
+    given = (getattr(env, "_test_split", env) for env in used.values())
+    names = [*used, *(name for name in given if isinstance(name, str))]
     for suite in suites_of([*used.values(), *beside.values()]):
         suite.check_held_out(names, purpose)
     for name in filter(is_test_split, names):
