@@ -5,7 +5,7 @@
 1. An agent whose lifetime is over is reset, on a new task.                  `agent_step`
 2. It acts, and updates θᵢ by the rule, K times.                             `MetaGradient.estimate`
 3. It plays a validation rollout, and the outer critic gives advantages A.
-4. gᵢ = ∇η L(θᵢ(η)), back through the updates, with L = −A log π(a | s; θᵢ).
+4. gᵢ = ∇η L(θᵢ(η)), back through the updates, with L = −A log π(a | s; θᵢ) − β H(π).
 5. Each gᵢ is normalised, so that no environment dominates.                  `meta_step`
 6. η takes one step of the optimiser on their mean.
 
@@ -58,9 +58,9 @@ class StepReport(NamedTuple):
 def meta_step(
     cohorts: Sequence[Cohort], optimizer: optax.GradientTransformation, state: DiscoveryState
 ) -> tuple[DiscoveryState, StepReport]:
-    """η ← η + optimiser(meanᵢ normalise(wᵢ dᵢ)), over the agents that stayed finite.
+    """Steps 5 and 6: η ← η + optimiser(meanᵢ normalise(uᵢ dᵢ)), over the finite agents.
 
-    dᵢ is agent i's direction, and wᵢ its weight, which is 1 for a meta-gradient.
+    dᵢ is agent i's direction, and uᵢ its weight, which is 1 for a meta-gradient.
     """
     key = jax.random.fold_in(jax.random.wrap_key_data(state.key_data), state.step)
     trained = [
@@ -112,7 +112,7 @@ def meta_step(
 def agent_step(
     cohort: Cohort, rule_params: Tree, known: Regrets | None, key: Key, member: Member, index: Array
 ) -> tuple[Member, tuple[Packed, Report]]:
-    """Resets one agent if it is due, trains it, and gives its direction for η.
+    """Steps 1 to 4: resets one agent if it is due, trains it, and gives its direction for η.
 
     `index` [] is its place in the population. An agent that turns non-finite ends its lifetime.
     """
@@ -192,7 +192,10 @@ class MetaGradient(Estimator):
         clock: Clock,
         key: Key,
     ) -> Estimate:
-        """θₖ = update(θₖ₋₁, batchₖ; η) for k = 1 … K, and then g = ∇η Σₖ wₖ L(θₖ)."""
+        """θₖ = update(θₖ₋₁, batchₖ; η) for k = 1 … K, and then g = ∇η Σₖ wₖ L(θₖ).
+
+        These are steps 2 to 4. K is `rollouts` times the agent's updates for each.
+        """
         settings = self._settings
         train_key, later_key, validation_key = jax.random.split(key, 3)
 
