@@ -43,7 +43,7 @@ MORE_FLAGS = {
 }
 # For a command that has this flag, after those above.
 FLAGS_BESIDE = {
-    "--config=paper": "--config.agent.network.torso=4 --config.agent.num_envs=2 --dry_run",
+    "--config=paper": "--config.agent.network.torso=4 --dry_run",
     "--evolve=32": "--steps=2048 --trials=5 --evolve=4 --test_seeds=0 "
     "--space=agent.num_envs=off --space=agent.rollout_length=off",
     "--config=shell": "--config.steps=1 --config.num_groups=1 --config.tasks.test_size=1 "

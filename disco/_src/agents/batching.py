@@ -7,7 +7,6 @@ from disco._src.agents.agent import Agent
 from disco._src.agents.settings import steps_at_once
 from disco._src.envs.base import Environment
 from disco._src.runtime import cpu
-from disco._src.runtime.cpu import small_batch as small_batch
 
 
 def is_small(agent: Agent) -> bool:

@@ -7,8 +7,8 @@ from typing import Any
 from disco._src.migrations.environments import game_of_0_2
 from disco._src.migrations.spaces import upgraded_space
 from disco._src.networks import images
-from disco._src.networks.images import AUTO_IN_0_1
 
+AUTO_IN_0_1 = "conv_or_resnet"  # What stored agents and runs of 0.1.0 mean by "auto".
 # Ends the advice on an image whose axes are in another order than the agent's.
 OLD_LAYOUT = "or for an agent saved by disco 0.1.0, NAME:channels_at=legacy"
 

@@ -12,8 +12,8 @@ from disco._src.core.paths import user_path
 from disco._src.core.settings import Settings, flatten, nested
 from disco._src.envs.base import AnyEnvironment
 from disco._src.envs.suite_file import SuiteFile
+from disco._src.migrations.agents import AUTO_IN_0_1
 from disco._src.migrations.environments import differs_from_0_2
-from disco._src.networks.images import AUTO_IN_0_1
 
 _Config = TypeVar("_Config", bound=Settings)
 _ENCODERS = ("agent.network.image_encoder", "meta_gradient.critic.image_encoder")

@@ -12,7 +12,6 @@ from disco._src.core.types import Array
 from disco._src.maths.linear import Linear, convolve
 
 Encoder: TypeAlias = Literal["auto", "flat", "conv", "resnet", "conv_or_resnet"]
-AUTO_IN_0_1: Encoder = "conv_or_resnet"  # What stored agents and runs of 0.1.0 mean by "auto".
 READ_GRIDS = ("conv", "resnet")  # These take a grid [H, W] for an image of one channel.
 PATCH_LAYER = "patches"
 

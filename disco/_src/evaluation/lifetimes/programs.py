@@ -30,6 +30,7 @@ from disco._src.evaluation.lifetimes.training import (
 )
 from disco._src.maths.mapping import even_part
 from disco._src.rules.base import Rule
+from disco._src.runtime import cpu
 from disco._src.runtime.compilation import Compiled
 from disco._src.runtime.devices import COPIED, SPLIT, Devices, gather
 from disco._src.runtime.limits import device_memory
@@ -112,7 +113,7 @@ class Programs:
         """
         if not self._threaded or self._agents_at_once:
             return None
-        size = batching.small_batch(runs * self.num_tasks, steps, num_cores())
+        size = cpu.small_batch(runs * self.num_tasks, steps, num_cores())
         return size if size > 1 and self._is_small() else None
 
     def batch_size(self, total: int) -> int:
