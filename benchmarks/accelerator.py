@@ -23,7 +23,7 @@ from benchmarks import command, pages
 from benchmarks.sides.lifetimes import SMALL_AGENT, Timed
 from disco._src.core import trees
 from disco._src.core.errors import InputError
-from disco._src.core.packing import Packed, pack
+from disco._src.core.packing import Packed, bare, joined, pack
 from disco._src.core.types import Tree
 from disco._src.meta.gradient import Validation, meta_gradient
 from disco._src.runs.process import prepare_process
@@ -85,7 +85,7 @@ def parity(stored: disco.StoredRule) -> dict[str, float]:
 def _in_float64(tree: Tree) -> Tree:
     def widen(x: Any) -> Any:
         if isinstance(x, Packed):  # It unpacks to the types that it was packed from.
-            return pack(_in_float64(x.unpack()))
+            return joined(pack(_in_float64(bare(x).unpack())), _in_float64(x.beside))
         return x.astype(float) if x.dtype.kind == "f" else x
 
     return jax.tree.map(widen, tree, is_leaf=lambda x: isinstance(x, Packed))

@@ -14,7 +14,8 @@ from kills import outcome, run_with_kills
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import disco
-from disco import Discovery, Evaluator
+from disco import Discovery
+from disco._src.meta.run.discovery_run import DiscoveryRun
 from disco._src.runs import workdir
 from disco._src.runs.checkpoints import latest_step
 from experiments import meta_train
@@ -78,7 +79,10 @@ def test_three_steps_and_three_more_are_six(straight, halfway, capsys):
 
 @pytest.mark.parametrize(
     ("number", "where", "calls", "step"),
-    [(signal.SIGINT, (Discovery, "step"), 2, 2), (signal.SIGTERM, (Evaluator, "run"), 3, 6)],
+    [
+        (signal.SIGINT, (Discovery, "step"), 2, 2),
+        (signal.SIGTERM, (DiscoveryRun, "validate"), 3, 6),
+    ],
     ids=["Ctrl-C in a meta-step", "SIGTERM in the last validation"],
 )
 def test_a_signal_saves_and_exits(
