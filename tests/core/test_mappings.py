@@ -1,5 +1,6 @@
 """Compiled programs take memory mappings, of which Linux allows a process only so many."""
 
+import gc
 import mmap
 import sys
 import weakref
@@ -41,6 +42,7 @@ def test_a_forgotten_program_gives_its_mappings_back():
     compiled(VALUES)
     held = mappings()
     compiled.forget()
+    gc.collect()
     assert held - mappings() >= 40
 
 

@@ -346,7 +346,7 @@ def test_a_wrong_game_is_explained(name, message):
 def test_a_missing_extra_gives_its_install_command(monkeypatch, library, package):
     for module in [name for name in sys.modules if name.startswith(f"{package}.")] + [package]:
         monkeypatch.setitem(sys.modules, module, None)
-    monkeypatch.delitem(sys.modules, f"disco._src.envs.{library}_adapter", raising=False)
+    monkeypatch.delitem(sys.modules, f"disco._src.envs.adapters.{library}", raising=False)
     with pytest.raises(InputError, match=rf"-m pip install '\.\[{library}\]'"):
         make_env(f"{library}/any")
 

@@ -78,7 +78,7 @@ def test_every_gymnax_game_is_collected_and_continuous_ones_as_a_grid_too(game):
 
 
 def test_a_users_environment_loads_from_a_module_or_a_file_with_options(request):
-    for source in ("games", request.path.with_name("games.py")):
+    for source in ("games", request.path.parents[1] / "games.py"):
         env = make_env(f"{source}:Counter:legal=(1, 0, 1), terminate_at=2")
         assert (env.legal, env.terminate_at) == ((1, 0, 1), 2)
 

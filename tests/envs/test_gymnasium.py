@@ -158,7 +158,7 @@ def test_a_mask_that_goes_missing_late_ends_the_run():
         self.time = getattr(self, "time", 0) + 1
         return ZERO, 0, False, False, {} if self.time > 50 else self.info
 
-    copies, _ = opened(in_info([1, 0, 1], step=step))
+    copies, _ = opened(in_info([1, 0, 1], step=step), check_state=False)
     for _ in range(50):
         copies.step(np.zeros(1, int))
     with pytest.raises(InputError, match="missing from a later info"):

@@ -192,7 +192,7 @@ def test_a_seed_decides_a_run_and_the_agent_learns():
 
 
 def test_a_failure_inside_a_game_is_one_line_that_names_it(capfd):
-    name = "games:HostCounter:fail_at=10"
+    name = "games:HostCounter:fail_at=10,check_state=False"
     with pytest.raises(InputError, match="HostCounter failed: RuntimeError: the joystick fell off"):
         evaluate(name, 10**9)  # It must not wait for the end of a twentieth of that.
     assert "Traceback" not in capfd.readouterr().err
@@ -268,4 +268,8 @@ def test_overlapped_games_are_played_while_the_agent_learns():
 
 def test_a_failure_inside_an_overlapped_game_ends_the_run():
     with pytest.raises(InputError, match="the joystick fell off"):
-        evaluate("games:HostCounter:fail_at=10", 10**9, agent=AGENT.updated({"overlap": True}))
+        evaluate(
+            "games:HostCounter:fail_at=10,check_state=False",
+            10**9,
+            agent=AGENT.updated({"overlap": True}),
+        )

@@ -130,11 +130,11 @@ def test_the_table_marks_what_a_rule_has_seen_and_sums_up(tmp_path, capsys):
         f"{path} *",
         f"{path} †",
         "* The rule was discovered on",
-        "over catch/3x3, gymnax/Mem",
+        "over catch/3x3 and gymnax/Mem",
     ):
         assert text in table
     assert f"{idle} *" not in table
-    assert table.splitlines()[-1].split()[:3] == [str(path), str(idle), "0.500"]
+    assert f"a run of {idle} beats one of {path} with probability 0.500" in table.splitlines()[-1]
 
 
 def test_disco103s_bins_reach_the_values_of_every_classic_game():

@@ -81,7 +81,9 @@ def _python_identity(env: Any, build: Callable[[], Any]) -> str:
         ]
     # What its own running changes is a counter or a log, and no input.
     written = _WRITTEN[fingerprint(code, without=before)]
-    written |= {name for name, digest in variables(code).items() if before.get(name) != digest}
+    with build():  # It may count its open instances.
+        after = variables(code)
+    written |= {name for name, digest in after.items() if before.get(name) != digest}
     return identity.of_host(fingerprint(code, without=written), *found)
 
 
