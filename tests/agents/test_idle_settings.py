@@ -108,7 +108,7 @@ def test_a_first_deviation_under_the_floor_is_named():
 
 
 def test_discovery_reads_its_own_settings_and_keeps_its_agent_for_other_environments():
-    values = {"rule.output_penalty": 0.5, NET + "image_encoder": "flat"}
+    values = {"rule.output_penalty": 0.5, NET + "image_encoder": "conv"}
     assert idle_settings(*built("lpg", VECTOR, values)).keys() == values.keys()
     assert not idle_settings(*built("lpg", VECTOR, values), discovering=True)
 

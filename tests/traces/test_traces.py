@@ -99,7 +99,7 @@ def test_a_cut_shard_is_named_and_the_others_load(tmp_path, kept):
         (lambda x: x.update(action=x["action"] + 2), "do not fit its index"),
         (lambda x: x.update(reward=x["reward"][1:]), "do not fit its index"),
         (lambda x: x.pop("first"), "do not fit its index"),
-        (lambda x: x.update(metadata=x["metadata"].item().replace(b'n": 1', b'n": 9')), "newer"),
+        (lambda x: x.update(metadata=x["metadata"].item().replace(b'n": 5', b'n": 9')), "newer"),
         (lambda x: x.update(reward=np.array([{}])), "pickled"),
     ],
 )

@@ -93,9 +93,10 @@ def _here(env: AnyEnvironment, rule: Rule, settings: AgentSettings) -> Idle:
     has_image = any(map(images.is_image, shapes))
     has_grid = any(images.is_image((*shape, 1)) for shape in shapes)
     reads_image = has_image or (has_grid and network.image_encoder in images.READ_GRIDS)
+    lacks_image = not (has_image or has_grid) and network.image_encoder != "flat"  # As it is read.
     is_choice = space.kind in ("discrete", "multi_discrete")
     rows = [
-        ("image_encoder", not (has_image or has_grid), "the observation holds no image"),
+        ("image_encoder", lacks_image, "the observation holds no image"),
         ("channels", not reads_image, "no part of the observation is read as an image"),
         ("*_std", is_choice, "the actions are not real-valued"),
         ("dueling", sampled, "sampled actions have no linear heads"),
