@@ -54,7 +54,7 @@ def test_the_code_that_the_page_points_to_exists():
     for line in pointers:
         code = "".join((SOURCE / x).read_text("utf-8") for x in re.findall(r"`(\S+\.py)`", line))
         for name in re.findall(r"`(?:\w+\.)?(\w+)`", line):
-            assert f"def {name}(" in code
+            assert re.search(rf"(def|class) {name}\b", code)
 
 
 def test_the_commands_stay_thin():
