@@ -3,7 +3,10 @@
 The names below are the public API, which docs/api.md describes. `disco._src` is private.
 """
 
+from disco._src.runtime.gpu.compiler import keep_asleep as _keep_gpu_compiler_asleep
 from disco._src.runtime.importing import importing as _importing
+
+_keep_gpu_compiler_asleep()
 
 with _importing():
     from disco._src.agents.agent import Agent

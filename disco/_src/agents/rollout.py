@@ -18,6 +18,7 @@ from disco._src.envs.host import HostBatch, HostEnvironment
 from disco._src.maths import categorical
 from disco._src.maths.distributions import policy_distribution
 from disco._src.maths.groups import with_groups
+from disco._src.runtime.gpu.launches import ROLLOUT
 from disco._src.runtime.precision import full_precision
 
 # (observation [B, ...], first [B], memory [B, ...]) -> (logits [B, A], memory [B, ...])
@@ -144,9 +145,9 @@ def collect(
     blank = policy_distribution({"logits": jnp.zeros((num_envs, space.policy_size))}, None, space)
     noise = blank.noise(action_key, (length,))
     actor = _resume(batch, actor, reset_key)
-    last, (rows, returns) = jax.lax.scan(
-        advance, actor, (noise, batch.draw(length, num_envs, step_key, reset_key))
-    )
+    draws = batch.draw(length, num_envs, step_key, reset_key)
+    with jax.named_scope(ROLLOUT):
+        last, (rows, returns) = jax.lax.scan(advance, actor, (noise, draws))
 
     observation, first, action_mask = jax.tree.map(
         lambda steps, end: jnp.concatenate([steps, end[None]]),

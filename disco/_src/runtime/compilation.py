@@ -13,6 +13,7 @@ import jax
 from disco._src.core import trees
 from disco._src.runtime import allocator, cpu, flops, host
 from disco._src.runtime.collector import collector_paused
+from disco._src.runtime.gpu import cards, launches
 from disco._src.runtime.limits import check_fits, share_of_mappings
 from disco._src.runtime.precision import full_precision
 from disco._src.runtime.threads import num_cores
@@ -28,6 +29,13 @@ class Cost(NamedTuple):
     output_bytes: int  # On each device.
     temporary_bytes: int  # On each device.
     flops: int  # In matrix products, over all devices.
+    input_bytes: int  # On each device, less those whose memory the outputs take over.
+    launches: launches.Launches | None  # Only for a GPU.
+
+    @property
+    def total_bytes(self) -> int:
+        """On each device."""
+        return self.input_bytes + self.output_bytes + self.temporary_bytes
 
 
 class Compiled:
@@ -73,7 +81,10 @@ class Compiled:
         """What one call would take, whether or not it fits. Nothing is allocated."""
         traced = self._jitted.trace(*shapes)
         program = self._built(traced.lower())
-        return Cost(*_memory(program), flops.count(traced.jaxpr.jaxpr))
+        memory = program.memory_analysis()
+        inputs = memory.argument_size_in_bytes - memory.alias_size_in_bytes if memory else 0
+        counts = launches.count(program.as_text() or "") if jax.default_backend() == "gpu" else None
+        return Cost(*_memory(program), flops.count(traced.jaxpr.jaxpr), inputs, counts)
 
     def _compile(self, args: tuple[Any, ...]) -> jax.stages.Compiled:
         shardings = (getattr(x, "sharding", None) for x in jax.tree.leaves(args))
@@ -89,6 +100,8 @@ class Compiled:
         return program
 
     def _built(self, lowered: jax.stages.Lowered) -> jax.stages.Compiled:
+        if cards.target():
+            return lowered.compile(cards.COMPILER_OPTIONS)
         return lowered.compile(cpu.compiler_options(self._lifetimes, self._threaded))
 
 

@@ -9,17 +9,23 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from disco._src.core.types import Tree
+from disco._src.runtime.gpu import cards
 
 AXIS = "agents"
 SPLIT = PartitionSpec(AXIS)  # Each device holds its part of the leading axis.
 COPIED = PartitionSpec()  # Each device holds it all.
 
 
+def visible_devices() -> list[Any]:
+    """`jax.devices()`, or the cards that a dry run compiles for."""
+    return target.devices if (target := cards.target()) else jax.devices()
+
+
 class Devices:
     """A one-dimensional mesh. With several processes, each must make the same calls in order."""
 
     def __init__(self, devices: Sequence[Any] | None = None):
-        self._mesh = Mesh(np.array(jax.devices() if devices is None else devices), (AXIS,))
+        self._mesh = Mesh(np.array(visible_devices() if devices is None else devices), (AXIS,))
         self.count, self.local_count = self._mesh.size, len(self._mesh.local_devices)
 
     def padded(self, size: int) -> int:

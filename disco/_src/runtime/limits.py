@@ -6,12 +6,15 @@ from pathlib import Path
 import jax
 
 from disco._src.core.errors import InputError
+from disco._src.runtime.gpu import cards
 
 _MAPPINGS, _MOST_MAPPINGS = Path("/proc/self/maps"), Path("/proc/sys/vm/max_map_count")
 
 
 def device_memory(devices: int = 1) -> int:
     """The bytes that each of a program's local `devices` has. CPU devices share the machine's."""
+    if target := cards.target():
+        return target.card.usable_bytes
     if limit := (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit"):
         return limit
     return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") // devices
