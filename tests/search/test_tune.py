@@ -17,8 +17,8 @@ from disco._src.core.errors import InputWarning
 from disco._src.evaluation import comparison
 from disco._src.evaluation.results import read_results
 from disco._src.maths import categorical
+from disco._src.maths.ranges import Range
 from disco._src.rules.table import KINDS
-from disco._src.search.ranges import Range
 from disco._src.search.tuning.contenders import known_keys, with_values
 from disco._src.search.tuning.plan import file_names
 from disco._src.search.tuning.search import Search, Trial, TrialRun, merits

@@ -12,7 +12,7 @@ import numpy as np
 
 from disco._src.core.errors import InputError
 from disco._src.core.settings import parse_value, split_values
-from disco._src.search.ranges import Range, parse_range
+from disco._src.maths.ranges import Range, parse_range
 
 MAX_POINTS = 10_000
 _MAX_NAME_LENGTH = 100

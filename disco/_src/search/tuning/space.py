@@ -10,8 +10,8 @@ import numpy as np
 
 from disco._src.core.errors import InputError
 from disco._src.core.settings import parse_value, split_values
+from disco._src.maths.ranges import Range, parse_range
 from disco._src.runtime.host import log_level
-from disco._src.search.ranges import Range, parse_range
 
 _RANDOM_TRIALS = 8  # Before the first that is modelled on those so far.
 

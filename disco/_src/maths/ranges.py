@@ -1,4 +1,4 @@
-"""A range of numbers, as `tune --space` and `sweep --sweep` both take it."""
+"""A range of numbers, as `tune --space`, `sweep --sweep` and `loss_for` take it."""
 
 import dataclasses
 import math
@@ -6,7 +6,6 @@ import re
 from typing import Any, Literal
 
 import numpy as np
-import scipy.special
 
 from disco._src.core.errors import InputError
 from disco._src.core.settings import parse_value
@@ -17,7 +16,7 @@ _CALL = re.compile(r"(log)?uniform\(([^,()]*),?([^()]*?),?\s*\)")
 _SCALES: dict[str, Any] = {
     "linear": (float, float),
     "log": (np.log, np.exp),
-    "logit": (scipy.special.logit, scipy.special.expit),
+    "logit": (lambda x: math.log(x / (1 - x)), lambda x: 1 / (1 + math.exp(-x))),
 }
 _DIGITS = 3
 
