@@ -7,7 +7,8 @@ import pytest
 import tiny
 
 import disco
-from disco._src.evaluation.lifetimes.executor import Runs, execute
+from disco._src.evaluation.lifetimes.executor import execute
+from disco._src.evaluation.lifetimes.runs import Runs
 from disco._src.evaluation.lifetimes.training import Algorithm
 
 AGENT = disco.AgentSettings().updated(

@@ -92,8 +92,7 @@ def test_a_population_scores_alike_in_one_batch_and_one_by_one(monkeypatch):
     ("lifetimes", "cores", "size"), [(8, 2, 1), (16, 2, 4), (18, 2, 1), (16, 8, 1), (64, 8, 4)]
 )
 def test_small_agents_are_batched_only_where_no_core_then_ends_later(lifetimes, cores, size):
-    assert small_batch(lifetimes, 50_000, cores) == size
-    assert small_batch(lifetimes, 10**6, cores) == 1
+    assert small_batch(lifetimes, cores) == size
 
 
 @pytest.mark.parametrize(

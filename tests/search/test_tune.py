@@ -146,7 +146,7 @@ def test_each_environment_can_have_its_own_setting(tmp_path):
         assert saved.for_env(DIAL).rule.settings.chance == 0.05
     for search in read_searches(tmp_path):
         assert {trial.values["rule.chance"] for trial in search.trials} == {0.2, 0.8}
-        assert sum(trial.seconds > 0 for trial in search.trials) == 4  # The second round repeats.
+        assert sum(trial.seconds > 0 for trial in search.trials) == 2  # The others repeat them.
     assert not (tmp_path / "results.json").exists()
 
 

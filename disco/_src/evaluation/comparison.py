@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Generator, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
@@ -16,11 +16,13 @@ from disco._src.envs import suites
 from disco._src.envs.base import AnyEnvironment
 from disco._src.envs.identity import env_identity
 from disco._src.evaluation.identity import agent_identity, attributes
+from disco._src.evaluation.lifetimes.batches import Batch, plan
 from disco._src.evaluation.lifetimes.evaluator import Evaluator
-from disco._src.evaluation.lifetimes.executor import Callback, Runs, execute
+from disco._src.evaluation.lifetimes.executor import execute_by_batch
 from disco._src.evaluation.lifetimes.programs import ScoringSettings
 from disco._src.evaluation.lifetimes.result import Result
 from disco._src.evaluation.lifetimes.resuming import Store
+from disco._src.evaluation.lifetimes.runs import Callback, Runs
 from disco._src.evaluation.lifetimes.training import Algorithm
 from disco._src.migrations.rules import recorded_digest, with_retired_settings
 from disco._src.rules.base import Rule
@@ -86,20 +88,24 @@ class Keeper(Callback, Protocol):
         """Whether it holds all that it wants of this run."""
 
 
+class Checkpoints(Protocol):
+    """Those of unfinished lifetimes. `about` holds the settings that decide a job's scores."""
+
+    def of_job(self, job: EvaluationJob, about: Record, seeds: list[int]) -> Store: ...
+
+    def identities_of(self, about: Record, seeds: list[int]) -> list[Record]: ...
+
+    def seed_groups(
+        self, about: Record, seeds: Sequence[int], done: Collection[int]
+    ) -> list[list[int]]: ...
+
+
 class _PreparedJob(NamedTuple):
     spec: EvaluationJob
     evaluator: Evaluator
-    hyperparameters: dict[str, float]
+    algorithms: list[Algorithm]  # Just its own.
     about: Record  # The fields that its records share: the settings that decide their scores.
     callback: Keeper | None
-    small_batch: int | None = None  # See `Comparison._sized`.
-
-    def runs(self, seeds: list[int], store: Store | None) -> Runs:
-        algorithms = [Algorithm(self.spec.params, self.hyperparameters)]
-        steps = self.spec.steps
-        return Runs(
-            self.evaluator, algorithms, seeds, steps, self.callback, store, self.small_batch
-        )
 
     def record(self, result: Result) -> Record:
         names = {field: self.about[field] for field in ("rule", "env")}
@@ -137,9 +143,8 @@ class Comparison:
                 "rule_digest": spec.rule_digest,
             }
             its_callback = callback(spec, about) if callback else None
-            self._jobs.append(
-                _PreparedJob(spec, evaluator, own.hyperparameters, about, its_callback)
-            )
+            algorithms = [Algorithm(spec.params, own.hyperparameters)]
+            self._jobs.append(_PreparedJob(spec, evaluator, algorithms, about, its_callback))
 
     @property
     def num_runs(self) -> int:
@@ -171,14 +176,12 @@ class Comparison:
         by_job = records_by_job(asked)
         return [record for job in self._jobs for record in by_job.get(job.spec.names, ())]
 
-    def unfinished(
-        self, earlier: Sequence[Record], look_up: Callable[[Record, list[int]], list[Record]]
-    ) -> list[Record]:
-        """What `look_up` finds for each job's settings and seeds left, with the job's names."""
+    def unfinished(self, earlier: Sequence[Record], checkpoints: Checkpoints) -> list[Record]:
+        """The identities in the checkpoints of the runs that are left, with their jobs' names."""
         return [
             {"rule": job.spec.rule_name, "env": job.spec.env_name} | found
-            for job, seeds in self._missing(earlier)
-            for found in look_up(job.about, seeds)
+            for job, seeds in self._missing(earlier, checkpoints)
+            for found in checkpoints.identities_of(job.about, seeds)
         ]
 
     def updates_left(self, earlier: Sequence[Record] = ()) -> int | None:
@@ -187,50 +190,63 @@ class Comparison:
         counts = [job.evaluator.num_updates(len(seeds), job.spec.steps) for job, seeds in missing]
         return sum(counts) if counts else None
 
+    def batches(self, earlier: Sequence[Record] = ()) -> list[Batch]:
+        """Those that `run` would train if it found no checkpoint. Nothing is compiled or run."""
+        return plan(self._work(self._missing(earlier), None))
+
     def run(
         self,
         on_progress: Progress,
         earlier: Sequence[Record] = (),
-        checkpoints: Callable[[EvaluationJob, Record, list[int]], Store] | None = None,
+        checkpoints: Checkpoints | None = None,
     ) -> Generator[list[Record]]:
         """Does the runs that `earlier` lacks. Whenever some end, yields every record so far.
 
-        `checkpoints` gives the store for a job, its settings and seeds. A yield empties it.
+        After a yield, the `checkpoints` of those that ended are discarded.
         """
-        # Seed by seed, so that every job has its first results early.
-        missing = sorted(self._missing(earlier), key=lambda part: part[1][0])
-        work = [
-            job.runs(seeds, checkpoints(job.spec, job.about, seeds) if checkpoints else None)
-            for job, seeds in missing
-        ]
+        missing = self._missing(earlier, checkpoints)
+        work = self._work(missing, checkpoints)
         new: list[Record] = []
-        with contextlib.closing(execute(work, on_progress, self.num_runs)) as ending:
-            for place, [results] in ending:
-                job, _ = missing[place]
-                new = self.select([*new, *map(job.record, results)])
+        with contextlib.closing(execute_by_batch(work, on_progress, self.num_runs)) as ending:
+            for ended in ending:
+                for place, [results] in ended.items():
+                    new += map(missing[place][0].record, results)
+                new = self.select(new)
                 redone = set(map(_run_name, new))
                 yield [*(record for record in earlier if _run_name(record) not in redone), *new]
-                if store := work[place].store:
+                for store in filter(None, (work[place].store for place in ended)):
                     store.discard()
 
-    def _missing(self, earlier: Sequence[Record]) -> list[tuple[_PreparedJob, list[int]]]:
-        """The seeds still to run, in the smallest groups that keep the devices busy."""
+    def _missing(
+        self, earlier: Sequence[Record], checkpoints: Checkpoints | None = None
+    ) -> list[tuple[_PreparedJob, list[int]]]:
+        """The runs still to do, seed by seed, so that every job has its first results early."""
         missing = []
         by_job = records_by_job(earlier)
         for job in self._jobs:
             records = by_job.get(job.spec.names, ())
             done = {x["seed"] for x in records if job.callback is None or job.callback.has_kept(x)}
-            if not done.issuperset(self._seeds):
-                job = self._sized(job)
-                # Grouped as if none were done, so that a resumed run finds its checkpoints.
-                size = job.evaluator.seeds_at_once(len(self._seeds), job.small_batch)
-                groups = (self._seeds[i : i + size] for i in range(0, len(self._seeds), size))
-                missing += [(job, x) for group in groups if (x := sorted(set(group) - done))]
-        return missing
+            groups = checkpoints.seed_groups(job.about, self._seeds, done) if checkpoints else []
+            groups += [[seed] for seed in set(self._seeds).difference(done, *groups)]
+            missing += [(job, seeds) for seeds in groups]
+        return sorted(missing, key=lambda part: part[1][0])
 
-    def _sized(self, job: _PreparedJob) -> _PreparedJob:
-        """It may trace an agent's whole step, so it is left until the job has work to do."""
-        return job._replace(small_batch=job.evaluator.small_batch(len(self._seeds), job.spec.steps))
+    def _work(
+        self, missing: Sequence[tuple[_PreparedJob, list[int]]], checkpoints: Checkpoints | None
+    ) -> list[Runs]:
+        return [
+            Runs(
+                job.evaluator,
+                job.algorithms,
+                seeds,
+                job.spec.steps,
+                job.callback,
+                checkpoints.of_job(job.spec, job.about, seeds) if checkpoints else None,
+                # As if none were done, so that a resumed run rounds as it would have.
+                job.evaluator.small_batch(len(self._seeds)),
+            )
+            for job, seeds in missing
+        ]
 
 
 def records_by_job(records: Sequence[Record]) -> dict[tuple[str, str], list[Record]]:

@@ -253,7 +253,7 @@ class EvaluationRun:
         """A few rollouts and updates of each rule on each environment, never overlapped."""
         recordings = {}
         for job, evaluator in self.comparison.evaluators():
-            size = evaluator.small_batch(self._num_seeds, job.steps)
+            size = evaluator.small_batch(self._num_seeds)
             with one_of(self.comparison.num_runs):
                 program, arguments = evaluator.first_rollouts(job.params, _PROFILED_ROLLOUTS, size)
             recordings[f"{job.rule_name} on {job.env_name}"] = record(program, *arguments)
@@ -286,7 +286,7 @@ class EvaluationRun:
                     say(f"Resuming those lifetimes in {folder} that have these settings.")
                 signals = stack.enter_context(stopping_later())
                 checkpoints = LifetimeCheckpoints(folder, checkpoint_seconds, self._kept)
-                stores = stack.enter_context(checkpoints).of_job
+                stores = stack.enter_context(checkpoints)
             bar = stack.enter_context(progress_bar(updates, "Evaluating"))
             runs = self.comparison.run(on_progress, earlier, stores)
             for records in stack.enter_context(contextlib.closing(runs)):
@@ -331,7 +331,7 @@ class EvaluationRun:
         jobs = identified(jobs, self._env_identities)
         self.comparison = self._compare(jobs)
         lifetimes = LifetimeCheckpoints(directory / files.LIFETIMES, 0, self._kept)
-        stored = [*records, *self.comparison.unfinished(records, lifetimes.identities_of)]
+        stored = [*records, *self.comparison.unfinished(records, lifetimes)]
         if keep_results:
             self.comparison = self._compare([as_stored(job, stored) for job in jobs])
         return parts_of(jobs, stored)

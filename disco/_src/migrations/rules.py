@@ -101,15 +101,6 @@ def upgraded_layout(saved: Mapping[str, str], wanted: Mapping[str, str]) -> dict
     return layout
 
 
-def holds_batch_of(size: int, lifetimes: Mapping[str, Any]) -> bool:
-    """Whether a checkpoint of lifetimes is of `size` agents.
-
-    Its name is a digest of all the old weights, so only a run's single batch can be found again.
-    """
-    counts = lifetimes.get("curves/rollouts")  # [K, N, 1]
-    return counts is not None and counts.shape[1] == size
-
-
 def recorded_digest(params: Tree, former_digests: Mapping[str, str]) -> str:
     """The digest of `params`, or the one that they had beside weights that are now gone."""
     own = digest(params)

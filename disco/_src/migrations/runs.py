@@ -10,6 +10,7 @@ from disco._src.agents.settings import AgentSettings
 from disco._src.core import identity
 from disco._src.core.paths import user_path
 from disco._src.core.settings import Settings, flatten, nested
+from disco._src.core.trees import num_bytes
 from disco._src.envs.base import AnyEnvironment
 from disco._src.envs.suite_file import SuiteFile
 from disco._src.migrations.agents import AUTO_IN_0_1
@@ -69,7 +70,7 @@ def with_units(arrays: Mapping[str, Any], state: Mapping[str, Any]) -> dict[str,
     version 1 lacked. It corrected no units, and zeros correct none.
     """
     units = {name: x for name, x in state.items() if "/beside/" in name}
-    return {name: np.zeros(x.nbytes, np.uint8) for name, x in units.items()} | dict(arrays)
+    return {name: np.zeros(num_bytes(x), np.uint8) for name, x in units.items()} | dict(arrays)
 
 
 def changed_input_file(digests: Mapping[str, str], in_folder: str) -> str | None:

@@ -55,8 +55,6 @@ _BATCH = 4
 _BATCHED_COST = 0.85  # A lifetime's in such a batch, over its cost alone.
 # A batch may round differently, so a smaller run does not let the cores decide.
 _FEWEST_LIFETIMES = 16
-# A batch's checkpoint is of no use where other cores choose no batch, so it may hold only seconds.
-_MOST_STEPS = 250_000
 
 _SMALL_PRODUCT = 2**21  # Multiplications.
 _TINY_PRODUCT = 2**13
@@ -107,10 +105,10 @@ def fits_cache(parameters: int, rows: int) -> bool:
     return parameters <= _MOST_PARAMETERS and rows <= _MOST_ROWS
 
 
-def small_batch(lifetimes: int, steps: int, cores: int) -> int:
+def small_batch(lifetimes: int, cores: int) -> int:
     """How many small agents a core should train at once: one, if a batch would leave it idle."""
     batched = math.ceil(lifetimes / (_BATCH * cores)) * _BATCH * _BATCHED_COST
-    is_allowed = lifetimes >= _FEWEST_LIFETIMES and steps <= _MOST_STEPS
+    is_allowed = lifetimes >= _FEWEST_LIFETIMES
     return _BATCH if is_allowed and batched < math.ceil(lifetimes / cores) else 1
 
 

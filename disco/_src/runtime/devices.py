@@ -28,6 +28,10 @@ class Devices:
         self._mesh = Mesh(np.array(visible_devices() if devices is None else devices), (AXIS,))
         self.count, self.local_count = self._mesh.size, len(self._mesh.local_devices)
 
+    @property
+    def members(self) -> list[Any]:
+        return list(self._mesh.devices)
+
     def padded(self, size: int) -> int:
         """The smallest batch that holds `size` and divides among the devices."""
         return math.ceil(size / self.count) * self.count

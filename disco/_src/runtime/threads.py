@@ -5,7 +5,7 @@ import contextlib
 import contextvars
 import os
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from pathlib import Path
 from typing import TypeAlias, TypeVar
 
@@ -61,7 +61,7 @@ def one_of(jobs: int) -> Iterator[None]:
 
 def side_by_side(
     jobs: Sequence[Callable[[Progress], Outcome]], threads: int, on_progress: Progress
-) -> Iterator[tuple[int, Outcome]]:
+) -> Generator[tuple[int, Outcome]]:
     """Each job's place and outcome, as it ends.
 
     A job reports its progress often. If another fails or the caller stops, that report raises.

@@ -3,7 +3,7 @@
 import json
 import math
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -99,7 +99,9 @@ def _check_size(path: Path, size: int, limit: float | None) -> None:
         )
 
 
-def read_arrays(path: Path, limit: int | None = None) -> dict[str, np.ndarray]:
+def read_arrays(
+    path: Path, limit: int | None = None, only: Collection[str] | None = None
+) -> dict[str, np.ndarray]:
     """The arrays of an .npz file. Sizes are checked before any is read, and pickles refused."""
     with path.open("rb") as file:
         magic = file.read(2)
@@ -112,6 +114,7 @@ def read_arrays(path: Path, limit: int | None = None) -> dict[str, np.ndarray]:
             return {
                 member.filename.removesuffix(".npy"): _read_array(path, archive, member)
                 for member in members
+                if only is None or member.filename.removesuffix(".npy") in only
             }
     except (InputError, MemoryError):
         raise

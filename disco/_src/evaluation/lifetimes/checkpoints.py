@@ -1,19 +1,24 @@
 """Checkpoints of lifetimes whose runs have not ended. docs/formats.md gives the format."""
 
+import collections
 import contextlib
+import functools
 import hashlib
 import json
 import math
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
+import numpy as np
+
+from disco._src.core import trees
 from disco._src.core.errors import InputError, describe
 from disco._src.evaluation.comparison import EvaluationJob, Record
-from disco._src.evaluation.lifetimes.resuming import Arrays
-from disco._src.migrations.rules import holds_batch_of
+from disco._src.evaluation.lifetimes.resuming import Arrays, Saved
+from disco._src.migrations.lifetimes import one_of_batch, rows_of_batch, seeds_saved_together
 from disco._src.migrations.settings import naming_settings
 from disco._src.runtime.devices import in_any_process, is_leader
 from disco._src.storage import archives
@@ -28,7 +33,7 @@ class _Content(NamedTuple):
 
 
 class LifetimeCheckpoints:
-    """A file for each batch, named after its settings, so that others' are never read.
+    """A file for each lifetime, named after its settings, so that others' are never read.
 
     Finished lifetimes may be many and short, so they wait in memory for the next checkpoint.
     """
@@ -39,6 +44,9 @@ class LifetimeCheckpoints:
         self._started, self._lock = time.monotonic(), threading.Lock()
         self._waiting: dict[Path, _Content] = {}
         self._is_due = self.timer()
+        self._files = collections.defaultdict[str, set[Path]](set)  # By a run's prefix.
+        for path in folder.glob("*-*.npz"):
+            self._files[_prefix_of(path)].add(path)
 
     def __enter__(self) -> Self:
         for leftover in self._folder.glob(".*.partial") if is_leader() else ():
@@ -60,8 +68,21 @@ class LifetimeCheckpoints:
 
     def identities_of(self, about: Record, seeds: list[int]) -> list[Record]:
         """Those in each file that `of_job` would resume from."""
-        prefix = self.of(naming_settings(about), seeds).prefix
-        return [_read(path)[0] for path in sorted(self._folder.glob(f"{prefix}-*.npz"))]
+        return [_read(path, ())[0] for path in self._files_of(about, seeds)]
+
+    def seed_groups(
+        self, about: Record, seeds: Sequence[int], done: Collection[int]
+    ) -> list[list[int]]:
+        """Those of a job's `seeds` whose lifetimes an earlier release saved under one name."""
+        if not any(self._files.values()):
+            return []
+        return [*seeds_saved_together(seeds, done, lambda x: bool(self._files_of(about, x)))]
+
+    def files(self, prefix: str) -> list[Path]:
+        return sorted(self._files.get(prefix, ()))
+
+    def _files_of(self, about: Record, seeds: list[int]) -> list[Path]:
+        return self.files(self.of(naming_settings(about), seeds).prefix)
 
     def timer(self) -> Callable[[], bool]:
         """All timers fall due together, however late each was made."""
@@ -85,20 +106,31 @@ class LifetimeCheckpoints:
             with self._lock:
                 self._waiting[path] = content
         else:
-            _write(path, content)
+            self._write(path, content)
         if self._is_due():
             self._flush()
 
-    def discard(self, prefix: str) -> None:
+    def discard(self, prefix: str = "") -> None:
+        """One run's, or all."""
         with self._lock:
-            self._waiting = {p: x for p, x in self._waiting.items() if not p.match(f"{prefix}*")}
-            for path in self._folder.glob(f"{prefix}*.npz") if is_leader() else ():
-                path.unlink()
+            self._waiting = {
+                p: x for p, x in self._waiting.items() if not p.name.startswith(prefix)
+            }
+            for each in [prefix] if prefix else list(self._files):
+                paths = self._files.pop(each, ())
+                for path in paths if is_leader() else ():
+                    path.unlink(missing_ok=True)
+
+    def _write(self, path: Path, content: _Content) -> None:
+        self._files[_prefix_of(path)].add(path)
+        if is_leader():
+            path.parent.mkdir(exist_ok=True)
+            archives.write(path, FORMAT, FORMAT_VERSION, *content, limit=math.inf)
 
     def _flush(self) -> None:
         with self._lock:
             while self._waiting:
-                _write(*self._waiting.popitem())
+                self._write(*self._waiting.popitem())
 
 
 class RunCheckpoints(NamedTuple):
@@ -113,38 +145,76 @@ class RunCheckpoints(NamedTuple):
     def timer(self) -> Callable[[], bool]:
         return self.owner.timer()
 
-    def load(self, name: str, parse: Callable[[Arrays], Any], whole: int | None = None) -> Any:
-        path = self._path(name)
-        if whole and self.was_renamed and not path.exists():
-            others = sorted(self.folder.glob(f"{self.prefix}-*.npz"))
-            path = next((x for x in others if holds_batch_of(whole, _read(x)[1])), path)
-        if not path.exists():
-            return None
-        arrays = _read(path)[1]
-        try:
-            return parse(arrays)
-        except (KeyError, TypeError, ValueError) as error:
-            fault = f"{path} does not fit this run, whose code may have changed ({describe(error)})"
-            raise InputError(f"{fault}; {_WAY_OUT}") from error
+    def find(self, digest: str, total: int) -> dict[int, Saved]:
+        if not (paths := self.owner.files(self.prefix)):
+            return {}
+        own = {self._path(digest, row): row for row in range(total)}
+        found: dict[int, Saved] = {}
+        for path in (path for path in paths if path not in own):
+            found |= self._of_earlier_release(path, digest, total)
+        for path in (path for path in paths if path in own):
+            load = functools.partial(_load, path, functools.partial(_arrays, path))
+            found[own[path]] = Saved(_head(path)[0], load)
+        return found
 
-    def save(self, name: str, arrays: Arrays, can_wait: bool = False) -> None:
-        self.owner.save(self._path(name), _Content(self.identities, arrays), can_wait)
+    def save(self, digest: str, row: int, arrays: Arrays, can_wait: bool = False) -> None:
+        self.owner.save(self._path(digest, row), _Content(self.identities, arrays), can_wait)
 
     def discard(self) -> None:
         self.owner.discard(self.prefix)
 
-    def _path(self, name: str) -> Path:
-        return self.folder / f"{self.prefix}-{name}.npz"
+    def _path(self, digest: str, row: int) -> Path:
+        return self.folder / f"{self.prefix}-{trees.digest((digest, np.int64(row)))}.npz"
+
+    def _of_earlier_release(self, path: Path, digest: str, total: int) -> dict[int, Saved]:
+        stage, size = _head(path)
+        rows = rows_of_batch(path.stem.partition("-")[2], digest, size, total) or range(0)
+        if self.was_renamed and size >= total:  # Only a run's single batch can be found again.
+            rows = range(total)
+        whole = functools.cache(functools.partial(_arrays, path))
+
+        def arrays_at(column: int) -> Callable[[], Arrays]:
+            return lambda: one_of_batch(whole(), column, size, len(rows))
+
+        loads = (functools.partial(_load, path, arrays_at(x)) for x in range(len(rows)))
+        return {row: Saved(stage, load) for row, load in zip(rows, loads, strict=True)}
 
 
-def _read(path: Path) -> tuple[dict[str, Any], Arrays]:
+def _prefix_of(path: Path) -> str:
+    return path.name.partition("-")[0]
+
+
+def _head(path: Path) -> tuple[tuple[int, bool], int]:
+    """A file's `Saved.stage`, and how many lifetimes it holds."""
+
+    def parse(arrays: Arrays) -> tuple[tuple[int, bool], int]:
+        is_scored = "outcome/family" in arrays
+        size = len(arrays["outcome/family"] if is_scored else arrays["curves/rollouts"][0])
+        return (int(arrays["rollouts"]), is_scored), size
+
+    names = "rollouts", "outcome/family", "curves/rollouts"
+    return _load(path, lambda: _read(path, names)[1], parse)
+
+
+def _load(path: Path, read: Callable[[], Arrays], parse: Callable[[Arrays], Any]) -> Any:
     try:
-        return archives.read(path, FORMAT, FORMAT_VERSION, path.stat().st_size)
+        return parse(read())
+    except InputError:
+        raise
+    except (LookupError, TypeError, ValueError) as error:
+        fault = f"{path} does not fit this run, whose code may have changed ({describe(error)})"
+        raise InputError(f"{fault}; {_WAY_OUT}") from error
+
+
+def _arrays(path: Path) -> Arrays:
+    return _read(path)[1]
+
+
+def _read(path: Path, only: Collection[str] | None = None) -> tuple[dict[str, Any], Arrays]:
+    """The identities, and all the arrays or `only` some."""
+    names = None if only is None else {"metadata", *only}
+    try:
+        arrays = archives.read_arrays(path, path.stat().st_size, names)
+        return archives.take_metadata(path, arrays, FORMAT, FORMAT_VERSION), arrays
     except InputError as error:
         raise InputError(f"{error}; {_WAY_OUT}") from error
-
-
-def _write(path: Path, content: _Content) -> None:
-    if is_leader():
-        path.parent.mkdir(exist_ok=True)
-        archives.write(path, FORMAT, FORMAT_VERSION, *content, limit=math.inf)

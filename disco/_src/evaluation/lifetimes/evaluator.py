@@ -3,10 +3,11 @@
 from collections.abc import Mapping, Sequence
 
 from disco._src.core.types import Tree
-from disco._src.evaluation.lifetimes.executor import Callback, Runs, execute
+from disco._src.evaluation.lifetimes.executor import execute
 from disco._src.evaluation.lifetimes.programs import Programs
 from disco._src.evaluation.lifetimes.result import Result
 from disco._src.evaluation.lifetimes.resuming import Store
+from disco._src.evaluation.lifetimes.runs import Callback, Runs
 from disco._src.evaluation.lifetimes.training import Algorithm
 from disco._src.runtime.threads import Progress
 

@@ -1,93 +1,30 @@
 """The executor of lifetimes, which `evaluate`, `tune`, validation and `disco.Evaluator` share.
 
-It takes a list of `Runs`, cuts their lifetimes into batches that each fill one compiled program,
-and trains all the batches in one pool of threads.
+It takes a list of `Runs`, and trains the batches of their lifetimes in one pool of threads.
 """
 
+import collections
 import concurrent.futures
+import contextlib
 import functools
-import math
+import threading
 from collections.abc import Callable, Generator, Sequence
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from disco._src.agents.agent import AgentState
-from disco._src.agents.lifetime import CURVE_POINTS, Curve, curve_edges
-from disco._src.core import trees
+from disco._src.agents.lifetime import Curve, curve_edges
 from disco._src.core.types import Tree
 from disco._src.envs.host import Statistics
-from disco._src.evaluation.lifetimes.programs import Programs
+from disco._src.evaluation.lifetimes.batches import Batch, plan
 from disco._src.evaluation.lifetimes.result import FinalScore, Result, result_of
-from disco._src.evaluation.lifetimes.resuming import (
-    BatchState,
-    Schedule,
-    Store,
-    concatenate,
-    handles_of,
-    take,
-)
-from disco._src.evaluation.lifetimes.training import AgentSpec, Algorithm, Span
-from disco._src.runtime.devices import SPLIT, gather
+from disco._src.evaluation.lifetimes.resuming import BatchState, concatenate, handles_of, take
+from disco._src.evaluation.lifetimes.runs import AgentSnapshot, Runs
+from disco._src.evaluation.lifetimes.training import AgentSpec, Span
+from disco._src.runtime.devices import COPIED, SPLIT, gather
 from disco._src.runtime.signals import Paused
 from disco._src.runtime.threads import Progress, one_of, side_by_side
-
-
-class AgentSnapshot(NamedTuple):
-    """One agent at one point of its life. The arrays are on the host."""
-
-    seed: int
-    task_number: int
-    task: Tree
-    params: Tree
-    steps: int
-    is_last: bool
-    statistics: Statistics = ()  # Those of a host environment's wrappers, which the policy needs.
-
-
-class Callback(Protocol):
-    ages: Sequence[float]  # Shares of a life, rounded to the curve's points. Its end is seen too.
-
-    def see(self, moment: AgentSnapshot) -> None: ...
-
-
-class Runs(NamedTuple):
-    """Each algorithm on each seed, with a lifetime on each task. Their results come together."""
-
-    programs: Programs
-    algorithms: Sequence[Algorithm]
-    seeds: Sequence[int]
-    steps: int  # Of each lifetime.
-    callback: Callback | None = None
-    store: Store | None = None
-    small_batch: int | None = None  # Where they are a part of more runs, that of the whole.
-
-    @property
-    def shape(self) -> tuple[int, int, int]:
-        """Of the lifetimes. A row is a place in this, flattened."""
-        return len(self.algorithms), self.programs.num_tasks, len(self.seeds)
-
-    @property
-    def schedule(self) -> Schedule:
-        rollouts = self.programs.num_rollouts(self.steps)
-        ages = () if self.callback is None else (*self.callback.ages, 1)
-        shown = {round(age * CURVE_POINTS) for age in ages}
-        watched = {x for point, x in enumerate(curve_edges(rollouts).tolist()) if point in shown}
-        return Schedule(rollouts, watched, self.programs.training.rollouts_per_call)
-
-
-class _Batch(NamedTuple):
-    place: int  # Of its `Runs`.
-    rows: range
-    size: int  # The last batch is filled up to this with repeats of its last agent.
-
-
-class _Inputs(NamedTuple):
-    """What the batches of one `Runs` share."""
-
-    algorithms: Algorithm  # [M, ...], on the devices.
-    specs: AgentSpec  # [rows], on the host.
-    digest: str  # With a batch's rows, it names the batch's checkpoint.
 
 
 class _Ended(NamedTuple):
@@ -105,90 +42,82 @@ def execute(
     saved first. `runs_in_all` counts those that are done too, so that a resumed command takes the
     programs that it would have.
     """
-    by_place = [_batches(place, runs) for place, runs in enumerate(work)]
-    batches = _in_order_of_compiling([batch for its in by_place for batch in its], work)
+    with contextlib.closing(execute_by_batch(work, on_progress, runs_in_all)) as ending:
+        for results in ending:
+            yield from results.items()
+
+
+def execute_by_batch(
+    work: Sequence[Runs], on_progress: Progress, runs_in_all: int = 1
+) -> Generator[dict[int, list[list[Result]]]]:
+    """As `execute`, with the runs that end together in one dictionary."""
+    batches = plan(work)
     threads = min(runs.programs.threads for runs in work) if len(batches) > 1 else 1
-    inputs = functools.lru_cache(threads)(lambda place: _inputs(work[place]))
+    locks = collections.defaultdict[Any, threading.Lock](threading.Lock)
 
     @one_of(runs_in_all)
-    def run(batch: _Batch, report: Progress) -> _Ended:
-        return _run_batch(work[batch.place], inputs(batch.place), batch, report)
+    def run(batch: Batch, its_locks: list[threading.Lock], report: Progress) -> _Ended:
+        with contextlib.ExitStack() as stack:
+            for lock in its_locks:
+                stack.enter_context(lock)
+            return _run_batch(batch, report)
 
-    jobs = [functools.partial(run, batch) for batch in batches]
-    ended: dict[_Batch, _Ended] = {}
-    left = list(map(len, by_place))
-    for number, end in side_by_side(jobs, threads, on_progress):
-        place = batches[number].place
-        ended[batches[number]] = end
-        left[place] -= 1
-        if not left[place]:
-            yield place, _results(work[place], concatenate(list(map(ended.pop, by_place[place]))))
-
-
-def _batches(place: int, runs: Runs) -> list[_Batch]:
-    programs, total = runs.programs, math.prod(runs.shape)
-    size = (
-        runs.small_batch
-        or programs.small_batch(len(runs.algorithms) * len(runs.seeds), runs.steps)
-        or programs.batch_size(total)
-    )
-    return [_Batch(place, range(total)[i : i + size], size) for i in range(0, total, size)]
-
-
-def _in_order_of_compiling(batches: list[_Batch], work: Sequence[Runs]) -> list[_Batch]:
-    """One batch of each program comes first, so that no thread waits for another's compiler."""
-    firsts: dict[Programs, _Batch] = {}
-    for batch in batches:
-        firsts.setdefault(work[batch.place].programs, batch)
-    return list(dict.fromkeys([*firsts.values(), *batches]))
+    jobs = [
+        functools.partial(run, batch, [locks[x] for x in batch.programs.own_devices])
+        for batch in batches
+    ]
+    by_row: list[dict[int, _Ended]] = [{} for _ in work]
+    with contextlib.closing(side_by_side(jobs, threads, on_progress)) as ending:
+        for number, ended in ending:
+            results = {}
+            for column, life in enumerate(batches[number].lives):
+                rows = by_row[life.place]
+                rows[life.row] = take(ended, np.s_[column : column + 1])
+                if len(rows) == life.runs.num_lifetimes:
+                    whole = concatenate([rows.pop(row) for row in sorted(rows)])
+                    results[life.place] = _results(life.runs, whole)
+            if results:
+                yield results
 
 
-def _inputs(runs: Runs) -> _Inputs:
-    algorithms = runs.programs.stack(runs.algorithms)
-    specs = runs.programs.specs(len(runs.algorithms), runs.seeds)
-    digest = trees.digest((runs.algorithms, runs.seeds, runs.steps)) if runs.store else ""
-    return _Inputs(algorithms, specs, digest)
-
-
-def _run_batch(runs: Runs, inputs: _Inputs, batch: _Batch, report: Progress) -> _Ended:
+def _run_batch(batch: Batch, report: Progress) -> _Ended:
     """Starts or restores the agents, trains them to the end of their lives, and scores them."""
-    programs, store, schedule = runs.programs, runs.store, runs.schedule
-    rows = np.minimum(batch.rows.start + np.arange(batch.size), batch.rows[-1])
-    specs = programs.devices.put(take(inputs.specs, rows), SPLIT)
-    name = trees.digest((inputs.digest, rows))
+    programs, lives, schedule = batch.programs, batch.lives, batch.schedule
+    wanted = [(life.algorithm, life.task_number, life.seed) for life in lives]
+    wanted += wanted[-1:] * (batch.size - len(lives))
+    weights, on_host = programs.inputs(wanted, batch.shares_weights)
+    weights = programs.devices.put(weights, COPIED)
+    specs = programs.devices.put(on_host, SPLIT)
 
     def on_rollouts(count: int) -> None:
-        report(len(batch.rows) * count * programs.agent.settings.updates_per_rollout)
+        report(len(lives) * count * programs.agent.settings.updates_per_rollout)
 
-    done = BatchState(programs.init(inputs.algorithms, specs), host=programs.host)
-    if store:
-        restore = functools.partial(done.restored, devices=programs.devices, schedule=schedule)
-        whole = batch.size if len(batch.rows) == math.prod(runs.shape) else None
-        done = store.load(name, restore, whole) or done
-        del restore  # It holds the fresh state.
+    done = BatchState(programs.init(specs), host=programs.host)
+    if saved := [life.saved for life in lives if life.saved]:
+        done.restore(saved, programs.devices, schedule)
+    if any(life.runs.store for life in lives):
         on_rollouts(done.rollouts)  # Even of none, so that no batch starts after a stop.
     if done.final is None:
-        show = functools.partial(_show, runs, inputs.specs, batch.rows)
-        states = _train(runs, inputs.algorithms, specs, done, name, show, on_rollouts)
+        show = functools.partial(_show, batch, on_host.task)
+        states = _train(batch, weights, specs, done, show, on_rollouts)
         done.state = None
-        done.final = programs.score(inputs.algorithms, specs, states)
-        if store:
-            store.save(name, done.to_arrays(), can_wait=True)
+        done.final = programs.score(specs, states)
+        _save(batch, done, can_wait=True)
     curve = take(done.curve, np.s_[:, schedule.points])
-    return _Ended(done.final, curve, np.full(batch.size, done.seconds / len(batch.rows)))
+    return _Ended(done.final, curve, np.full(batch.size, done.seconds / len(lives)))
 
 
 def _train(
-    runs: Runs,
-    algorithms: Algorithm,
+    batch: Batch,
+    weights: Tree,
     specs: AgentSpec,
     done: BatchState,
-    name: str,
     show: Callable[[AgentState, int], None],
     on_rollouts: Progress,
 ) -> AgentState:
     """Takes `done` to its last rollout. If `on_rollouts` raises to stop, it saves first."""
-    store, schedule = runs.store, runs.schedule
+    schedule = batch.schedule
+    store = next((life.runs.store for life in batch.lives if life.runs.store), None)
     is_due = store.timer() if store else lambda: False
     stops: list[BaseException] = []
     wants_saving = False
@@ -208,8 +137,8 @@ def _train(
     while done.rollouts < schedule.lifetime:
         stop = schedule.next_stop(done.rollouts, done.seconds)
         span = Span(done.rollouts, stop, schedule.lifetime)
-        trained = runs.programs.training.advance(
-            algorithms, specs, done.state, span, done.curve, should_pause
+        trained = batch.programs.training.advance(
+            weights, specs, done.state, span, done.curve, should_pause
         )
         done.state = trained.states
         done.curve = trained.curve
@@ -217,33 +146,40 @@ def _train(
         done.seconds += trained.seconds
         if done.rollouts == stop and stop in schedule.watched:
             show(done.state, stop)  # Before saving, since a resumed run will not come here again.
-        if store and wants_saving:
-            store.save(name, done.to_arrays())
+        if wants_saving:
+            _save(batch, done)
         if stops:
             raise stops[0]
     return done.state
 
 
-def _show(runs: Runs, specs: AgentSpec, rows: range, states: AgentState, rollouts: int) -> None:
-    """Shows the callback each agent of a batch, after so many `rollouts`."""
-    assert runs.callback is not None
-    programs = runs.programs
+def _save(batch: Batch, done: BatchState, can_wait: bool = False) -> None:
+    """Each lifetime by itself, so that it can go on in any batch."""
+    if any(life.runs.store for life in batch.lives):
+        for life, arrays in zip(batch.lives, done.to_arrays(len(batch.lives)), strict=True):
+            if store := life.runs.store:
+                store.save(life.digest, life.row, arrays, can_wait)
+
+
+def _show(batch: Batch, tasks: Tree, states: AgentState, rollouts: int) -> None:
+    """Shows each agent to its callback, after so many `rollouts`. `tasks` are [N, ...]."""
+    programs = batch.programs
     params = gather(states.learner.params)
-    statistics: list[Statistics] = [()] * len(rows)
+    statistics: list[Statistics] = [()] * batch.size
     if host := programs.host:
         statistics = [host.for_agent(host.statistics(x)) for x in handles_of(states)]
-    for place, row in enumerate(rows):
-        _, task_number, seed_number = map(int, np.unravel_index(row, runs.shape))
+    for column, life in enumerate(batch.lives):
         snapshot = AgentSnapshot(
-            seed=runs.seeds[seed_number],
-            task_number=task_number,
-            task=take(specs.task, row),
-            params=take(params, place),
+            seed=life.seed,
+            task_number=life.task_number,
+            task=take(tasks, column),
+            params=take(params, column),
             steps=rollouts * programs.agent.settings.steps_per_rollout,
-            is_last=rollouts == programs.num_rollouts(runs.steps),
-            statistics=statistics[place],
+            is_last=rollouts == programs.num_rollouts(life.runs.steps),
+            statistics=statistics[column],
         )
-        runs.callback.see(snapshot)
+        assert life.runs.callback is not None
+        life.runs.callback.see(snapshot)
 
 
 def _results(runs: Runs, ended: _Ended) -> list[list[Result]]:
@@ -255,5 +191,5 @@ def _results(runs: Runs, ended: _Ended) -> list[list[Result]]:
             result_of(seed, programs.env.families, curve_steps, *take(ended, rows))
             for seed, rows in zip(runs.seeds, by_task.T, strict=True)
         ]
-        for by_task in np.arange(math.prod(runs.shape)).reshape(runs.shape)
+        for by_task in np.arange(runs.num_lifetimes).reshape(runs.shape)
     ]

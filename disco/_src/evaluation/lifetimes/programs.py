@@ -1,8 +1,9 @@
 """The compiled programs of a lifetime, and how many lifetimes they take at once."""
 
+import copy
 import functools
 import math
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import jax
@@ -19,14 +20,17 @@ from disco._src.core.types import Array, Tree
 from disco._src.envs.base import AnyEnvironment, list_evaluation_tasks
 from disco._src.envs.host import HostEnvironment
 from disco._src.evaluation.lifetimes.result import FinalScore
-from disco._src.evaluation.lifetimes.resuming import concatenate, handles_of, take
+from disco._src.evaluation.lifetimes.resuming import handles_of
 from disco._src.evaluation.lifetimes.scoring import Score, score_episodes
 from disco._src.evaluation.lifetimes.training import (
     AgentSpec,
     Algorithm,
+    Call,
     Span,
     Training,
+    batched,
     for_each_agent,
+    shapes_for_each_agent,
 )
 from disco._src.maths.mapping import even_part
 from disco._src.rules.base import Rule
@@ -37,6 +41,7 @@ from disco._src.runtime.limits import device_memory
 from disco._src.runtime.threads import alone_on_cpu, num_cores
 
 _BYTES_PER_UNIT = 64  # Generous: an update holds a few copies of each input and activation.
+_SEEDS_KEPT = 256
 
 
 class ScoringSettings(Settings):
@@ -78,13 +83,20 @@ class Programs:
             )
         self._scoring = scoring or ScoringSettings()
         self._agents_at_once = agents_at_once
-        self._threaded = devices is None and alone_on_cpu()
-        self.devices = mesh = Devices(jax.devices()[:1] if self._threaded else devices)
+        self.is_threaded = devices is None and alone_on_cpu()  # Each core has its own batch.
         self._is_small = functools.cache(functools.partial(batching.is_small, self.agent))
-        self._draw_all = Compiled(jax.vmap(self._draw), "the tasks of all seeds")
-        self.init = for_each_agent(self._init, mesh, "the agents")
-        self.training = Training(self.agent, mesh)
-        self._score_all = for_each_agent(self._score, mesh, "scoring")
+        draw = Compiled(self._draw, "a seed's tasks")
+        self._specs_of = functools.lru_cache(_SEEDS_KEPT)(
+            lambda seed: jax.device_get(draw(np.uint32(seed)))
+        )
+        self._layouts: dict[int, Programs] = {}  # By the size of each batch that it has had.
+        self._make_programs(Devices(jax.devices()[:1] if self.is_threaded else devices))
+
+    def _make_programs(self, devices: Devices) -> None:
+        self.devices = devices
+        self._init_all = for_each_agent(self._init, devices, "the agents")
+        self.training = Training(self.agent, devices)
+        self._score_all = for_each_agent(self._score, devices, "scoring")
 
     @property
     def hyperparameters(self) -> dict[str, float]:
@@ -100,34 +112,53 @@ class Programs:
     @property
     def threads(self) -> int:
         """How many batches train side by side."""
-        return min(num_cores(), self._room) if self._threaded else 1
+        if self.is_threaded:
+            return min(num_cores(), self._room)
+        return self.devices.count if jax.process_count() == 1 else 1
+
+    @property
+    def own_devices(self) -> list[Any]:
+        """Those that one of its batches has to itself, in the one order of all devices."""
+        return [] if self.is_threaded else sorted(self.devices.members, key=lambda x: x.id)
 
     @functools.cached_property
     def num_tasks(self) -> int:
         return len(jax.eval_shape(lambda: tasks_of(self.env, 0)))
 
-    def small_batch(self, runs: int, steps: int) -> int | None:
+    def small_batch(self, runs: int) -> int | None:
         """The lifetimes that a core takes at once, if so many `runs` gain from more than one.
 
         It may trace an agent's whole step.
         """
-        if not self._threaded or self._agents_at_once:
+        if not self.is_threaded or self._agents_at_once:
             return None
-        size = cpu.small_batch(runs * self.num_tasks, steps, num_cores())
+        size = cpu.small_batch(runs * self.num_tasks, num_cores())
         return size if size > 1 and self._is_small() else None
 
-    def batch_size(self, total: int) -> int:
-        """How many of `total` lifetimes all devices take at once, without a `small_batch`."""
+    def laid_out(self, total: int, taken: int = 0) -> tuple["Programs", int]:
+        """The size of the batches of `total` lifetimes, and before it the programs for them.
+
+        A batch that would leave some devices only repeats leaves them to other batches. It takes
+        those that follow the devices that have been `taken`, counting round.
+        """
         at_once = self.agent.at_once(total, self._agents_at_once)
         if at_once > 1 and not self._agents_at_once:
             at_once = min(at_once, self._room)
-        return self.devices.padded(even_part(total, at_once * self.devices.count))
-
-    def seeds_at_once(self, num_seeds: int, small_batch: int | None) -> int:
-        """The fewest that fill a batch."""
-        if small_batch:
-            return small_batch // math.gcd(small_batch, self.num_tasks)
-        return math.ceil(self.batch_size(num_seeds * self.num_tasks) / self.num_tasks)
+        count = self.devices.count
+        size = even_part(total, at_once * count)
+        if jax.process_count() > 1 or size == count == 1:
+            return self, self.devices.padded(size)
+        # To fill a batch up by half or less is quicker than to compile another.
+        if fitting := [x for x in self._layouts if size <= x < 2 * size]:
+            return self._layouts[min(fitting)], min(fitting)
+        on_each = math.ceil(size / count)
+        width = math.ceil(size / on_each)
+        programs = self
+        if width < count:
+            first = taken % count if taken % count + width <= count else 0
+            programs = copy.copy(self)
+            programs._make_programs(Devices(self.devices.members[first : first + width]))
+        return self._layouts.setdefault(width * on_each, programs), width * on_each
 
     def num_rollouts(self, steps: int) -> int:
         return math.ceil(steps / self.agent.settings.steps_per_rollout)
@@ -141,24 +172,50 @@ class Programs:
         per_agent = self.num_rollouts(steps) * self.agent.settings.updates_per_rollout
         return num_seeds * self.num_tasks * per_agent
 
-    def stack(self, algorithms: Sequence[Algorithm]) -> Algorithm:
-        """[M, ...] on the devices, with every hyperparameter checked or given its default."""
-        check: Callable[[Any], dict[str, float]] = self.agent.checked_hyperparameters
-        each = [Algorithm(x, self.hyperparameters | check(values)) for x, values in algorithms]
-        return self.devices.put(jax.tree.map(lambda *x: np.stack(x), *each), COPIED)
+    def checked(self, algorithm: Algorithm) -> Algorithm:
+        """On the host, with every hyperparameter checked or given its default."""
+        given: Any = algorithm.hyperparameters
+        values = self.hyperparameters | self.agent.checked_hyperparameters(given)
+        return Algorithm(jax.device_get(algorithm.rule_params), values)
 
-    def specs(self, num_algorithms: int, seeds: Sequence[int]) -> AgentSpec:
-        """[algorithms * tasks * seeds], on the host."""
-        specs = concatenate(self._draw_all(np.asarray(seeds, np.uint32)))
-        each = [specs._replace(algorithm=specs.algorithm + i) for i in range(num_algorithms)]
-        return concatenate(each)
+    def inputs(
+        self, agents: Sequence[tuple[Algorithm, int, int]], shares_weights: bool
+    ) -> tuple[Tree, AgentSpec]:
+        """On the host, the shared meta-parameters and the specs [N] of N `agents`.
 
-    def score(self, algorithms: Algorithm, specs: AgentSpec, states: AgentState) -> FinalScore:
+        Each agent is a `checked` algorithm, the number of a task, and a seed.
+        """
+        specs = [
+            _with_algorithm(self._specs_of(seed)[task], algorithm, shares_weights)
+            for algorithm, task, seed in agents
+        ]
+        shared = agents[0][0].rule_params if shares_weights else None
+        return shared, jax.tree.map(lambda *x: np.stack(x), *specs)
+
+    def calls(self, rule_params: Tree, size: int, shares_weights: bool) -> list[Call]:
+        """Those that start, train and score a batch of `size`. It only traces."""
+        algorithm = jax.eval_shape(lambda x: x, Algorithm(rule_params, self.hyperparameters))
+        drawn, *_ = jax.eval_shape(self._draw, np.uint32(0))
+        spec = _with_algorithm(drawn, algorithm, shares_weights)
+        specs = self.devices.shapes(batched(spec, size), SPLIT)
+        shared = self.devices.shapes(algorithm.rule_params, COPIED) if shares_weights else None
+        states = shapes_for_each_agent(self._init, self.devices, None, specs)
+        return [
+            Call("starting", self._init_all, (None, specs)),
+            *self.training.calls(shared, specs, states),
+            Call("scoring", self._score_all, (None, specs, states)),
+        ]
+
+    def init(self, specs: AgentSpec) -> AgentState:
+        """[N, ...]"""
+        return self._init_all(None, specs)
+
+    def score(self, specs: AgentSpec, states: AgentState) -> FinalScore:
         """[N], on the host."""
         if host := self.host:  # Training's copies close, and scoring's take over.
             for handle in handles_of(states):
                 host.hand_on(host.statistics(handle), handle)
-        final = gather(self._score_all(algorithms, specs, states))
+        final = gather(self._score_all(None, specs, states))
         self.env.raise_if_failed()
         return final
 
@@ -166,11 +223,12 @@ class Programs:
         self, rule_params: Tree, count: int, small_batch: int | None
     ) -> tuple[jax.stages.Compiled, tuple[Any, ...]]:
         """For a profile: the training program, and arguments for `count` rollouts of new agents."""
-        rows = np.zeros(small_batch or self.batch_size(1), int)
-        specs = self.devices.put(take(self.specs(1, [0]), rows), SPLIT)
-        algorithms = self.stack([Algorithm(rule_params, {})])
-        states = self.init(algorithms, specs)
-        return self.training.prepare(algorithms, specs, states, Span(0, count, count))
+        algorithm = self.checked(Algorithm(rule_params, {}))
+        agents = [(algorithm, 0, 0)] * (small_batch or self.devices.count)
+        weights, specs = self.inputs(agents, shares_weights=True)
+        weights = self.devices.put(weights, COPIED)
+        specs = self.devices.put(specs, SPLIT)
+        return self.training.prepare(weights, specs, self.init(specs), Span(0, count, count))
 
     @functools.cached_property
     def _room(self) -> int:
@@ -189,17 +247,14 @@ class Programs:
         """One for each of the seed's tasks."""
         tasks, (_, life_key) = tasks_of(self.env, seed), jax.random.split(jax.random.key(seed))
         keys = jax.random.key_data(jax.random.split(life_key, (len(tasks), 3)))
-        return [
-            AgentSpec(task, x[0], x[1], x[2], jnp.int32(0))
-            for task, x in zip(tasks, keys, strict=True)
-        ]
+        return [AgentSpec(task, x[0], x[1], x[2], {}) for task, x in zip(tasks, keys, strict=True)]
 
-    def _init(self, algorithms: Algorithm, spec: AgentSpec) -> AgentState:
-        agent = self.agent.with_hyperparameters(algorithms.of(spec).hyperparameters)
+    def _init(self, _: None, spec: AgentSpec) -> AgentState:
+        agent = self.agent.with_hyperparameters(spec.hyperparameters)
         return agent.init(spec.task, jax.random.wrap_key_data(spec.init_key))
 
-    def _score(self, algorithms: Algorithm, spec: AgentSpec, state: AgentState) -> FinalScore:
-        agent = self.agent.with_hyperparameters(algorithms.of(spec).hyperparameters)
+    def _score(self, _: None, spec: AgentSpec, state: AgentState) -> FinalScore:
+        agent = self.agent.with_hyperparameters(spec.hyperparameters)
         task, params, episodes = spec.task, state.learner.params, self._scoring.episodes
         mean_return, unfinished = score_episodes(
             self.env,
@@ -217,6 +272,11 @@ class Programs:
         known = self.env.reference_scores(task)
         references = None if known is None else jnp.array(known, float)
         return FinalScore(Score(mean_return, unfinished), references, self.env.family(task))
+
+
+def _with_algorithm(spec: AgentSpec, algorithm: Algorithm, shares_weights: bool) -> AgentSpec:
+    own = None if shares_weights else algorithm.rule_params
+    return spec._replace(hyperparameters=algorithm.hyperparameters, rule_params=own)
 
 
 def tasks_of(env: AnyEnvironment, seed: Array | int) -> list[Tree]:

@@ -1,8 +1,9 @@
 """How far a batch of lifetimes has come, where it may stop, and the arrays that save it."""
 
 import dataclasses
+import functools
 import itertools
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import jax
@@ -13,7 +14,7 @@ from disco._src.agents.lifetime import CURVE_POINTS, Curve, curve_edges
 from disco._src.agents.rollout import Episodes
 from disco._src.core import trees
 from disco._src.core.types import Tree
-from disco._src.envs.host import HostEnvironment, from_arrays, to_arrays
+from disco._src.envs.host import HostEnvironment, Statistics, from_arrays, to_arrays
 from disco._src.evaluation.lifetimes.result import FinalScore
 from disco._src.evaluation.lifetimes.scoring import Score
 from disco._src.migrations.runs import with_units
@@ -22,18 +23,29 @@ from disco._src.runtime.devices import SPLIT, Devices, gather
 Arrays: TypeAlias = Mapping[str, Any]  # Of NumPy arrays.
 
 _SECONDS_PER_CALL = 0.25  # Long enough to hide the cost of a call, and no delay to an interrupt.
+_STATISTICS = "statistics/0/"
+
+
+class Saved(NamedTuple):
+    """One lifetime's checkpoint, of which only the `stage` has been read."""
+
+    stage: tuple[int, bool]  # Its rollouts so far, and whether it has been scored.
+    load: Callable[[Callable[[Arrays], Any]], Any]  # What a parser makes of its arrays.
 
 
 class Store(Protocol):
-    """Keeps the checkpoints of one run's batches. Every process must make the same calls."""
+    """Keeps the checkpoints of one run's lifetimes. Every process must make the same calls.
+
+    A lifetime is known by the `digest` of its run's inputs, and by its row among their `total`.
+    """
 
     def timer(self) -> Callable[[], bool]:
         """A function that is true once each time that a checkpoint falls due."""
 
-    def load(self, name: str, parse: Callable[[Arrays], Any], whole: int | None = None) -> Any:
-        """None if there is no such checkpoint. `whole` is the size of a run's only batch."""
+    def find(self, digest: str, total: int) -> dict[int, Saved]:
+        """Those that it holds, by row."""
 
-    def save(self, name: str, arrays: Arrays, can_wait: bool = False) -> None: ...
+    def save(self, digest: str, row: int, arrays: Arrays, can_wait: bool = False) -> None: ...
 
     def discard(self) -> None: ...
 
@@ -74,52 +86,85 @@ class BatchState:
     final: FinalScore | None = None  # [N]
     host: HostEnvironment | None = None  # Its wrappers' statistics are kept with the state.
 
-    def to_arrays(self) -> Arrays:
-        """A state's leaves become bytes, since NumPy's files lack some of JAX's types."""
-        parts = {"rollouts": self.rollouts, "seconds": self.seconds, "outcome": self.final}
-        if self.curve is not None:  # [K, N, 1], for the K points that have begun.
-            begun = self.curve.rollouts[0] > 0
-            parts["curves"] = jax.tree.map(lambda x: x.T[begun, :, None], self.curve)
-        arrays = {name: np.asarray(x) for name, x in trees.named_leaves(parts).items()}
-        if self.host and self.state:
-            for row, handle in enumerate(handles_of(self.state)):
-                arrays |= to_arrays(self.host.statistics(handle), f"statistics/{row}/")
-        leaves = _typed_leaves(self.state)
-        plain = [jax.random.key_data(x) if trees.is_key(x) else x for x in leaves.values()]
-        as_bytes = (np.ravel(x).view(np.uint8) for x in gather(plain))
-        return arrays | dict(zip(leaves, as_bytes, strict=True))
+    def to_arrays(self, count: int) -> Iterator[Arrays]:
+        """Those of each of the first `count` agents, as a batch of one.
 
-    def restored(self, arrays: Arrays, devices: Devices, schedule: Schedule) -> "BatchState":
-        """What `to_arrays` was called on. Raises a KeyError if this batch's state is unlike it."""
-        arrays = with_units(arrays, _typed_leaves(self.state))
+        A state's leaves become bytes, since NumPy's files lack some of JAX's types.
+        """
+        names = _leaves_of_one(self.state)
+        leaves = gather([_plain(x) for x in jax.tree.leaves(self.state)])
+        handles = handles_of(self.state) if self.host and self.state else None
+        for row in range(count):
+            final, curve, own = take((self.final, self.curve, leaves), np.s_[row : row + 1])
+            parts = {"rollouts": self.rollouts, "seconds": self.seconds / count, "outcome": final}
+            if curve is not None:  # [K, 1, 1], for the K points that have begun.
+                begun = np.s_[curve.rollouts[0] > 0, :, None]
+                parts["curves"] = take(jax.tree.map(np.transpose, curve), begun)
+            arrays = {name: np.asarray(x) for name, x in trees.named_leaves(parts).items()}
+            if self.host and handles is not None:
+                arrays |= to_arrays(self.host.statistics(handles[row]), _STATISTICS)
+            as_bytes = (np.ravel(x).view(np.uint8) for x in own)
+            yield arrays | dict(zip(names, as_bytes, strict=True))
 
-        def under(prefix: str) -> dict[str, Any]:
-            return {k.removeprefix(prefix): x for k, x in arrays.items() if k.startswith(prefix)}
+    def restore(self, saved: Sequence[Saved], devices: Devices, schedule: Schedule) -> None:
+        """Replaces a fresh state by these lifetimes, with repeats of the last to fill it up."""
+        size = len(jax.tree.leaves(self.state)[0])
+        structure = jax.tree.structure(self.state)
+        like = _leaves_of_one(self.state)
+        self.state = None  # Before the saved one takes its memory.
+        ones = [x.load(functools.partial(_parse, like, schedule)) for x in saved]
+        self.rollouts, _ = saved[0].stage
+        self.seconds = sum(one.seconds for one in ones)
+        filled = ones + ones[-1:] * (size - len(ones))
+        self.curve, self.final, leaves = concatenate([(x.curve, x.final, x.leaves) for x in filled])
+        if self.final is not None:
+            return
+        if self.host:
+            handles = jax.tree.unflatten(structure, leaves).actor.env_state.handle
+            handles[len(ones) :] = 0  # A repeat must not take the statistics of its original.
+            for one, handle in zip(ones, handles, strict=False):
+                self.host.hand_on(one.statistics, handle)
+        placed = map(_typed, devices.put(leaves, SPLIT), like.values())
+        self.state = jax.tree.unflatten(structure, placed)
 
-        def place(name: str, like: Any) -> jax.Array:
-            plain = jax.random.key_data(like) if trees.is_key(like) else like
-            leaf = devices.put(arrays[name].view(plain.dtype).reshape(plain.shape), SPLIT)
-            return leaf if plain is like else jax.random.wrap_key_data(leaf, dtype=like.dtype)
 
-        def spread(begun: np.ndarray) -> np.ndarray:
-            curve = np.zeros((begun.shape[1], CURVE_POINTS), begun.dtype)
-            curve[:, schedule.points[: len(begun)]] = begun[..., 0].T
-            return curve
+class _One(NamedTuple):
+    """A saved lifetime, on the host."""
 
-        saved = BatchState(None, int(arrays["rollouts"]), float(arrays["seconds"]), host=self.host)
-        if saved.rollouts:
-            episodes, counts = Episodes(**under("curves/episodes/")), arrays["curves/rollouts"]
-            saved.curve = jax.tree.map(spread, Curve(episodes, under("curves/scalars/"), counts))
-        if score := under("outcome/score/"):
-            others = arrays.get("outcome/references"), arrays["outcome/family"]
-            saved.final = FinalScore(Score(**score), *others)
-        else:
-            leaves = itertools.starmap(place, _typed_leaves(self.state).items())
-            saved.state = jax.tree.unflatten(jax.tree.structure(self.state), leaves)
-        if self.host and saved.state:
-            for row, handle in enumerate(handles_of(saved.state)):
-                self.host.hand_on(from_arrays(arrays, f"statistics/{row}/"), handle)
-        return saved
+    seconds: float
+    curve: Curve | None  # [1, P]
+    final: FinalScore | None  # [1]
+    leaves: list[np.ndarray] | None  # [1, ...]: its state's, unless it has been scored.
+    statistics: Statistics
+
+
+def _parse(like: Mapping[str, jax.ShapeDtypeStruct], schedule: Schedule, arrays: Arrays) -> _One:
+    """Raises a KeyError unless the state has leaves `like` these."""
+    arrays = with_units(arrays, like)
+
+    def under(prefix: str) -> dict[str, Any]:
+        return {k.removeprefix(prefix): x for k, x in arrays.items() if k.startswith(prefix)}
+
+    def leaf(name: str, shape: jax.ShapeDtypeStruct) -> np.ndarray:
+        plain = jax.eval_shape(_plain, shape) if trees.is_key(shape) else shape
+        return arrays[name].view(plain.dtype).reshape(plain.shape)
+
+    def spread(begun: np.ndarray) -> np.ndarray:
+        curve = np.zeros((1, CURVE_POINTS), begun.dtype)
+        curve[:, schedule.points[: len(begun)]] = begun[..., 0].T
+        return curve
+
+    curve = final = leaves = None
+    if int(arrays["rollouts"]):
+        episodes = Episodes(**under("curves/episodes/"))
+        begun = Curve(episodes, under("curves/scalars/"), arrays["curves/rollouts"])
+        curve = jax.tree.map(spread, begun)
+    if score := under("outcome/score/"):
+        references = arrays.get("outcome/references")
+        final = FinalScore(Score(**score), references, arrays["outcome/family"])
+    else:
+        leaves = list(itertools.starmap(leaf, like.items()))
+    return _One(float(arrays["seconds"]), curve, final, leaves, from_arrays(arrays, _STATISTICS))
 
 
 def handles_of(state: AgentState) -> np.ndarray:
@@ -127,7 +172,7 @@ def handles_of(state: AgentState) -> np.ndarray:
     return gather(state.actor.env_state.handle)
 
 
-def take(tree: Tree, rows: np.ndarray | int | tuple[Any, ...]) -> Tree:
+def take(tree: Tree, rows: np.ndarray | int | slice | tuple[Any, ...]) -> Tree:
     return jax.tree.map(lambda leaf: leaf[rows], tree)
 
 
@@ -135,6 +180,16 @@ def concatenate(batches: Sequence[Tree]) -> Tree:
     return jax.tree.map(lambda *leaves: np.concatenate(leaves), *batches)
 
 
-def _typed_leaves(state: AgentState | None) -> dict[str, jax.Array]:
+def _leaves_of_one(state: AgentState | None) -> dict[str, jax.ShapeDtypeStruct]:
+    """The shapes [1, ...] of one agent of `state` [N, ...], by their names in a checkpoint."""
     named = trees.named_leaves(state).items()
-    return {f"state/{name} {x.dtype}{list(x.shape)}": x for name, x in named}
+    shapes = {name: jax.ShapeDtypeStruct((1, *x.shape[1:]), x.dtype) for name, x in named}
+    return {f"state/{name} {x.dtype}{list(x.shape)}": x for name, x in shapes.items()}
+
+
+def _plain(leaf: jax.Array) -> jax.Array:
+    return jax.random.key_data(leaf) if trees.is_key(leaf) else leaf
+
+
+def _typed(plain: jax.Array, like: jax.ShapeDtypeStruct) -> jax.Array:
+    return jax.random.wrap_key_data(plain, dtype=like.dtype) if trees.is_key(like) else plain

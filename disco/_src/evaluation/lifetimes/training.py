@@ -4,9 +4,10 @@ import functools
 import math
 import time
 from collections.abc import Callable
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 
 from disco._src.agents.agent import Agent, AgentState, Experience, Hyperparameters
 from disco._src.agents.lifetime import CURVE_POINTS, Curve, train_lifetime
@@ -25,6 +26,13 @@ _STEPS_PER_CALL, _HOST_STEPS_PER_CALL = 16_384, 1024
 _MANY_MINIBATCHES = 8  # In an update, which packs a large network only after the last.
 
 
+class Algorithm(NamedTuple):
+    """What trains an agent. New values compile nothing."""
+
+    rule_params: Tree
+    hyperparameters: Hyperparameters
+
+
 class AgentSpec(NamedTuple):
     """One agent to be trained. Keys are held as plain numbers, which the host can rearrange."""
 
@@ -32,18 +40,12 @@ class AgentSpec(NamedTuple):
     init_key: Array
     training_key: Array
     scoring_key: Array
-    algorithm: Array  # [] int: which of the batch's algorithms trains it.
-
-
-class Algorithm(NamedTuple):
-    """What trains an agent. A batch has M of them, [M, ...], and new values compile nothing."""
-
-    rule_params: Tree
     hyperparameters: Hyperparameters
+    rule_params: Tree = None  # None where its batch shares them, which keeps products large.
 
-    def of(self, spec: AgentSpec) -> Self:
-        """With M = 1 a batch shares the meta-parameters, which keeps the rule's products large."""
-        return jax.tree.map(lambda x: x[spec.algorithm if len(x) > 1 else 0], self)
+    def weights(self, shared: Tree) -> Tree:
+        """Its rule's meta-parameters, where `shared` are those of its batch."""
+        return shared if self.rule_params is None else self.rule_params
 
 
 class Span(NamedTuple):
@@ -61,6 +63,14 @@ class Trained(NamedTuple):
     rollouts: int  # Of the lifetime, so far.
 
 
+class Call(NamedTuple):
+    """A program, with the shapes of its arguments on their devices."""
+
+    what: str
+    program: Compiled
+    arguments: tuple[Any, ...]
+
+
 def for_each_agent(
     function: Callable[..., Tree], devices: Devices, what: str, **options: Any
 ) -> Compiled:
@@ -73,6 +83,20 @@ def for_each_agent(
         return devices.map(for_all, (COPIED, *[SPLIT] * len(agents)), SPLIT)(shared, *agents)
 
     return Compiled(on_devices, what, **options)
+
+
+def shapes_for_each_agent(
+    function: Callable[..., Tree], devices: Devices, shared: Tree, *agents: Tree
+) -> Tree:
+    """[N, ...]: of what `for_each_agent` gives."""
+    one = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), agents)
+    shared = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), shared)
+    size = len(jax.tree.leaves(agents)[0])
+    return devices.shapes(batched(jax.eval_shape(function, shared, *one), size), SPLIT)
+
+
+def batched(shapes: Tree, size: int) -> Tree:
+    return jax.tree.map(lambda x: jax.ShapeDtypeStruct((size, *x.shape), x.dtype), shapes)
 
 
 class Training:
@@ -93,7 +117,7 @@ class Training:
 
     def advance(
         self,
-        algorithm: Algorithm,
+        weights: Tree,
         specs: AgentSpec,
         states: AgentState,
         span: Span,
@@ -102,14 +126,15 @@ class Training:
     ) -> Trained:
         """`states` [N, ...] are donated, and the span's curve is added to `so_far`.
 
-        `should_pause` is told of each few rollouts, and may end the span early.
+        `weights` are the batch's shared meta-parameters. `should_pause` is told of each few
+        rollouts, and may end the span early.
         """
         if self._overlapped:
-            return self._advance_overlapped(algorithm, specs, states, span, so_far, should_pause)
+            return self._advance_overlapped(weights, specs, states, span, so_far, should_pause)
         curves, seconds = [so_far], 0.0
         for start in range(span.start, span.stop, self.rollouts_per_call):
             part = span._replace(start=start, stop=min(start + self.rollouts_per_call, span.stop))
-            program, arguments = self.prepare(algorithm, specs, states, part)
+            program, arguments = self.prepare(weights, specs, states, part)
             started = time.monotonic()
             states, curve = program(*arguments)
             curves.append(curve := gather(curve))
@@ -121,12 +146,23 @@ class Training:
         return Trained(states, _total(curves), seconds, part.stop)
 
     def prepare(
-        self, algorithm: Algorithm, specs: AgentSpec, states: AgentState, span: Span
+        self, weights: Tree, specs: AgentSpec, states: AgentState, span: Span
     ) -> tuple[jax.stages.Compiled, tuple[Any, ...]]:
         """The program that trains for `span` in one call, and its arguments."""
-        arguments = (algorithm, self._devices.put(span, COPIED)), specs, states
+        arguments = (weights, self._devices.put(span, COPIED)), specs, states
         train = self._train_threaded if self._gains_from_threads(states) else self._train_all
         return train.program(*arguments), arguments
+
+    def calls(self, weights: Tree, specs: AgentSpec, states: AgentState) -> list[Call]:
+        """Those of `advance`, from the shapes of its arguments."""
+        number = jax.ShapeDtypeStruct((), jnp.result_type(int))
+        shared = weights, self._devices.shapes(Span(number, number, number), COPIED)  # type: ignore[arg-type]
+        if not self._overlapped:
+            return [Call("training", self._train_all, (shared, specs, states))]
+        acting = shared, specs, states.lagged_params, states.actor
+        _, played = shapes_for_each_agent(self._act, self._devices, *acting)
+        learning = shared, specs, states.learner, states.replay, played
+        return [Call("acting", self._act_all, acting), Call("learning", self._learn_all, learning)]
 
     def _check_groups(self, curve: Curve) -> None:
         settings = self._agent.settings
@@ -142,7 +178,7 @@ class Training:
 
     def _advance_overlapped(
         self,
-        algorithm: Algorithm,
+        weights: Tree,
         specs: AgentSpec,
         states: AgentState,
         span: Span,
@@ -150,7 +186,7 @@ class Training:
         should_pause: Callable[[int], bool],
     ) -> Trained:
         def shared(number: int) -> Tree:
-            return algorithm, self._devices.put(span._replace(start=number), COPIED)
+            return weights, self._devices.put(span._replace(start=number), COPIED)
 
         def act(number: int, params: Tree, actor: Tree) -> Tree:
             return act_all(shared(number), specs, params, actor)
@@ -170,11 +206,12 @@ class Training:
         return Trained(states, curve, seconds, span.start + len(curves))
 
     def _train(self, shared: Tree, spec: AgentSpec, state: AgentState) -> tuple[AgentState, Curve]:
-        (algorithm, span), key = shared, jax.random.wrap_key_data(spec.training_key)
-        (params, values), part = algorithm.of(spec), (state, span.start, span.stop)
-        return train_lifetime(
-            self._agent, params, values, spec.task, key, span.lifetime, resume=part
-        )[:2]
+        weights, span = shared  # With one span for the batch, the loop selects nothing by agent.
+        key = jax.random.wrap_key_data(spec.training_key)
+        algorithm = spec.weights(weights), spec.hyperparameters
+        part = state, span.start, span.stop
+        lived = train_lifetime(self._agent, *algorithm, spec.task, key, span.lifetime, resume=part)
+        return lived.state, lived.curve
 
     # The two halves of `Agent.step`, for the span's first rollout.
 
@@ -187,15 +224,16 @@ class Training:
         self, shared: Tree, spec: AgentSpec, learner: Tree, replay: Tree, played: Tree
     ) -> Tree:
         (agent, (_, key), age), (fresh, episodes) = self._at(shared, spec), played
-        params, span = shared[0].of(spec).rule_params, shared[1]
-        *state, updates = agent.learn(params, learner, replay, fresh, key, age)
+        weights, span = shared
+        *state, updates = agent.learn(spec.weights(weights), learner, replay, fresh, key, age)
         curve = Curve.of(Experience(fresh, episodes, updates))
         return *state, curve.placed(span.start, span.lifetime, CURVE_POINTS)
 
     def _at(self, shared: Tree, spec: AgentSpec) -> tuple[Agent, Key, Array]:
-        (algorithm, span), key = shared, jax.random.wrap_key_data(spec.training_key)
+        _, span = shared
+        key = jax.random.wrap_key_data(spec.training_key)
         keys = jax.random.split(jax.random.fold_in(key, span.start))
-        agent = self._agent.with_hyperparameters(algorithm.of(spec).hyperparameters)
+        agent = self._agent.with_hyperparameters(spec.hyperparameters)
         return agent, keys, span.start / span.lifetime
 
 

@@ -16,8 +16,8 @@ from disco._src.core.spaces import unless_discrete
 from disco._src.envs.base import action_space_of
 from disco._src.envs.host import HostEnvironment
 from disco._src.evaluation.comparison import IDENTITIES, EvaluationJob, Record
-from disco._src.evaluation.lifetimes.executor import AgentSnapshot
 from disco._src.evaluation.lifetimes.programs import tasks_of
+from disco._src.evaluation.lifetimes.runs import AgentSnapshot
 from disco._src.evaluation.playback.agent_file import (
     AgentDesign,
     StoredAgent,

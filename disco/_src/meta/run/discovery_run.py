@@ -19,7 +19,8 @@ from disco._src.envs.base import AnyEnvironment, action_space_of
 from disco._src.evaluation.comparison import as_record, mean_score
 from disco._src.evaluation.lifetimes.checkpoints import LifetimeCheckpoints
 from disco._src.evaluation.lifetimes.evaluator import Evaluator
-from disco._src.evaluation.lifetimes.executor import Runs, execute
+from disco._src.evaluation.lifetimes.executor import execute
+from disco._src.evaluation.lifetimes.runs import Runs
 from disco._src.evaluation.lifetimes.training import Algorithm
 from disco._src.meta.discovery import Discovery
 from disco._src.meta.run import identity as identities

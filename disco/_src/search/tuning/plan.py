@@ -22,13 +22,19 @@ from disco._src.meta.run.specialize import specialization
 from disco._src.runs import objects
 from disco._src.runs.config import Config
 from disco._src.runs.rule_file import StoredRule
+from disco._src.runtime import cpu
 from disco._src.search.tuning.contenders import Contender, known_keys
 from disco._src.search.tuning.search import Search
 
 # More than an evaluation can have seeds, so no tuning seed is ever among those that are reported.
 TUNING_SEED_OFFSET = 2_000_000
 _LARGEST_ROUND = 1024
-DEFAULT_TRIALS, DEFAULT_SEEDS, TRIALS_AT_ONCE = 32, 2, 4
+DEFAULT_TRIALS = 32
+DEFAULT_SEEDS = 2
+# Small rounds let the sampler learn from more of the trials. An accelerator trains a large round in
+# about the time of a small one.
+_CPU_ROUND = 4
+_ACCELERATOR_ROUND = 32
 
 
 class TuningSettings(Settings):
@@ -46,8 +52,9 @@ class TuningSettings(Settings):
     """Tune one setting for each environment, each with the whole budget, and not one for all."""
     objective: Literal["score", "area", "both"] = "score"
     """What to maximise: the final score, the area under the learning curve, or both alike."""
-    trials_at_once: Size = TRIALS_AT_ONCE
-    """Trials that are chosen together, and run side by side. Raise it if cores are idle."""
+    trials_at_once: Size | None = None
+    """Trials that are chosen together, and run side by side: by default 4 on a CPU and 32 on an
+    accelerator. A tuning that is resumed keeps its own."""
     evolve: Count = 0
     """Trials whose steps a discovered rule spends first on evolving its meta-parameters, on a
     suite file's train split or else on --env. It searches with the rest."""
@@ -69,6 +76,7 @@ class TuningPlan:
     ):
         _check_can_run(settings)
         self.per_env = settings.per_env
+        self.chooses_round = settings.trials_at_once is not None
         sources = file_names(rules)
         self.sources = [Path(x) for x in sources.values() if isinstance(x, str | os.PathLike)]
         rules = {name: objects.as_stored_rule(x, allow_import) for name, x in sources.items()}
@@ -173,7 +181,7 @@ def _max_trials(settings: TuningSettings) -> int | None:
 def _check_can_run(settings: TuningSettings) -> None:
     if jax.process_count() > 1:
         raise InputError("tuning runs in one process, on all of its devices")
-    if min(settings.trials_at_once, _max_trials(settings) or math.inf) > _LARGEST_ROUND:
+    if min(settings.trials_at_once or 1, _max_trials(settings) or math.inf) > _LARGEST_ROUND:
         raise InputError(f"--trials_at_once is at most {_LARGEST_ROUND:,}")
 
 
@@ -215,13 +223,14 @@ def _as_tuned(
 def _new_search(
     contender: Contender, settings: TuningSettings, seed: int, held: set[str]
 ) -> Search:
+    default_round = _CPU_ROUND if cpu.in_use() else _ACCELERATOR_ROUND
     return Search(
         rule=contender.name,
         envs=[job.env_name for job in contender.jobs],
         seeds=[seed + TUNING_SEED_OFFSET + i for i in range(settings.seeds or DEFAULT_SEEDS)],
         space=contender.space(held),
         objective=settings.objective,
-        trials_at_once=settings.trials_at_once,
+        trials_at_once=settings.trials_at_once or default_round,
         fixed=contender.fixed(),
         max_trials=_max_trials(settings),
         max_seconds=settings.seconds,

@@ -101,8 +101,7 @@ class Search(pydantic.BaseModel):
         """
         size = self.trials_at_once
         while True:
-            planned = enumerate(self.trials[: self.max_trials])
-            waiting = {number: trial for number, trial in planned if not self.is_done(trial)}
+            waiting = self._unfinished()
             if waiting or self.share_spent >= 1 or self._is_exhausted():
                 return waiting
             # A round is drawn from its start, so a budget that is raised later changes no trial.
@@ -113,11 +112,21 @@ class Search(pydantic.BaseModel):
             values = suggest(self.space, tried, count, seed=(self.seeds[0] + start) % 2**32)
             if not start:
                 values[0] = {**defaults, **{key: values[0][key] for key in drawn}}
-            for new in values[len(self.trials) - start :]:
-                # The same values on the same seeds would only give the same scores again.
-                twin = next((x for x in earlier if x.values == new), Trial(values=new))
-                runs = [run.model_copy(update={"seconds": 0.0}) for run in twin.runs]
-                self.trials.append(Trial(values=new, runs=runs, error=twin.error))
+            self.trials += [Trial(values=new) for new in values[len(self.trials) - start :]]
+
+    def _unfinished(self) -> dict[int, Trial]:
+        """By number. A repeat would only score the same again, so it takes its original's runs."""
+        unfinished = {}
+        for number, trial in enumerate(self.trials[: self.max_trials]):
+            if self.is_done(trial):
+                continue
+            original = next(x for x in self.trials if x.values == trial.values)
+            if original is trial:
+                unfinished[number] = trial
+            elif self.is_done(original):
+                trial.runs = [run.model_copy(update={"seconds": 0.0}) for run in original.runs]
+                trial.error = original.error
+        return unfinished
 
     def _is_exhausted(self) -> bool:
         """Whether a budget of seconds is left to failures and repeats, which never spend it."""

@@ -32,7 +32,7 @@ from disco._src.runtime.signals import pause_if_asked, stopping_later
 from disco._src.runtime.threads import one_of
 from disco._src.search.tuning import tables as search_tables
 from disco._src.search.tuning.contenders import tuned_rule
-from disco._src.search.tuning.plan import TRIALS_AT_ONCE, TuningPlan, TuningSettings
+from disco._src.search.tuning.plan import TuningPlan, TuningSettings
 from disco._src.search.tuning.search import Search, Trial, TrialRun
 from disco._src.search.tuning.tuning_file import read_searches, write_searches
 
@@ -77,7 +77,7 @@ def tune(
     space: Mapping[str, Any] | None = None,
     per_env: bool = False,
     objective: str = "score",
-    trials_at_once: int = TRIALS_AT_ONCE,
+    trials_at_once: int | None = None,
     evolve: int = 0,
     workdir: PathLike | None = None,
     config: Config = None,
@@ -104,7 +104,8 @@ def tune(
             as "log 1e-4..1e-2", a list of choices, or None to leave the key alone.
         per_env: Search each environment apart, each with the whole budget.
         objective: The final "score", the "area" under the learning curve, or "both".
-        trials_at_once: Trials that are chosen together, and run side by side.
+        trials_at_once: Trials that are chosen together, and run side by side: by default 4 on a
+            CPU and 32 on an accelerator.
         evolve: Trials whose steps a discovered rule spends first on evolving its meta-parameters.
         workdir: Where to save, and resume from. With None, only the result is kept.
         config: As for `evaluate`. A setting that it gives is not searched.
@@ -131,6 +132,10 @@ def tune(
 class TuningRun:
     def __init__(self, plan: TuningPlan):
         self._plan = plan
+
+    def first_round(self) -> Comparison:
+        """The trials that a new tuning starts with, whose `batches()` a dry run reports on."""
+        return Comparison([job for job, _ in self._next_round()], self._plan.searches[0][0].seeds)
 
     def complete(
         self,
@@ -179,6 +184,8 @@ class TuningRun:
         stored = self._read(directory)
         others = [search for search in stored if search.rule not in self._plan.rules]
         resumed = [] if overwrite else self._resumed(directory, stored)
+        if not self._plan.chooses_round:
+            self._keep_rounds(resumed, [] if overwrite else others)
         advice = f". Only its budget may change; {WAYS_OUT}"
         own = (
             Stated(_holds(directory, old), _deciding(old), _deciding(new), advice=advice)
@@ -191,6 +198,14 @@ class TuningRun:
             new.trials = old.trials
             new.saved = old.saved
         return others
+
+    def _keep_rounds(self, resumed: list[tuple[Search, Search]], others: list[Search]) -> None:
+        """The default depends on the machine, and the rules of one directory search alike."""
+        sizes = [search.trials_at_once for search in (*(old for old, _ in resumed), *others)]
+        for search, _ in self._plan.searches if sizes else ():
+            search.trials_at_once = sizes[0]
+        for old, new in resumed:
+            new.trials_at_once = old.trials_at_once
 
     def _resumed(self, directory: Path, stored: list[Search]) -> list[tuple[Search, Search]]:
         """Each stored search of these rules, with the one that goes on from it."""
@@ -303,7 +318,7 @@ class TuningRun:
                     if run.env == env
                 ]
                 comparison = Comparison([job for job, _ in jobs], seeds, evaluators=evaluators)
-                runs = comparison.run(lambda _: pause_if_asked(signals), done, checkpoints.of_job)
+                runs = comparison.run(lambda _: pause_if_asked(signals), done, checkpoints)
                 with contextlib.closing(runs):
                     for records in runs:
                         for record in records[len(done) :]:
