@@ -1,7 +1,7 @@
 """What an agent's predictions encode: how well a line through them foretells the future."""
 
 import numpy as np
-import scipy.special
+import scipy
 
 from disco._src.core.types import Rollout
 

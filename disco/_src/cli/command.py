@@ -43,13 +43,13 @@ class Command:
 
     def __call__(self, arguments: Sequence[str] | None = None) -> int:
         arguments = sys.argv[1:] if arguments is None else arguments
+        collector.freeze_imports()
         try:
             arguments = list(parsing.expand_flagfiles(arguments))
             if _HELP & set(arguments):
                 print(self._help(with_keys="--helpfull" in arguments))
                 return 0
             flags = self.parse(arguments)
-            collector.freeze_imports()
             prepare_process()
             with stopping_at_once(), warnings_as_lines(), recording_arguments(arguments):
                 if isinstance(flags, ProcessFlags):

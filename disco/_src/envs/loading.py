@@ -25,6 +25,7 @@ from disco._src.envs.host import GYMNASIUM_OPTIONS, HostEnvironment
 from disco._src.envs.names import is_test_split, split_options
 from disco._src.envs.tools.tasks import TASKS
 from disco._src.envs.wrappers import TerminalTimeLimit
+from disco._src.runtime.importing import deferring
 
 _GENERATED: dict[str, Any] = {
     "/".join([name, split, *family]): (name, split, *family)
@@ -33,6 +34,8 @@ _GENERATED: dict[str, Any] = {
     for family in [(), *zip(distribution.families)]
 }
 _OUR_OPTIONS = {"terminal_time_limit", "squash", *GYMNASIUM_OPTIONS}
+# gymnax imports these to draw its games, and they take three times as long as the rest of it.
+_DRAWING = ("matplotlib", "matplotlib.colors", "matplotlib.pyplot", "seaborn")
 _CONFIGS = {"config", "env_config", "env_ctx", "cfg"}
 # What in each library's adapter makes an environment. Adapters are imported on first use.
 _LIBRARIES = {
@@ -137,7 +140,8 @@ def _find(name: str) -> Callable[..., Any]:
 def _import_adapter(prefix: str) -> ModuleType:
     module = f"disco._src.envs.adapters.{prefix}" + ".adapter" * (prefix == "gymnasium")
     if prefix in _ALWAYS_INSTALLED:
-        return importlib.import_module(module)
+        with deferring(*_DRAWING):
+            return importlib.import_module(module)
     return import_extra(module, prefix, f"{prefix} environments")
 
 

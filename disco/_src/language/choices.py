@@ -10,7 +10,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-import scipy.special
+import scipy
 
 from disco._src.core.errors import InputError
 from disco._src.core.types import Array, Tree

@@ -12,7 +12,6 @@ import jax
 
 from disco._src.core import trees
 from disco._src.runtime import allocator, cpu, flops, host
-from disco._src.runtime.collector import collector_paused
 from disco._src.runtime.gpu import cards, launches
 from disco._src.runtime.limits import check_fits, share_of_mappings
 from disco._src.runtime.precision import full_precision
@@ -21,6 +20,7 @@ from disco._src.runtime.threads import num_cores
 # Each kernel takes memory mappings, over a thousand for a program that trains lifetimes, and LLVM
 # aborts the process at the system's limit. So past this share of it, old programs are forgotten.
 _MOST_MAPPINGS_SHARE = 0.8
+_FEW_PROGRAMS = 12  # Reading the mappings takes long beside other threads, and so few always fit.
 _last_used: weakref.WeakKeyDictionary["Compiled", float] = weakref.WeakKeyDictionary()
 _last_used_lock = threading.Lock()
 
@@ -90,11 +90,10 @@ class Compiled:
         shardings = (getattr(x, "sharding", None) for x in jax.tree.leaves(args))
         devices = next((x.device_set for x in shardings if x), {None})
         local = max(len(devices) // jax.process_count(), 1)
-        with collector_paused():
-            traced = self._jitted.trace(*args)
-            # A lower bound that is known without compiling.
-            check_fits(trees.num_bytes(traced.out_info) // len(devices), self._what, local)
-            lowered = traced.lower()
+        traced = self._jitted.trace(*args)
+        # A lower bound that is known without compiling.
+        check_fits(trees.num_bytes(traced.out_info) // len(devices), self._what, local)
+        lowered = traced.lower()
         program = self._built(lowered)
         check_fits(sum(_memory(program)), self._what, local)
         return program
@@ -107,7 +106,7 @@ class Compiled:
 
 def _make_room() -> None:
     """Forgets the quarter of the programs that were used longest ago, if mappings are scarce."""
-    if share_of_mappings() < _MOST_MAPPINGS_SHARE:
+    if len(_last_used) < _FEW_PROGRAMS or share_of_mappings() < _MOST_MAPPINGS_SHARE:
         return
     with _last_used_lock:
         for compiled in sorted(_last_used, key=_last_used.__getitem__)[: len(_last_used) // 4]:

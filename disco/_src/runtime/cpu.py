@@ -3,7 +3,6 @@
 Each form gives what the plain operation gives, to rounding.
 """
 
-import contextlib
 import functools
 import math
 import os
@@ -73,14 +72,18 @@ def compiler_options(lifetimes: bool = False, threaded: bool = False) -> dict[st
         return {}
     wanted = OPTIONS | (LIFETIME_OPTIONS if lifetimes else {})
     wanted |= THREADED_OPTIONS if threaded else {}
-    known = {}
-    for name, value in wanted.items():
-        if name in os.environ.get("XLA_FLAGS", ""):
-            continue
-        with contextlib.suppress(jax.errors.JaxRuntimeError):
-            jax.jit(lambda: 0).lower().compile({name: value})
-            known[name] = value
-    return known
+    wanted = {name: x for name, x in wanted.items() if name not in os.environ.get("XLA_FLAGS", "")}
+    if _are_known(wanted):
+        return wanted
+    return {name: x for name, x in wanted.items() if _are_known({name: x})}
+
+
+def _are_known(options: dict[str, Any]) -> bool:
+    try:
+        jax.jit(lambda: 0).lower().compile(options)
+    except jax.errors.JaxRuntimeError:
+        return False
+    return True
 
 
 def prepare_process(cores: int) -> None:

@@ -13,6 +13,7 @@ from typing import Any
 import absl.logging
 import jax
 
+from disco._src.runtime.collector import collect_seldom
 from disco._src.runtime.threads import keep_blas_to_one_thread
 
 # The user's own values win.
@@ -35,6 +36,7 @@ def hold(cache: Path | None) -> None:
     with _lock:
         if not _holders:
             keep_blas_to_one_thread(_undo)
+            collect_seldom(_undo)
             _cache_programs(cache, _undo)
             _quieten_orbax(_undo)
             _set_variables(_undo)
@@ -85,7 +87,7 @@ def _cache_programs(cache: Path | None, undo: contextlib.ExitStack) -> None:
     undo.callback(compilation_cache.reset_cache)  # Or JAX would go on using the open cache.
     settings = {
         "jax_compilation_cache_dir": str(cache),
-        "jax_persistent_cache_min_compile_time_secs": 0.2,
+        "jax_persistent_cache_min_compile_time_secs": 0.0,  # Reading beats even the least compile.
     }
     for name, value in settings.items():
         undo.callback(jax.config.update, name, jax.config.values[name])

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import TypeAlias, TypeVar
 
 import jax
-import scipy.linalg  # noqa: F401 (it loads the BLAS that JAX calls)
 import threadpoolctl
 
 from disco._src.runtime import cpu
@@ -38,6 +37,8 @@ def keep_blas_to_one_thread(undo: contextlib.ExitStack) -> None:
     """
     if os.environ.keys() & {"OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "OMP_NUM_THREADS"}:
         return
+    import scipy.linalg  # noqa: F401 (it loads the BLAS that JAX calls)
+
     for library in threadpoolctl.ThreadpoolController().select(user_api="blas").lib_controllers:
         if not Path(library.filepath).parent.name.startswith("numpy"):
             undo.callback(library.set_num_threads, library.num_threads)

@@ -40,13 +40,16 @@ class TabularState(NamedTuple):
 def exact_scores(process: Process) -> ReferenceScores:
     """Backward induction over the horizon. The optimal policy may depend on the time left."""
     legal = slice(process.num_actions)
-    reward, next_state = process.reward[:, legal], process.next_state[:, legal]
-    goes_on = ~process.terminal[:, legal]
+    # All [A, S], since NumPy is far slower to reduce a short last axis.
+    tables = process.reward, process.next_state, 1.0 - process.terminal
+    reward, next_state, goes_on = (np.ascontiguousarray(x[:, legal].T) for x in tables)
     random = optimal = np.zeros(len(process.start))
     for _ in range(process.horizon):
-        random = (reward + goes_on * random[next_state]).mean(axis=1)
+        random = np.add.reduce(reward + goes_on * random[next_state]) / len(reward)
         q = reward + goes_on * optimal[next_state]
-        optimal = (1 - process.slip) * q.max(axis=1) + process.slip * q.mean(axis=1)
+        optimal = np.maximum.reduce(q)
+        if process.slip:
+            optimal = (1 - process.slip) * optimal + process.slip * (np.add.reduce(q) / len(q))
     return ReferenceScores(float(process.start @ random), float(process.start @ optimal))
 
 

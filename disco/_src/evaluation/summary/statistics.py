@@ -15,7 +15,7 @@ from statistics import harmonic_mean
 from typing import NamedTuple
 
 import numpy as np
-import scipy.special
+import scipy
 
 CONFIDENCE = 0.95
 MIN_SEEDS = 3

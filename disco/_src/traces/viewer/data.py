@@ -11,7 +11,7 @@ import jax
 import matplotlib
 import matplotlib.image
 import numpy as np
-import scipy.special
+import scipy
 
 from disco._src.core.conversation import Call, Conversation, Message
 from disco._src.core.spaces import Box
