@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from disco._src.runtime import compilation
+from disco._src.runtime import compilation, cpu
 from disco._src.runtime.limits import share_of_mappings
 
 only_linux = pytest.mark.skipif(sys.platform != "linux", reason="the limit is Linux's")
@@ -34,12 +34,16 @@ def test_the_share_counts_each_mapping():
 
 
 @only_linux
-def test_a_forgotten_program_gives_its_mappings_back():
+def test_a_forgotten_program_gives_its_mappings_back(monkeypatch):
+    monkeypatch.delenv("XLA_FLAGS")  # With the tests' own options, kernels share their mappings.
+    monkeypatch.setattr(cpu, "compiler_options", cpu.compiler_options.__wrapped__)
+
     def many_kernels(x):
         return [jnp.sin(jnp.tile(x, copies)) for copies in range(1, 41)]
 
     compiled = compilation.Compiled(many_kernels, "", lifetimes=True)
     compiled(VALUES)
+    gc.collect()
     held = mappings()
     compiled.forget()
     gc.collect()

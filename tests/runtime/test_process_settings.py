@@ -30,7 +30,7 @@ def report():
 threading.Thread(target=report).start()
 """
 BLAS_THREADS = """
-import threadpoolctl
+import scipy.linalg, threadpoolctl
 from disco._src.runtime.compilation import prepare_process
 prepare_process(None)
 found = threadpoolctl.threadpool_info()

@@ -30,6 +30,7 @@ _INSTALLED = (
     site.getusersitepackages(),
     str(Path(__file__).parents[2]),
 )
+_FOLDERS = tuple(folder + os.sep for folder in _INSTALLED)
 _PLAIN = (type(None), bool, int, float, complex, str, bytes, range, slice, np.dtype)
 # Their state differs in each process, unless they are seeded.
 _RANDOM = (random.Random, np.random.Generator, np.random.RandomState, np.random.BitGenerator)
@@ -101,7 +102,11 @@ def is_users(code: Any) -> bool:
     file = vars(module).get("__file__")
     if file is None:
         return module.__spec__ is None and "." not in module.__name__
-    return not file.startswith(tuple(folder + os.sep for folder in _INSTALLED))
+    return is_users_file(file)
+
+
+def is_users_file(file: str) -> bool:
+    return not file.startswith(_FOLDERS)
 
 
 class _Walk:

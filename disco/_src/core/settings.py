@@ -47,7 +47,11 @@ class Settings(pydantic.BaseModel):
     """Subclass this and list the fields. The string under each field is its help text."""
 
     model_config = pydantic.ConfigDict(
-        frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True, defer_build=True
+        frozen=True,
+        extra="forbid",
+        allow_inf_nan=False,
+        use_attribute_docstrings=True,
+        defer_build=True,
     )
 
     @classmethod

@@ -23,6 +23,7 @@ from disco._src.core.types import Key, Tree
 from disco._src.envs.adapters.gymnasium.wrappers import layers
 from disco._src.envs.base import AnyEnvironment, Environment, action_space_of, list_evaluation_tasks
 from disco._src.envs.host import random_action, seeded_globally
+from disco._src.runtime.caching import memo
 
 Digests: TypeAlias = dict[str, str]
 
@@ -38,7 +39,7 @@ _WRITTEN = collections.defaultdict[str, set[str]](set)
 
 def env_identity(env: AnyEnvironment) -> str:
     if isinstance(env, Environment):
-        return _traced_identity(env)
+        return memo.remembered(memo.recipe_of(env), "identity", lambda: _traced_identity(env))
     if (build := getattr(env, "build", None)) is None:  # An emulator, which its name decides.
         return identity.of_host(fingerprint(getattr(env, "options", None)))
     return _python_identity(env, build)

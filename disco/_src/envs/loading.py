@@ -95,6 +95,8 @@ def make_env(name: str | Callable[..., Any], **options: Any) -> AnyEnvironment:
     except Exception as error:
         raise InputError(f"environment {name}: {describe(error)}") from error
     env = TerminalTimeLimit(env) if terminal else env
+    if isinstance(name, str) and not is_import_path(base):
+        object.__setattr__(env, "_recipe", (name, options))  # A library's objects may hide these.
     if isinstance(name, str) and is_test_split(name):
         object.__setattr__(env, "_test_split", name)  # So that nothing tunes on the object.
     return env

@@ -255,7 +255,9 @@ class EvaluationRun:
         for job, evaluator in self.comparison.evaluators():
             size = evaluator.small_batch(self._num_seeds)
             with one_of(self.comparison.num_runs):
-                program, arguments = evaluator.first_rollouts(job.params, _PROFILED_ROLLOUTS, size)
+                program, arguments = evaluator.first_rollouts(
+                    job.params, _PROFILED_ROLLOUTS, job.steps, size
+                )
             recordings[f"{job.rule_name} on {job.env_name}"] = record(program, *arguments)
             job.env.raise_if_failed()
         return recordings

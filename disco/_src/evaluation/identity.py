@@ -11,11 +11,19 @@ from disco._src.core import identity
 from disco._src.core.fingerprint import fingerprint, is_users
 from disco._src.core.imports import import_object
 from disco._src.core.types import Key, Tree
+from disco._src.envs.base import Environment
 from disco._src.rules.base import Rule
+from disco._src.runtime.caching import memo
 
 
 def agent_identity(agent: Agent, *more: Any) -> str:
     """It covers the settings' values and `more`, but not the values of meta-parameters."""
+    parts = agent.env, agent.learner.rule, agent.settings, more
+    recipe = memo.recipe_of(*parts) if isinstance(agent.env, Environment) else None
+    return memo.remembered(recipe, "identity", lambda: _traced_identity(agent, more))
+
+
+def _traced_identity(agent: Agent, more: tuple[Any, ...]) -> str:
     rule = agent.learner.rule
 
     def first_step(key: Key, params: Tree) -> Tree:

@@ -1,5 +1,6 @@
 """Compiles programs, refuses those that cannot fit, and forgets old ones to make room."""
 
+import functools
 import gc
 import threading
 import time
@@ -12,6 +13,7 @@ import jax
 
 from disco._src.core import trees
 from disco._src.runtime import allocator, cpu, flops, host
+from disco._src.runtime.caching import memo
 from disco._src.runtime.gpu import cards, launches
 from disco._src.runtime.limits import check_fits, share_of_mappings
 from disco._src.runtime.precision import full_precision
@@ -20,7 +22,7 @@ from disco._src.runtime.threads import num_cores
 # Each kernel takes memory mappings, over a thousand for a program that trains lifetimes, and LLVM
 # aborts the process at the system's limit. So past this share of it, old programs are forgotten.
 _MOST_MAPPINGS_SHARE = 0.8
-_FEW_PROGRAMS = 12  # Reading the mappings takes long beside other threads, and so few always fit.
+_FEW_PROGRAMS = 8  # Reading the mappings takes long beside other threads, and so few always fit.
 _last_used: weakref.WeakKeyDictionary["Compiled", float] = weakref.WeakKeyDictionary()
 _last_used_lock = threading.Lock()
 
@@ -51,7 +53,10 @@ class Compiled:
         donate: tuple[int, ...] = (),
         lifetimes: bool = False,
         threaded: bool = False,
+        recipe: memo.Recipe = None,
     ):
+        """With a `recipe` of all that `function` reads, a later command need not trace it."""
+        self._donate, self._recipe = donate, recipe
         self._jitted, self._what = jax.jit(full_precision(function), donate_argnums=donate), what
         self._lifetimes, self._threaded = lifetimes, threaded
         self._programs: dict[Any, jax.stages.Compiled] = {}
@@ -90,13 +95,41 @@ class Compiled:
         shardings = (getattr(x, "sharding", None) for x in jax.tree.leaves(args))
         devices = next((x.device_set for x in shardings if x), {None})
         local = max(len(devices) // jax.process_count(), 1)
-        traced = self._jitted.trace(*args)
+        traced = self._stored_or_own(args).trace(*args)
         # A lower bound that is known without compiling.
         check_fits(trees.num_bytes(traced.out_info) // len(devices), self._what, local)
-        lowered = traced.lower()
-        program = self._built(lowered)
+        program = self._built(traced.lower())
         check_fits(sum(_memory(program)), self._what, local)
         return program
+
+    def _stored_or_own(self, args: tuple[Any, ...]) -> Any:
+        """The jitted function, or its StableHLO as a function. The first command takes that too,
+        so that JAX's cache holds the program that the next will ask for.
+        """
+        if self._recipe is None or not memo.is_on():
+            return self._jitted
+        leaves, structure = jax.tree.flatten(args)
+
+        def export() -> tuple[bytes, Any]:
+            outputs = self._jitted.trace(*args).out_tree
+            flat = jax.jit(
+                lambda *x: jax.tree.leaves(self._jitted(*jax.tree.unflatten(structure, x)))
+            )
+            return bytes(jax.export.export(flat)(*leaves).serialize()), outputs
+
+        kinds = [(str(jax.typeof(x)), str(getattr(x, "sharding", None))) for x in leaves]
+        name = f"{self._what} {structure} {kinds}"
+        try:
+            stored, outputs = memo.remembered(self._recipe, name, export)
+        except (NotImplementedError, ValueError):  # It calls the host, or a library's own kernel.
+            return self._jitted
+        call = jax.export.deserialize(bytearray(stored)).call
+
+        @functools.wraps(self._jitted, assigned=["__name__"], updated=[])
+        def stand_in(*args: Any) -> Any:
+            return outputs.unflatten(call(*jax.tree.leaves(args)))
+
+        return jax.jit(stand_in, donate_argnums=self._donate)
 
     def _built(self, lowered: jax.stages.Lowered) -> jax.stages.Compiled:
         if cards.target():

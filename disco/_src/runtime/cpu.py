@@ -55,6 +55,10 @@ _BATCHED_COST = 0.85  # A lifetime's in such a batch, over its cost alone.
 # A batch may round differently, so a smaller run does not let the cores decide.
 _FEWEST_LIFETIMES = 16
 
+# LIFETIME_OPTIONS save a fifth of the training, and cost two seconds. The choice changes rounding,
+# so it follows from one batch alone, and not from how many batches there are.
+_BRIEF_STEPS = 10_000
+
 _SMALL_PRODUCT = 2**21  # Multiplications.
 _TINY_PRODUCT = 2**13
 _MOST_TINY_INPUTS = 16
@@ -113,6 +117,11 @@ def small_batch(lifetimes: int, cores: int) -> int:
     batched = math.ceil(lifetimes / (_BATCH * cores)) * _BATCH * _BATCHED_COST
     is_allowed = lifetimes >= _FEWEST_LIFETIMES
     return _BATCH if is_allowed and batched < math.ceil(lifetimes / cores) else 1
+
+
+def is_brief(steps: int) -> bool:
+    """Whether a batch that trains for so many `steps` in all would not repay LIFETIME_OPTIONS."""
+    return in_use() and steps <= _BRIEF_STEPS
 
 
 def prefers_small_affine(x: Array, w: Array) -> bool:

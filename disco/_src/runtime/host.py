@@ -28,13 +28,15 @@ _VARIABLES = {
 _lock = threading.Lock()
 _holders = 0  # Calls may be nested, or overlap in threads. The last to end puts everything back.
 _undo = contextlib.ExitStack()
+_cache: Path | None = None
 
 
 def hold(cache: Path | None) -> None:
     """Makes the settings. They last until the process ends, unless `borrowed` made this call."""
-    global _holders
+    global _holders, _cache
     with _lock:
         if not _holders:
+            _cache = cache
             keep_blas_to_one_thread(_undo)
             collect_seldom(_undo)
             _cache_programs(cache, _undo)
@@ -54,6 +56,11 @@ def borrowed(cache: Path | None) -> Iterator[None]:
             _holders -= 1
             if not _holders:
                 _undo.close()
+
+
+def cache() -> Path | None:
+    """The folder for compiled programs, while the settings hold."""
+    return _cache if _holders else None
 
 
 def on_return(callback: Callable[..., object], *arguments: Any) -> None:

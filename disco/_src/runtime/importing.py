@@ -5,6 +5,7 @@ import importlib
 import os
 import random
 import sys
+import time
 import types
 import warnings
 from collections.abc import Callable, Iterator, Mapping
@@ -12,6 +13,7 @@ from typing import Any
 
 from disco._src.runtime.collector import collector_paused
 
+STARTED = time.time()  # Before all but a few lines of disco were imported.
 # Only this one is taken back. JAX sets some as it is imported, and reads them later.
 _GYMNASIUMS_VARIABLE = "PYGAME_HIDE_SUPPORT_PROMPT"
 # Libraries import the first two for parts that disco never calls. Tables come last.
@@ -64,7 +66,11 @@ class _StandIn(types.ModuleType):
         self._withdraw = withdraw
 
     def __getattr__(self, name: str) -> Any:
-        if name in ("__file__", "__path__", "__wrapped__"):  # `import` and `inspect` look for these.
+        if name in (
+            "__file__",
+            "__path__",
+            "__wrapped__",
+        ):  # `import` and `inspect` look for these.
             raise AttributeError(name)
         self._withdraw()
         return getattr(importlib.import_module(self.__name__), name)

@@ -35,6 +35,7 @@ from disco._src.evaluation.lifetimes.training import (
 from disco._src.maths.mapping import even_part
 from disco._src.rules.base import Rule
 from disco._src.runtime import cpu
+from disco._src.runtime.caching import memo
 from disco._src.runtime.compilation import Compiled
 from disco._src.runtime.devices import COPIED, SPLIT, Devices, gather
 from disco._src.runtime.limits import device_memory
@@ -84,8 +85,8 @@ class Programs:
         self._scoring = scoring or ScoringSettings()
         self._agents_at_once = agents_at_once
         self.is_threaded = devices is None and alone_on_cpu()  # Each core has its own batch.
-        self._is_small = functools.cache(functools.partial(batching.is_small, self.agent))
-        draw = Compiled(self._draw, "a seed's tasks")
+        self._recipe = None if self.host else memo.recipe_of(env, self.design)
+        draw = Compiled(self._draw, "a seed's tasks", recipe=self._recipe)
         self._specs_of = functools.lru_cache(_SEEDS_KEPT)(
             lambda seed: jax.device_get(draw(np.uint32(seed)))
         )
@@ -94,9 +95,9 @@ class Programs:
 
     def _make_programs(self, devices: Devices) -> None:
         self.devices = devices
-        self._init_all = for_each_agent(self._init, devices, "the agents")
-        self.training = Training(self.agent, devices)
-        self._score_all = for_each_agent(self._score, devices, "scoring")
+        self._init_all = for_each_agent(self._init, devices, "the agents", recipe=self._recipe)
+        self.training = Training(self.agent, devices, self._recipe)
+        self._score_all = for_each_agent(self._score, devices, "scoring", recipe=self._recipe)
 
     @property
     def hyperparameters(self) -> dict[str, float]:
@@ -123,7 +124,7 @@ class Programs:
 
     @functools.cached_property
     def num_tasks(self) -> int:
-        return len(jax.eval_shape(lambda: tasks_of(self.env, 0)))
+        return len(memo.remembered_shapes(self._recipe, "tasks", lambda: tasks_of(self.env, 0)))
 
     def small_batch(self, runs: int) -> int | None:
         """The lifetimes that a core takes at once, if so many `runs` gain from more than one.
@@ -133,7 +134,7 @@ class Programs:
         if not self.is_threaded or self._agents_at_once:
             return None
         size = cpu.small_batch(runs * self.num_tasks, num_cores())
-        return size if size > 1 and self._is_small() else None
+        return size if size > 1 and self._is_small else None
 
     def laid_out(self, total: int, taken: int = 0) -> tuple["Programs", int]:
         """The size of the batches of `total` lifetimes, and before it the programs for them.
@@ -220,21 +221,30 @@ class Programs:
         return final
 
     def first_rollouts(
-        self, rule_params: Tree, count: int, small_batch: int | None
+        self, rule_params: Tree, count: int, steps: int, small_batch: int | None
     ) -> tuple[jax.stages.Compiled, tuple[Any, ...]]:
-        """For a profile: the training program, and arguments for `count` rollouts of new agents."""
+        """For a profile: the program that trains lives of `steps`, and arguments for their first
+        `count` rollouts.
+        """
         algorithm = self.checked(Algorithm(rule_params, {}))
         agents = [(algorithm, 0, 0)] * (small_batch or self.devices.count)
         weights, specs = self.inputs(agents, shares_weights=True)
         weights = self.devices.put(weights, COPIED)
         specs = self.devices.put(specs, SPLIT)
-        return self.training.prepare(weights, specs, self.init(specs), Span(0, count, count))
+        span = Span(0, count, max(count, self.num_rollouts(steps)))
+        return self.training.prepare(weights, specs, self.init(specs), span)
+
+    @functools.cached_property
+    def _is_small(self) -> bool:
+        return memo.remembered(self._recipe, "is small", lambda: batching.is_small(self.agent))
 
     @functools.cached_property
     def _room(self) -> int:
         """The agents that a device's memory safely holds, with their activations."""
         key = jax.random.key(0)
-        state = jax.eval_shape(lambda: self.agent.init(self.env.sample_task(key), key))
+        state = memo.remembered_shapes(
+            self._recipe, "an agent", lambda: self.agent.init(self.env.sample_task(key), key)
+        )
         settings, observation = self.agent.settings, state.actor.observation
         inputs = sum(x.size for x in jax.tree.leaves(observation)) // settings.num_envs
         heads = sum(map(math.prod, self.agent.network.output_shapes(settings.candidates).values()))

@@ -17,6 +17,8 @@ from disco._src.core.types import Array, Key, Tree
 from disco._src.envs.host import HostEnvironment
 from disco._src.evaluation.lifetimes.overlap import train_overlapped
 from disco._src.maths.mapping import each
+from disco._src.runtime import cpu
+from disco._src.runtime.caching.memo import Recipe
 from disco._src.runtime.compilation import Compiled
 from disco._src.runtime.devices import COPIED, SPLIT, Devices, gather
 from disco._src.runtime.threads import is_only_job
@@ -100,18 +102,18 @@ def batched(shapes: Tree, size: int) -> Tree:
 
 
 class Training:
-    def __init__(self, agent: Agent, devices: Devices):
+    def __init__(self, agent: Agent, devices: Devices, recipe: Recipe = None):
         self._agent, self._devices = agent, devices
         on_host = isinstance(agent.env, HostEnvironment)
         self._overlapped = on_host and agent.settings.overlap
         steps_per_call = _HOST_STEPS_PER_CALL if on_host else _STEPS_PER_CALL
         self.rollouts_per_call = math.ceil(steps_per_call / agent.settings.steps_per_rollout)
-        self._train_all, self._train_threaded = (
-            for_each_agent(
-                self._train, devices, "training", donate=(2,), lifetimes=True, threaded=threaded
-            )
-            for threaded in (False, True)
+        train = functools.partial(
+            for_each_agent, self._train, devices, "training", donate=(2,), recipe=recipe
         )
+        self._train_all = train(lifetimes=True)
+        self._train_threaded = train(lifetimes=True, threaded=True)
+        self._train_briefly = train()
         self._act_all = for_each_agent(self._act, devices, "training", donate=(3,))
         self._learn_all = for_each_agent(self._learn, devices, "training", donate=(3,))
 
@@ -150,8 +152,7 @@ class Training:
     ) -> tuple[jax.stages.Compiled, tuple[Any, ...]]:
         """The program that trains for `span` in one call, and its arguments."""
         arguments = (weights, self._devices.put(span, COPIED)), specs, states
-        train = self._train_threaded if self._gains_from_threads(states) else self._train_all
-        return train.program(*arguments), arguments
+        return self._program_for(states, span.lifetime).program(*arguments), arguments
 
     def calls(self, weights: Tree, specs: AgentSpec, states: AgentState) -> list[Call]:
         """Those of `advance`, from the shapes of its arguments."""
@@ -169,6 +170,13 @@ class Training:
         if settings.group_size is not None:
             played = int(curve.rollouts.sum()) * settings.num_envs
             check_groups_ended(int(curve.episodes.number.sum()), played, settings.rollout_length)
+
+    def _program_for(self, states: AgentState, rollouts: int) -> Compiled:
+        """For `states` [N, ...] that live for so many `rollouts`."""
+        agents = len(states.learner.params.vector)
+        if cpu.is_brief(agents * rollouts * self._agent.settings.steps_per_rollout):
+            return self._train_briefly
+        return self._train_threaded if self._gains_from_threads(states) else self._train_all
 
     def _gains_from_threads(self, states: AgentState) -> bool:
         """Where other agents want the cores, threads cost up to a tenth."""

@@ -1,0 +1,1 @@
+"""What one command leaves for the next, beside JAX's cache of compiled programs."""
