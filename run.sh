@@ -3,7 +3,7 @@
 # ./run.sh test [ARGS]   runs the tests; ARGS go to pytest, and -m slow runs the long ones
 # ./run.sh install       only sets up .venv, with every extra that this machine can use, and bubblewrap
 # Each makes .venv and installs what it needs. PYTHON names the interpreter to make it from.
-# DISCO_ACCELERATOR=cpu, cuda or tpu chooses JAX's build, in place of the hardware that is found.
+# DISCO_ACCELERATOR=cpu, cuda, cuda12 or tpu chooses JAX's build, in place of the hardware that is found.
 set -euo pipefail
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
@@ -29,10 +29,20 @@ make_venv() {
   fail "Python 3.11 or newer is needed; set PYTHON to its path"
 }
 
+has_cuda() {
+  compgen -G "$venv/lib/python*/site-packages/jax_cuda$1_plugin" >/dev/null
+}
+
+# CUDA 13 needs driver 580, and cards of compute capability 7.5.
+runs_cuda13() {
+  nvidia-smi --query-gpu=driver_version,compute_cap --format=csv,noheader 2>/dev/null |
+    awk -F, '$1 + 0 < 580 || $2 + 0 < 7.5 { old = 1 } END { exit old || !NR }'
+}
+
 find_accelerator() {
   # JAX has these builds only for Linux. The PCI numbers are Google's, and those of its TPUs.
   if [[ $(uname -s) == Linux && $(nvidia-smi -L 2>/dev/null) == GPU* ]]; then
-    echo cuda
+    if runs_cuda13 && ! has_cuda 12; then echo cuda; else echo cuda12; fi
   elif grep -qsE 'v00001AE0d000000(27|56|5E|62|63|6F|76)' /sys/bus/pci/devices/*/modalias; then
     echo tpu
   else
@@ -43,15 +53,17 @@ find_accelerator() {
 # install core|extras: the pinned requirements, the accelerator's extra, and for "extras" all that
 # are for no hardware. It does nothing if nothing has changed.
 install() {
-  local stamp="$venv/.installed-$1" wanted packages
+  local stamp="$venv/.installed-$1" wanted packages left_out="cuda cuda12 tpu"
+  # These two bring CUDA 13, whose cuDNN and NCCL have the paths of CUDA 12's. Their tests skip.
+  if [[ $accelerator == cuda12 ]] || has_cuda 12; then left_out+=" cards torch"; fi
   packages=$("$python" -c '
 import sys, tomllib
-path, kind, accelerator = sys.argv[1:]
+path, kind, accelerator, left_out = sys.argv[1:]
 with open(path, "rb") as file:
     for name, needs in tomllib.load(file)["project"]["optional-dependencies"].items():
-        if name == accelerator or (kind == "extras" and name not in ("cuda", "tpu")):
+        if name == accelerator or (kind == "extras" and name not in left_out.split()):
             print(*needs, sep="\n")
-' "$root/pyproject.toml" "$1" "$accelerator")
+' "$root/pyproject.toml" "$1" "$accelerator" "$left_out")
   set --
   while IFS= read -r wanted; do set -- "$@" ${wanted:+"$wanted"}; done <<<"$packages"
   wanted=$(cat "$root/requirements.txt" && echo "$@")
@@ -79,7 +91,11 @@ install_sandbox() {
 }
 
 accelerator=${DISCO_ACCELERATOR:-$(find_accelerator)}
-[[ $accelerator =~ ^(cpu|cuda|tpu)$ ]] || fail "DISCO_ACCELERATOR is cpu, cuda or tpu, not $accelerator"
+[[ $accelerator =~ ^(cpu|cuda|cuda12|tpu)$ ]] ||
+  fail "DISCO_ACCELERATOR is cpu, cuda, cuda12 or tpu, not $accelerator"
+if { [[ $accelerator == cuda ]] && has_cuda 12; } || { [[ $accelerator == cuda12 ]] && has_cuda 13; }; then
+  fail "$venv has JAX for another CUDA than that of the extra $accelerator; delete it, and run this again"
+fi
 "$python" -c '' 2>/dev/null || make_venv
 # Some tools make environments without pip.
 "$python" -c 'import pip' 2>/dev/null || "$python" -m ensurepip >/dev/null || fail "$venv has no pip"

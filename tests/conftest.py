@@ -15,9 +15,11 @@ from disco._src.runtime import compilation
 
 # Tests run tiny programs once each, so their time goes to compiling.
 _FAST_COMPILING = (
-    "--xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false "
+    "--xla_backend_optimization_level=0 "
     "--xla_cpu_parallel_codegen_split_count=1"  # No core is free to take a part.
 )
+if jax.__version_info__ < (0, 11):  # Later ones lack it, and would abort.
+    _FAST_COMPILING += " --xla_cpu_use_fusion_emitters=false"
 os.environ["XLA_FLAGS"] = f"{os.environ.get('XLA_FLAGS', '')} {_FAST_COMPILING}"
 # A GPU would otherwise give one of the test processes most of its memory.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
@@ -41,7 +43,7 @@ hypothesis.settings.load_profile("seeded")
 
 
 _FAST = {"chats", "conventions", "groups", "maths", "objectives", "returns", "rollout", "sandbox"}
-_FAST |= {"rule_files", "shell_tasks", "statistics", "suite_files"}
+_FAST |= {"rule_files", "shell_tasks", "statistics", "suite_files", "cards", "versions"}
 # These start first, so that neither worker is left alone with one at the end.
 _LONG = {"commands", "derivatives", "devices", "guides", "language_model", "layout", "resume"}
 _LONG |= {"benchmarks", "meta_gradient", "python_runs", "simulators", "sweep", "tool_use"}

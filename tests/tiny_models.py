@@ -25,8 +25,8 @@ VOCABULARY = 265
 @functools.cache
 def peers():
     with warnings.catch_warnings(action="ignore"):
+        torch = pytest.importorskip("torch")
         import peft
-        import torch
         import transformers
     torch.set_grad_enabled(False)
     return torch, transformers, peft

@@ -295,23 +295,36 @@ def test_local_points_divide_the_machine(tmp_path, monkeypatch, devices, points,
     assert started == (expected * points)[:points]
 
 
+CARDS = "jax[cuda13-local]"
+
+
 @pytest.mark.parametrize(
-    ("hardware", "choice", "command", "build"),
+    ("hardware", "choice", "held", "command", "build"),
     [
-        ("", "", "install", []),
-        ("nvidia", "", "--help", ["jax[cuda12]"]),
-        ("nvidia", "", "test", ["jax[cuda12]"]),
-        ("nvidia", "cpu", "install", []),
-        ("pci:v00001AE0d00000063sv0", "", "--help", ["jax[tpu]"]),
-        ("pci:v00001AE0d00000042sv0", "", "test", []),  # A cloud machine's network card
-        ("", "tpu", "install", ["jax[tpu]"]),
-        ("", "gpu", "install", None),
+        ("", "", None, "install", [CARDS]),
+        ("580.65.06, 9.0", "", None, "--help", ["jax[cuda13]"]),
+        ("580.65.06, 9.0", "", 13, "test", [CARDS, "jax[cuda13]"]),
+        ("580.65.06, 9.0", "", 12, "test", ["jax[cuda12]"]),
+        ("580.65.06, 9.0", "cuda", 12, "test", None),
+        ("580.65.06, 9.0", "cpu", None, "install", [CARDS]),
+        ("580.65.06, 7.0", "", None, "test", ["jax[cuda12]"]),
+        ("570.86.15, 9.0", "", None, "test", ["jax[cuda12]"]),
+        ("570.86.15, 9.0", "", 13, "test", None),
+        ("", "", 12, "test", []),  # A login node
+        ("pci:v00001AE0d00000063sv0", "", None, "--help", ["jax[tpu]"]),
+        ("pci:v00001AE0d00000042sv0", "", None, "test", [CARDS]),  # A cloud machine's network card
+        ("", "tpu", None, "install", [CARDS, "jax[tpu]"]),
+        ("", "gpu", None, "install", None),
     ],
 )
-def test_run_sh_installs_for_the_hardware(tmp_path, program, hardware, choice, command, build):
+def test_run_sh_installs_for_the_hardware_and_never_two_cudas(
+    tmp_path, program, hardware, choice, held, command, build
+):
     program("uname", "echo Linux")
-    program("nvidia-smi", "echo 'GPU 0: H100'" if hardware == "nvidia" else "echo failed; exit 9")
+    card = f"[[ $1 == -L ]] && echo 'GPU 0: H100' || echo {hardware}"
+    program("nvidia-smi", card if "," in hardware else "echo failed; exit 9")
     program("pci/0/modalias", hardware)
+    program(f".venv/lib/python3.11/site-packages/jax_cuda{held}_plugin/__init__.py", "")
     program(
         ".venv/bin/python",
         f'[[ $2 != *tomllib* ]] || exec {sys.executable} "$@"\n'
@@ -326,5 +339,6 @@ def test_run_sh_installs_for_the_hardware(tmp_path, program, hardware, choice, c
         assert done.returncode == (build is None)
     if build is not None:
         [line] = (tmp_path / "installed").read_text().splitlines()
-        assert re.findall(r"jax\[\w+]", line) == build
+        assert re.findall(r"jax\[[\w-]+]", line) == build
         assert (" pytest==" in line) == (command != "--help")
+        assert (" torch==" in line) == (CARDS in build)  # It brings CUDA 13.
