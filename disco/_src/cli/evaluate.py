@@ -13,9 +13,10 @@ import pydantic
 
 from disco._src.agents.settings import AgentSettings
 from disco._src.cli.command import Command
-from disco._src.cli.flags import RUN_OPTIONS, ProcessFlags, RunFlags
+from disco._src.cli.flags import RUN_OPTIONS, DryRunFlags, ProcessFlags, RunFlags
 from disco._src.core.settings import Count, Size
 from disco._src.envs import suites
+from disco._src.evaluation.dry_run import describe_batches
 from disco._src.evaluation.evaluate import EvaluationResult, EvaluationRun
 from disco._src.evaluation.jobs import EvaluateConfig
 from disco._src.rules.table import NAMED
@@ -55,7 +56,7 @@ class EvaluationFlags(TrainingFlags):
     """Run although a setting has no effect. A sweep passes this to its points."""
 
 
-class EvaluateFlags(EvaluationFlags, ProcessFlags):
+class EvaluateFlags(EvaluationFlags, DryRunFlags, ProcessFlags):
     pass
 
 
@@ -72,8 +73,12 @@ def show(result: EvaluationResult, directory: Path) -> None:
 
 
 def _run(flags: EvaluateFlags) -> None:
-    directory, options = flags.path("workdir"), flags.pick(*RUN_OPTIONS)
-    show(prepare(flags).complete(directory, **options), directory)
+    with flags.hardware():
+        if not flags.dry_run:
+            directory, options = flags.path("workdir"), flags.pick(*RUN_OPTIONS)
+            show(prepare(flags).complete(directory, **options), directory)
+        elif (description := describe_batches(prepare(flags).comparison)) and is_leader():
+            print(description)
 
 
 main = Command(__doc__, EvaluateFlags, {"": EvaluateConfig, "agent.": AgentSettings}, _run)

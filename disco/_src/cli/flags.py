@@ -1,5 +1,6 @@
 """A command's flags are the fields of a class. These are the ones that commands share."""
 
+import contextlib
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -10,6 +11,7 @@ from disco._src.core.paths import user_path
 from disco._src.core.settings import Count, Settings, Size, merge, parse_value
 from disco._src.runs.config import load_config
 from disco._src.runs.writers import DEFAULT_WRITERS, check_writers
+from disco._src.runtime.gpu import cards
 from disco._src.traces.selection import Selection
 
 SettingsT = TypeVar("SettingsT", bound=Settings)
@@ -80,6 +82,28 @@ class ProcessFlags(Flags):
     """With --coordinator: this one."""
     local_device_ids: str | None = None
     """The GPUs that this process takes, as in 0,1, where several processes share a machine."""
+
+
+class DryRunFlags(Flags):
+    dry_run: bool = False
+    """Compile, print what the run would take, and stop."""
+    card: str | None = pydantic.Field(
+        None,
+        description=f"With --dry_run: compile for a GPU that is not here, one of "
+        f"{', '.join(cards.CARDS)}. It needs the extra `cards`.",
+    )
+    num_cards: int = pydantic.Field(1, ge=1, le=1024)
+    """With --card: how many."""
+
+    def hardware(self) -> contextlib.AbstractContextManager[object]:
+        """Whatever is to be compiled for the cards must be made inside this."""
+        if self.card is None:
+            if self.num_cards > 1:
+                raise InputError("--num_cards needs --card, as in --card=h100")
+            return contextlib.nullcontext()
+        if not self.dry_run:
+            raise InputError("--card needs --dry_run; a real run takes the devices that it finds")
+        return cards.absent(self.card.lower(), self.num_cards)
 
 
 class TraceFlags(Flags):

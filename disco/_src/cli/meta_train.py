@@ -10,7 +10,7 @@ was stopped. To see how good the rule is, give rule.npz to experiments.evaluate.
 import pydantic
 
 from disco._src.cli.command import Command
-from disco._src.cli.flags import RUN_OPTIONS, ProcessFlags, RunFlags
+from disco._src.cli.flags import RUN_OPTIONS, DryRunFlags, ProcessFlags, RunFlags
 from disco._src.core.settings import Settings
 from disco._src.meta.run.config import MetaTrainConfig
 from disco._src.meta.run.discover import run_discovery
@@ -35,9 +35,8 @@ class DiscoveryFlags(RunFlags):
     """Run although a setting has no effect. A sweep passes this to its points."""
 
 
-class MetaTrainFlags(DiscoveryFlags, ProcessFlags):
-    dry_run: bool = False
-    """Print the config and its costs, and stop."""
+class MetaTrainFlags(DiscoveryFlags, DryRunFlags, ProcessFlags):
+    pass
 
 
 def prepare(flags: DiscoveryFlags) -> DiscoveryRun:
@@ -48,12 +47,13 @@ def prepare(flags: DiscoveryFlags) -> DiscoveryRun:
 
 
 def _run(flags: MetaTrainFlags) -> None:
-    if not flags.dry_run:
-        directory, options = flags.path("workdir"), flags.pick(*RUN_OPTIONS)
-        run_discovery(prepare(flags), directory, **options)
-        say(f"The rule is in {directory / RULE}")
-    elif (description := describe_run(prepare(flags))) and is_leader():
-        print(description)
+    with flags.hardware():
+        if not flags.dry_run:
+            directory, options = flags.path("workdir"), flags.pick(*RUN_OPTIONS)
+            run_discovery(prepare(flags), directory, **options)
+            say(f"The rule is in {directory / RULE}")
+        elif (description := describe_run(prepare(flags))) and is_leader():
+            print(description)
 
 
 main = Command(__doc__, MetaTrainFlags, CONFIG_TYPES, _run)

@@ -14,7 +14,9 @@ import pydantic
 from disco._src.agents.settings import AgentSettings
 from disco._src.cli.command import Command
 from disco._src.cli.evaluate import TrainingFlags
+from disco._src.cli.flags import DryRunFlags
 from disco._src.core.errors import InputError
+from disco._src.evaluation.dry_run import describe_batches
 from disco._src.evaluation.jobs import EvaluateConfig
 from disco._src.runs.config import load_config
 from disco._src.runtime.progress import say
@@ -22,7 +24,7 @@ from disco._src.search.tuning.plan import TuningPlan, TuningSettings
 from disco._src.search.tuning.tune import TuningRun
 
 
-class TuneFlags(TuningSettings, TrainingFlags):
+class TuneFlags(TuningSettings, TrainingFlags, DryRunFlags):
     test_env: tuple[str, ...] = ()
     """Where the winners are scored. By default --env, or the test split of its suite file."""
     space: tuple[str, ...] = ()
@@ -31,18 +33,27 @@ class TuneFlags(TuningSettings, TrainingFlags):
     profile: bool = pydantic.Field(False, exclude=True)
 
 
-def _run(flags: TuneFlags) -> None:
+def _prepare(flags: TuneFlags) -> TuningRun:
     space: dict[str, str | None] = {}
     for entry in flags.space:
         key, equals, values = map(str.strip, entry.partition("="))
         if not equals or key in space:
             raise InputError(f"--space={entry}: give each key once, as in agent.epochs=2,4,8")
         space[key] = None if values.lower() == "off" else values
-    directory, config = flags.path("workdir"), load_config(flags.config, flags.overrides)
+    config = load_config(flags.config, flags.overrides)
     what = flags.required("rule"), flags.required("env"), flags.test_env, flags.steps, space
-    run = TuningRun(TuningPlan(*what, flags, config, flags.allow_import))
+    return TuningRun(TuningPlan(*what, flags, config, flags.allow_import))
+
+
+def _run(flags: TuneFlags) -> None:
+    with flags.hardware():
+        if flags.dry_run:
+            print(describe_batches(_prepare(flags).first_round()))
+            print("These are the first round of trials. Later rounds may have other sizes.")
+            return
+    directory = flags.path("workdir")
     options = flags.pick("overwrite", "writers", "checkpoint_seconds", "keep_results")
-    result = run.complete(directory, **options)
+    result = _prepare(flags).complete(directory, **options)
     print(result)
     say(f"Saved {', '.join(f'{name}.npz' for name in result.rules)} in {directory}")
 

@@ -132,8 +132,8 @@ class Compiled:
         return jax.jit(stand_in, donate_argnums=self._donate)
 
     def _built(self, lowered: jax.stages.Lowered) -> jax.stages.Compiled:
-        if cards.target():
-            return lowered.compile(cards.COMPILER_OPTIONS)
+        if jax.default_backend() == "gpu":
+            return lowered.compile(cards.compiler_options())
         return lowered.compile(cpu.compiler_options(self._lifetimes, self._threaded))
 
 

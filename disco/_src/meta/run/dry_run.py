@@ -4,27 +4,40 @@ import json
 import statistics
 
 import jax
-import tabulate
 
 from disco._src.core import trees
 from disco._src.meta.run.config import MetaTrainConfig
 from disco._src.meta.run.discovery_run import DiscoveryRun
 from disco._src.meta.settings import lifetimes_by_env
+from disco._src.runtime.gpu import costs
 from disco._src.runtime.limits import device_memory
 
 
 def describe_run(run: DiscoveryRun) -> str:
+    """The config, a table for each stage, and what the tables leave out."""
+    config = run.config
+    tables = [costs.table(_rows(stage)) for stage in run.stages]
+    if len(tables) > 1:
+        tables = [f"Stage {number}\n{table}" for number, table in enumerate(tables, 1)]
+    note = (
+        "FLOPs are those of matrix products and convolutions. A loop of unknown length counts "
+        "once, and a branch by its longest arm. Validation on fresh agents is not counted."
+    )
+    if config.averaging.seeds:
+        note += f" averaging.seeds runs {config.averaging.seeds} such discoveries in turn."
+    return "\n\n".join([json.dumps(config.model_dump(), indent=2), *tables, note])
+
+
+def _rows(run: DiscoveryRun) -> list[costs.Row]:
     config, state = run.config, run.discovery.state_shapes()
     cost = run.discovery.step_cost()
     size, meta_steps = config.population.size, config.meta_steps
     training, steps = (size * count for count in _steps_of_a_member(config))
     slots, devices = run.discovery.num_slots, run.discovery.devices
-    limit = device_memory(devices.local_count)
-    needed = cost.output_bytes + cost.temporary_bytes
     counts = (x.agent.learner.params.vector.shape[-1] for x in state.members)
     per_agent = zip(run.envs, counts, strict=True)
-    rows = [
-        ("devices", f"{devices.count} × {jax.devices()[0].device_kind}"),
+    return [
+        costs.devices_row(devices.count),
         ("agents", f"{size:,}" + (f", padded to {slots:,}" if slots > size else "")),
         ("meta-parameters", f"{sum(x.size for x in jax.tree.leaves(state.rule_params)):,}"),
         *((f"parameters of an agent on {name}", f"{count:,}") for name, count in per_agent),
@@ -32,24 +45,12 @@ def describe_run(run: DiscoveryRun) -> str:
         (f"environment steps of all {meta_steps:,}", f"{steps * meta_steps:,}"),
         ("FLOPs of a meta-step", f"{cost.flops:.3g}"),
         (f"FLOPs of all {meta_steps:,}", f"{cost.flops * meta_steps:.3g}"),
-        ("memory of the state, per device", _megabytes(cost.output_bytes)),
-        ("temporary memory, per device", _megabytes(cost.temporary_bytes)),
-        ("fits", f"{'yes' if needed <= limit else 'no'}, in {_megabytes(limit)}"),
-        ("a checkpoint, before compression", _megabytes(trees.num_bytes(state))),
+        *costs.launch_rows(cost, " in a meta-step"),
+        ("memory of the state, per device", costs.megabytes(cost.output_bytes)),
+        ("temporary memory, per device", costs.megabytes(cost.temporary_bytes)),
+        ("fits", costs.fits(cost, device_memory(devices.local_count))),
+        ("a checkpoint, before compression", costs.megabytes(trees.num_bytes(state))),
     ]
-    table = tabulate.tabulate(rows, tablefmt="plain", disable_numparse=True)
-    note = "FLOPs are those of matrix products. Validation on fresh agents is not counted."
-    if run.earlier is not None:
-        note += " Nor is earlier_stage: these figures are of the last."
-    if config.averaging.seeds:
-        note += f" averaging.seeds runs {config.averaging.seeds} such discoveries in turn."
-    if config.curriculum.baseline or (
-        config.estimator == "evolution" and not config.evolution.rollouts
-    ):
-        note += (
-            " A loop whose length varies, over a lifetime or a baseline's rollouts, counts once."
-        )
-    return "\n\n".join([json.dumps(config.model_dump(), indent=2), table, note])
 
 
 def _steps_of_a_member(config: MetaTrainConfig) -> tuple[int, int]:
@@ -65,7 +66,3 @@ def _steps_of_a_member(config: MetaTrainConfig) -> tuple[int, int]:
         learned = trained = (gradient.rollouts + (gradient.bootstrap_rollouts or 0)) * per_rollout
         other = gradient.validation_trajectories * gradient.validation_length
     return learned, learned + other + trained * (config.curriculum.baseline is not None)
-
-
-def _megabytes(count: int) -> str:
-    return f"{count / 1e6:,.2f} MB"

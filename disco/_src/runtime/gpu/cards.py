@@ -5,8 +5,6 @@ import os
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-import jax
-
 from disco._src.core.errors import InputError
 from disco._src.runtime.gpu import compiler
 
@@ -47,10 +45,17 @@ _MULTIPROCESSORS = {
     (9, 0): (2048, 128, 228),
     (10, 0): (2048, 128, 228),
 }
-# Autotuning would run kernels. Without it, Triton fails to tile some large products.
-COMPILER_OPTIONS: dict[str, Any] = {
-    "xla_gpu_autotune_level": 0,
+# With either use of Triton, XLA fails to compile some meta-steps. cuBLAS takes the products.
+_OPTIONS: dict[str, Any] = {
     "xla_gpu_enable_triton_gemm": False,
+    "xla_disable_hlo_passes": "triton-softmax-rewriter",
+}
+_OPTIONS_IF_ABSENT: dict[str, Any] = {
+    "xla_gpu_autotune_level": 0,  # It would run kernels.
+    # These three shorten the work on machine code, and change neither memory nor counts.
+    "xla_backend_optimization_level": 0,
+    "xla_gpu_disable_gpuasm_optimizations": True,
+    "xla_llvm_disable_expensive_passes": True,
 }
 
 
@@ -65,6 +70,12 @@ _target: Target | None = None
 def target() -> Target | None:
     """The cards of the `absent` that is in force, in any thread."""
     return _target
+
+
+def compiler_options() -> dict[str, Any]:
+    """For any GPU, present or not: those that XLA_FLAGS leaves open."""
+    wanted = _OPTIONS | (_OPTIONS_IF_ABSENT if _target else {})
+    return {name: x for name, x in wanted.items() if name not in os.environ.get("XLA_FLAGS", "")}
 
 
 @contextlib.contextmanager
@@ -93,6 +104,8 @@ def absent(name: str, count: int = 1) -> Iterator[Target]:
 def tracing_for(backend: str) -> Iterator[None]:
     """Code that asks `jax.default_backend()`, ours or the user's, takes the path of `backend`."""
     from unittest import mock
+
+    import jax
 
     jax.clear_caches()  # What JAX has traced took the other path.
     try:

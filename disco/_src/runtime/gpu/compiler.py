@@ -4,6 +4,7 @@ import contextlib
 import importlib
 import importlib.util
 import os
+import re
 import sys
 import types
 from collections.abc import Iterator
@@ -12,6 +13,7 @@ from typing import Any
 from disco._src.core.errors import InputError
 
 _DRIVERS = ("/dev/nvidia0", "/dev/nvidiactl", "/dev/dxg")  # The files that JAX looks for.
+_NEEDS_EXTRA = "--card needs Linux and an extra. In disco's clone, run: pip install '.[cards]'"
 
 
 def keep_asleep() -> None:
@@ -44,9 +46,13 @@ def compile_only_devices(description: str, count: int) -> Iterator[list[Any]]:
     import jax
     from jax._src import compiler, xla_bridge
 
+    if (plugin := _installed_plugin()) is None:
+        raise InputError(_NEEDS_EXTRA)
     jax.devices()  # With a card, this has registered the plugin.
     if "cuda" not in xla_bridge._topology_factories:
-        _wake()
+        sys.modules.pop(plugin, None)
+        with mock.patch.dict(os.environ, JAX_SKIP_CUDA_CONSTRAINTS_CHECK="1"):
+            importlib.import_module(plugin).initialize()
     topology: Any = xla_bridge._topology_factories["cuda"](
         "", target_config=description, topology=f"1x1x{count}"
     )
@@ -58,7 +64,14 @@ def compile_only_devices(description: str, count: int) -> Iterator[list[Any]]:
         if client is not devices[0].client:
             return compile_for_present(client, module, *rest)
         _, options, _, its_devices, *_ = rest
-        return client.compile(module, its_devices, options)
+        try:
+            return client.compile(module, its_devices, options)
+        except jax.errors.JaxRuntimeError as error:
+            if re.search(
+                "No PTX compilation provider|libdevice (is required|not found)", str(error)
+            ):
+                raise InputError(f"CUDA's ptxas or libdevice is missing: {_NEEDS_EXTRA}") from error
+            raise
 
     with (
         mock.patch.object(compiler, "compile_or_get_cached", compile_for_any),
@@ -66,16 +79,3 @@ def compile_only_devices(description: str, count: int) -> Iterator[list[Any]]:
         mock.patch.object(xla_bridge, "canonicalize_platform", lambda x: x.replace("gpu", "cuda")),
     ):
         yield devices
-
-
-def _wake() -> None:
-    from unittest import mock
-
-    if (name := _installed_plugin()) is None:
-        raise InputError(
-            'compiling for a card needs Linux and the extra "cards": '
-            'pip install ".[cards]" in the repository, or ./run.sh install'
-        )
-    sys.modules.pop(name, None)
-    with mock.patch.dict(os.environ, JAX_SKIP_CUDA_CONSTRAINTS_CHECK="1"):
-        importlib.import_module(name).initialize()
