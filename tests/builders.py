@@ -159,6 +159,12 @@ def play(env, length, num_envs=1, policy=None, task=None, actor=None, key=KEY):
     )
 
 
+def agents_of(discovery, state):
+    """For each environment, its agents' fields by name, each [N, ...]."""
+    every = [map(rows.get, rows.numbers) for rows in discovery.agents(state)]
+    return [jax.tree.map(lambda *x: np.stack(x), *agents) for agents in every]
+
+
 def assert_close(actual, expected, tolerance=1e-5):
     """For any two pytrees of one structure. NaN equals nothing."""
     jax.tree.map(

@@ -7,10 +7,11 @@ from pathlib import Path
 import jax
 import numpy as np
 import tiny
+from builders import agents_of
 
 import disco
+from disco._src.meta.machine.layout import mean_over_agents
 from disco._src.meta.run.config import MetaTrainConfig
-from disco._src.meta.sharding import mean_over_agents
 from disco._src.runs.checkpoints import Checkpoints
 from disco._src.runtime.compilation import Compiled
 from disco._src.runtime.devices import SPLIT, Devices
@@ -23,25 +24,35 @@ def discovery_on(count, config=CONFIG, names=("catch/3x3",)):
     return disco.Discovery(tiny.Reinforce(), envs, config.agent, config, jax.devices()[:count])
 
 
-def without_padding(run, state):
-    state = jax.device_get(run.in_order(state))
-    members = jax.tree.map(lambda x: x[:3], state.members)
-    return [(x.dtype, x.tobytes()) for x in jax.tree.leaves(state._replace(members=members))]
+def contents(run, state):
+    """All that a checkpoint would hold."""
+    saved = run.saved(state)
+    saved = saved._replace(members=[list(map(x.get, range(x.count))) for x in saved.members])
+    return [(x.dtype, x.tobytes()) for x in jax.tree.leaves(jax.device_get(saved))]
 
 
 def resuming(directory):
-    """On four devices the two cohorts have two each, and on two they have one each."""
-    config = CONFIG.updated({"population": {"size": 6, "agents_at_once": 2}})
+    """With padding in a batch on one device, and a part that is skipped on four."""
+    changes = {"population": {"size": 6, "agents_at_once": 2}}
+    config = CONFIG.updated(changes | {"meta_optimizer": {"per_agent": "adam"}})
     runs = {count: discovery_on(count, config, ("catch/3x3", "catch/4x3")) for count in (4, 1, 2)}
     steps = {count: Compiled(run.meta_step, "a step") for count, run in runs.items()}
 
+    def opened(name, count):
+        return Checkpoints(directory / name, runs[count].saved(runs[count].state_shapes()))
+
     def save(name, count, state):
-        with Checkpoints(directory / name, runs[count].state_shapes()) as checkpoints:
-            checkpoints.save(3, runs[count].in_order(state))
+        with opened(name, count) as checkpoints:
+            checkpoints.save(3, runs[count].saved(state))
 
     def load(name, count):
-        with Checkpoints(directory / name, runs[count].state_shapes()) as checkpoints:
-            return runs[count].in_place(checkpoints.restore(3))
+        with opened(name, count) as checkpoints:
+            return runs[count].resumed(checkpoints.restore(3))
+
+    def files(name):
+        return {
+            x.name: x.stat().st_size for x in (directory / name).glob("checkpoints/3/rows/*.npz")
+        }
 
     def next_gradient(count, state):
         return steps[count](state)[1].gradient.vector.tolist()
@@ -52,9 +63,10 @@ def resuming(directory):
     save("four", 4, state)
     states = {4: state, 1: load("four", 1), 2: load("four", 2)}
     save("one", 1, states[1])
-    saved = {count: without_padding(runs[count], states[count]) for count in states}
+    saved = {count: contents(runs[count], states[count]) for count in states}
     return {
-        "lifetimes begun on four": [(x.births > 0).tolist() for x in state.members],
+        "births on four": [x["births"].tolist() for x in agents_of(runs[4], state)],
+        "agents' files": [files("one"), files("four")],
         "loads exactly": {count: saved[count] == saved[4] for count in (1, 2)},
         "next gradient": {count: next_gradient(count, states[count]) for count in states},
         "back on four": next_gradient(4, load("one", 4)),

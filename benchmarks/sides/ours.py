@@ -1,5 +1,6 @@
 """This project's side, compiled and run as its commands do it."""
 
+import dataclasses
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -102,16 +103,20 @@ class Ours:
         timed = Work(discovery.compile, None)
         # The first step initialises the agents. Then they take the weights that both sides share.
         state, _ = discovery.step(discovery.init(self._key, self._rule_params))
-        (members,) = state.members
-        learner = members.agent.learner
-        params, target_params = jax.tree.map(
-            lambda old, new: jax.device_put(np.broadcast_to(new, old.shape), old.sharding),
-            (learner.params, learner.target_params),
-            (weights, weights),
-        )
-        learner = learner._replace(params=params, target_params=target_params)
-        members = members._replace(agent=members.agent._replace(learner=learner))
-        timed.state = state._replace(members=(members,))
+        (agents,) = discovery.agents(state)
+
+        def with_weights(number: int) -> Tree:
+            member = agents.get(number)
+            learner = member["agent"].learner
+            params, target_params = jax.tree.map(
+                lambda old, new: np.broadcast_to(new, old.shape),
+                (learner.params, learner.target_params),
+                (weights, weights),
+            )
+            learner = learner._replace(params=params, target_params=target_params)
+            return member | {"agent": member["agent"]._replace(learner=learner)}
+
+        timed.state = discovery.with_agents(state, [dataclasses.replace(agents, get=with_weights)])
         return timed
 
     def meta_memory(self) -> int:

@@ -36,6 +36,25 @@ def test_under_vmap_it_is_a_sweep_and_its_parts_make_up_the_whole():
     )
 
 
+def test_lifetimes_of_unequal_lengths_share_one_bound_and_no_replay_is_chosen_between():
+    settings = SMALL.updated({"fresh_share": 0.5, "replay_capacity": 14, "learning_rate": 0.1})
+    agent, params = disco.Agent(ENV, Reinforce(), settings), {"weight": 1.0, "offset": 0.0}
+
+    def train(stop):
+        """Up to `stop`, and then three rollouts more."""
+        part = functools.partial(disco.train_lifetime, agent, params, {}, None, KEY, 20, points=2)
+        first = part(resume=(agent.init(None, KEY), 0, stop))
+        return first.curve, part(resume=(first.state, stop, stop + 3)).state
+
+    stops, alone = jnp.array([0, 9, 4]), jax.jit(train)
+    expected = jax.tree.map(lambda *x: np.stack(x), *map(alone, stops))
+    together = jax.jit(jax.vmap(train)).lower(stops)
+    assert_close(together.compile()(stops), expected, 1e-4)
+    selects = [line for line in together.as_text().splitlines() if "stablehlo.select" in line]
+    assert selects
+    assert not [line for line in selects if "tensor<3x14x" in line]
+
+
 @pytest.mark.parametrize(
     "name", ["ppo", "q_lambda", "actor_critic", "disco", "mixed_disco", "lpo", "dpo", "lpg", "grpo"]
 )

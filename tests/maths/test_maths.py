@@ -15,7 +15,6 @@ from builders import assert_close, assert_identical
 from disco._src.core.packing import pack
 from disco._src.maths import categorical, transforms
 from disco._src.maths.linear import affine
-from disco._src.maths.mapping import map_in_place
 from disco._src.maths.optimizers import agent_optimizer, clip_by_norm
 from disco._src.maths.statistics import Moments, masked_mean
 
@@ -145,17 +144,6 @@ def test_a_packed_tree_unpacks_to_itself_even_when_stacked(shapes):
     assert_identical(pack(tree).unpack(), tree)
     twice = functools.partial(jax.tree.map, lambda x: np.stack([x, -x]))
     assert_identical(twice(pack(tree)).unpack(), twice(tree))
-
-
-@pytest.mark.parametrize("size", [1, 2, 6])
-@pytest.mark.parametrize("count", [None, 3])
-def test_a_population_is_mapped_alike_in_parts_of_any_size(size, count):
-    states, indices = np.arange(12.0).reshape(6, 2), np.arange(10, 16)
-    wanted = count and np.arange(6) < count
-    new, sums = map_in_place(lambda x, i: (x * i, x.sum()), states, indices, size, wanted)
-    done = np.arange(6) // size * size < (count or 6)
-    assert_close(new, states * np.where(done, indices, 1)[:, None])
-    assert_close(sums, states.sum(axis=1) * done)
 
 
 @pytest.mark.parametrize("varied", [(0, 1, 2), (0,), (1,), (2,)])

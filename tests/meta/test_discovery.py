@@ -170,7 +170,7 @@ def test_the_meta_step_lowers_for_accelerators(platform):
 def test_the_papers_config_has_the_papers_shapes():
     config, discovery, state = configured("paper")
     assert sum(leaf.size for leaf in jax.tree.leaves(state.rule_params)) == 754_778
-    assert discovery.num_slots == 128
+    assert discovery.layout.num_computed == 128
 
     with mock.patch("disco._src.meta.step.meta_gradient", autospec=True) as spy:
         spy.side_effect = meta_gradient
@@ -186,8 +186,9 @@ def test_the_papers_config_has_the_papers_shapes():
 
 
 def test_the_notebook_config_has_the_notebooks_sizes():
-    config, _, state = configured("notebook")
-    assert state.members[0].agent.actor.observation.shape == (2, 32, 5, 5)
+    config, discovery, state = configured("notebook")
+    assert discovery.member_shapes[0].agent.actor.observation.shape == (32, 5, 5)
+    assert config.population.size == 2
     assert (config.meta_steps, config.meta_gradient.rollouts) == (800, 2)
     assert sum(leaf.size for leaf in jax.tree.leaves(state.rule_params)) == 754_778
 

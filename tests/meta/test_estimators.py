@@ -26,6 +26,7 @@ from disco import (
 from disco._src.core.settings import merge
 from disco._src.meta.curriculum import Curriculum, Regrets, remember
 from disco._src.meta.evolution.estimator import Evolution
+from disco._src.meta.metrics import summarize
 from disco._src.meta.settings import CurriculumSettings, EvolutionSettings
 
 PUSH, ROLLOUTS = 0.2, 4
@@ -183,10 +184,12 @@ def test_the_curriculum_comes_to_favour_the_tasks_where_the_baseline_wins():
         "meta_optimizer": {"learning_rate": 0.0},
     }
     discovery = Discovery(Push(), {"arms": EitherArm()}, AGENT, DiscoverySettings(**settings))
-    state, shares = discovery.init(KEY), []
+    step, state, shares = jax.jit(discovery.meta_step), discovery.init(KEY), []
     for _ in range(3):
-        state, metrics = discovery.step(state)
-        shares.append(np.mean(state.members[0].task < 0))
+        state, report = step(state)
+        keys = jax.random.wrap_key_data(report.agents[0].regret.key_data)
+        shares.append(np.mean(jax.vmap(EitherArm().sample_task)(keys) < 0))
+    metrics = summarize({"arms": EitherArm()}, jax.device_get(report))
     assert shares[0] < 0.35
     assert shares[-1] == pytest.approx(0.75 + 0.25 * 0.2, abs=0.15)
     # There the rule loses the whole range of scores, and the baseline has learned most of it.
@@ -259,8 +262,8 @@ def test_each_environment_can_have_its_own_share_and_lifetime():
         return Discovery(Push(), {"a": TwoArms(), "b": TwoArms()}, AGENT, settings)
 
     both = discovery(shares=(3, 1), env_lifetimes=((32, 32), 80))
-    state, _ = both.step(both.init(KEY))
-    assert [members.clock.lived.tolist() for members in state.members] == [[2, 2, 2], [5]]
+    _, report = jax.jit(both.meta_step)(both.init(KEY))
+    assert [(x.played // 2).tolist() for x in report.agents] == [[2, 2, 2], [5]]
     with pytest.raises(InputError, match="shares has 3 entries, for 2 environments"):
         discovery(shares=(1, 1, 1))
     with pytest.raises(InputError, match="leave an environment none"):

@@ -82,7 +82,8 @@ def test_a_checkpoint_and_a_rule_file_open_and_hold_the_same_weights(release, ru
     directory, stored = release / run, disco.load_rule(release / run / "rule.npz")
     config = load_discovery_config(str(directory / "config.json"), {}).config
     assert_holds(config.model_dump(), json.loads((directory / "config.json").read_text()))
-    with Checkpoints(directory, DiscoveryRun(config).discovery.state_shapes()) as checkpoints:
+    discovery = DiscoveryRun(config).discovery
+    with Checkpoints(directory, discovery.saved(discovery.state_shapes())) as checkpoints:
         state = checkpoints.restore(latest_step(directory))
     assert state.step == stored.provenance["meta_steps"] > 0
     assert_identical(jax.device_get(state.rule_params), jax.device_get(stored.params))

@@ -49,8 +49,8 @@ def test_an_update_adds_at_most_twice_an_agent_and_an_agent_adds_only_itself():
     def temporary(size, rollouts):
         return discovery(Following(), size, rollouts).step_cost().temporary_bytes
 
-    members = discovery(Following(), 2, 4).state_shapes().members[0]
-    agent, base = trees.num_bytes(members.agent.learner) / 2, temporary(2, 4)
+    [member] = discovery(Following(), 2, 4).member_shapes
+    agent, base = trees.num_bytes(member.agent.learner), temporary(2, 4)
     assert 0.5 * agent < (temporary(2, 24) - base) / 20 < 2 * agent
     assert (temporary(22, 4) - base) / 20 < 0.1 * agent
 

@@ -57,9 +57,17 @@ def test_a_state_saved_on_one_device_resumes_on_four(probe):
     assert probe["back on four"] == pytest.approx(probe["next gradient"]["4"], abs=1e-5)
 
 
-def test_each_environment_has_devices_of_its_own_and_the_others_skip_it(probe):
-    first, second = np.reshape(probe["lifetimes begun on four"], (2, 4, 2)).any(axis=2).tolist()
-    assert (first, second) == ([True, True, False, False], [False, False, True, True])
+def test_every_agent_lives_on_four_devices(probe):
+    # First lifetimes last 1, 2, 2, 3, 4 and 4 meta-steps, and three have gone by.
+    assert probe["births on four"] == [[2, 2, 2], [1, 1, 1]]
+
+
+def test_a_checkpoint_does_not_depend_on_the_devices_and_leaves_out_an_agent_that_is_due(probe):
+    on_one, on_four = probe["agents' files"]
+    assert on_one == on_four
+    due = on_one.pop("members.1.0.npz")
+    assert len(on_one) == 5
+    assert due < 300 < 10_000 < min(on_one.values())
 
 
 def test_memory_per_device_falls_with_their_number(probe):

@@ -5,11 +5,10 @@ import subprocess
 import sys
 import threading
 
-import hypothesis
 import jax
 import numpy as np
 import pytest
-from hypothesis import strategies as st
+from builders import agents_of
 from jax.experimental import io_callback
 from tiny import Reinforce
 
@@ -17,7 +16,6 @@ import disco
 from disco._src.agents.batching import is_small
 from disco._src.evaluation.comparison import Comparison, EvaluationJob
 from disco._src.evaluation.lifetimes.training import Training
-from disco._src.meta.sharding import place
 from disco._src.runtime.cpu import small_batch
 from disco._src.runtime.threads import is_only_job, num_cores, side_by_side
 
@@ -26,29 +24,6 @@ AGENT = disco.AgentSettings().updated(
 )
 IN_MINIBATCHES = AGENT.updated({"epochs": 4, "minibatches": 2})
 ONLY_ON_CPU = pytest.mark.skipif(jax.default_backend() != "cpu", reason="an accelerator is used")
-
-
-def test_unequal_cohorts_fill_their_batches():
-    assert [x.at_once for x in place([42, 43, 43], [16] * 3, 1)] == [14, 15, 15]
-
-
-def test_a_pod_computes_no_padding_and_no_device_has_two_environments():
-    placements = place([2] * 57, [114] * 57, 128)
-    assert [x.computed for x in placements] == [2] * 57
-    assert len({(x.first_device + i) % 128 for x in placements for i in (0, 1)}) == 114
-
-
-def test_odd_cohorts_take_turns_at_the_core_with_more_agents():
-    assert [x.first_device for x in place([3, 3], [1, 1], 2)] == [0, 1]
-
-
-@hypothesis.given(st.lists(st.integers(1, 99), min_size=1), st.integers(1, 99), st.integers(1, 9))
-def test_every_agent_has_a_slot_and_padding_is_less_than_one_batch(sizes, limit, devices):
-    for size, x in zip(sizes, place(sizes, [limit] * len(sizes), devices), strict=True):
-        assert x.at_once <= limit
-        assert x.per_device % x.at_once == 0
-        assert size <= x.computed < size + x.at_once
-        assert x.computed <= x.per_device * devices
 
 
 def test_a_failing_job_stops_the_one_beside_it():
@@ -148,12 +123,16 @@ def test_an_agent_that_calls_back_to_python_is_not_batched(call):
 def test_an_evolutions_pair_learns_alike_in_one_batch_and_in_turn():
     def change(at_once):
         population = {"size": 2, "lifetimes": 64, "agents_at_once": at_once}
-        settings = {"estimator": "evolution", "population": population}
+        settings = {
+            "estimator": "evolution",
+            "evolution": {"rollouts": 4},
+            "population": population,
+        }
         envs, settings = {"": disco.make_env("catch/3x3")}, disco.DiscoverySettings(**settings)
         discovery = disco.Discovery(Reinforce(), envs, AGENT, settings, jax.devices()[:1])
         state, _ = discovery.step(discovery.init(jax.random.key(0)))
-        [members], [cohort] = state.members, discovery._cohorts
-        pair = members.agent, members.estimator.agent
+        [members], [cohort] = agents_of(discovery, state), discovery._cohorts
+        pair = members["agent"], members["estimator"].agent
         return cohort.estimator._batches_pair, [x.learner.params.vector for x in pair]
 
     (is_batched, together), (also_batched, in_turn) = change(None), change(1)

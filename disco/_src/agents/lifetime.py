@@ -1,5 +1,6 @@
 """An agent's whole lifetime as one pure function, so that `vmap` over it makes a population."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol, Self
 
 import jax
@@ -108,7 +109,59 @@ def train_lifetime(
     one = Curve(Episodes.none(), {}, jnp.zeros((), int))
     if agent.learner.rule.logs_scalars:  # It costs a trace.
         one = jax.eval_shape(lambda: Curve.of(agent.step(rule_params, task, state, key)[1]))
-    lived = jax.lax.fori_loop(start, stop, step, Lifetime(state, trees.zeros(one, points), tracker))
+    lived = _loop(start, stop, step, Lifetime(state, trees.zeros(one, points), tracker))
     if resume is None:
         rollout.stop(agent.env, lived.state.actor)
     return lived
+
+
+def _loop(
+    start: ArrayLike, stop: ArrayLike, step: Callable[[Array, Lifetime], Lifetime], first: Lifetime
+) -> Lifetime:
+    """`fori_loop`, but under `vmap` the whole batch has one bound.
+
+    With a bound for each agent, JAX would choose between the old and the new replay at each round.
+    """
+    if not any(isinstance(x, jax.core.Tracer) for x in (start, stop)):
+        return jax.lax.fori_loop(start, stop, step, first)
+    count = jnp.subtract(stop, start)
+
+    def step_unless_over(done: Array, before: Lifetime) -> Lifetime:
+        after = step(done + start, before)
+        is_over = _is_over(done, count)
+        if (replay := after.state.replay) is None:
+            return trees.where(is_over, before, after)
+        # An agent that waits writes over its oldest trajectories, as its next rollout will anyway.
+        kept = trees.where(is_over, _storing(before, None), _storing(after, None))
+        return _storing(kept, replay.trajectories)
+
+    return jax.lax.fori_loop(0, _longest(count), step_unless_over, first)
+
+
+def _storing(lifetime: Lifetime, trajectories: Any) -> Lifetime:
+    replay = lifetime.state.replay
+    assert replay is not None
+    replay = replay._replace(trajectories=trajectories)
+    return lifetime._replace(state=lifetime.state._replace(replay=replay))
+
+
+@jax.custom_batching.custom_vmap
+def _longest(count: Array) -> Array:
+    """[]: `count`, or under `vmap` the batch's largest."""
+    return count
+
+
+@_longest.def_vmap
+def _longest_of_batch(size: int, batched: Any, counts: Array) -> tuple[Array, bool]:
+    return _longest(counts.max()), False
+
+
+@jax.custom_batching.custom_vmap
+def _is_over(done: Array, count: Array) -> Array:
+    """[] bool: `done >= count`, which in a round of the loop is never so if all share a count."""
+    return jnp.zeros((), bool)
+
+
+@_is_over.def_vmap
+def _is_over_in_batch(size: int, batched: Any, done: Array, count: Array) -> tuple[Array, bool]:
+    return done >= count, True

@@ -2,7 +2,7 @@
 
 import hashlib
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -28,6 +28,11 @@ def index(tree: Tree, at: int | slice | ArrayLike) -> Tree:
     return jax.tree.map(lambda leaf: jnp.asarray(leaf)[at], tree)
 
 
+def concatenated(parts: Sequence[Tree]) -> Tree:
+    """Joins trees of one structure along the leading axis of every leaf."""
+    return jax.tree.map(lambda *leaves: jnp.concatenate(leaves), *parts)
+
+
 def zeros(shapes: Tree, *leading: int) -> Tree:
     """Zeros like a tree of arrays or of shapes, with extra leading axes."""
     return jax.tree.map(lambda leaf: jnp.zeros((*leading, *leaf.shape), leaf.dtype), shapes)
@@ -49,6 +54,20 @@ def layout(tree: Tree) -> tuple[object, ...]:
 def is_key(leaf: Any) -> bool:
     """Whether an array or a shape holds random keys, as an environment's state may."""
     return jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+
+
+def without_keys(tree: Tree) -> Tree:
+    """`tree`, with its random keys as plain numbers."""
+    return jax.tree.map(lambda x: jax.random.key_data(x) if is_key(jax.typeof(x)) else x, tree)
+
+
+def with_keys(plain: Tree, shapes: Tree) -> Tree:
+    """The inverse of `without_keys`, for a tree that had these `shapes`."""
+
+    def restored(x: Array, like: Any) -> Array:
+        return jax.random.wrap_key_data(x, dtype=like.dtype) if is_key(like) else x
+
+    return jax.tree.map(restored, plain, shapes)
 
 
 def all_finite(tree: Tree) -> Array:

@@ -1,16 +1,18 @@
 """A discovery's population on its devices, with the meta-step of step.py as one program."""
 
+import dataclasses
 import functools
 import itertools
 import warnings
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
 from disco._src.agents.agent import Agent
-from disco._src.agents.settings import AgentSettings
+from disco._src.agents.settings import AgentSettings, steps_at_once
+from disco._src.core import trees
 from disco._src.core.errors import InputError
 from disco._src.core.imports import import_subclass
 from disco._src.core.packing import pack
@@ -18,11 +20,12 @@ from disco._src.core.types import Array, Key, Tree
 from disco._src.envs.base import AnyEnvironment, action_space_of
 from disco._src.meta.estimator import Estimator
 from disco._src.meta.evolution.estimator import Evolution
+from disco._src.meta.machine import saving
+from disco._src.meta.machine.layout import Demand, Layout
 from disco._src.meta.metrics import summarize
-from disco._src.meta.optimizer import only_trained, rule_optimizer
-from disco._src.meta.population import Cohort
+from disco._src.meta.optimizer import only_trained, per_agent_normalizer, rule_optimizer
+from disco._src.meta.population import Cohort, Member
 from disco._src.meta.settings import DiscoverySettings, lifetimes_by_env
-from disco._src.meta.sharding import Shard, place
 from disco._src.meta.step import DiscoveryState, MetaGradient, StepReport, meta_step
 from disco._src.rules.base import Rule
 from disco._src.runs.metrics_log import Metrics
@@ -30,9 +33,24 @@ from disco._src.runtime.compilation import Compiled, Cost
 from disco._src.runtime.devices import COPIED, SPLIT, Devices
 from disco._src.runtime.precision import full_precision
 from disco._src.runtime.threads import alone_on_cpu
+from disco._src.storage.rows import Rows
 
 _ESTIMATORS: dict[str, type[Estimator]] = {"meta_gradient": MetaGradient, "evolution": Evolution}
-_LAYOUT: Tree = DiscoveryState(COPIED, COPIED, COPIED, COPIED, SPLIT, COPIED)  # type: ignore[arg-type]
+_LAYOUT: Tree = DiscoveryState(COPIED, COPIED, COPIED, COPIED, SPLIT, SPLIT, COPIED)  # type: ignore[arg-type]
+# The multiplications of a network's forward pass that take an accelerator about as long as the
+# launches of its kernels. This is reckoned from an H100's data sheet, and has not been timed.
+_NEARLY_FREE = 2**33
+
+
+class SavedState(NamedTuple):
+    """A DiscoveryState as a checkpoint holds it, whatever the devices."""
+
+    step: Array
+    key_data: Array
+    rule_params: Tree
+    optimizer_state: Tree
+    members: Tree  # Rows for each environment. Empty if no agent outlives a meta-step.
+    regrets: Tree
 
 
 class Discovery:
@@ -58,7 +76,10 @@ class Discovery:
         if not jax.tree.leaves(shapes):
             raise InputError(f"the rule {type(rule).__name__} has no parameters to discover")
         settings.warn_of_idle("")
-        self._rule, self._envs = rule, dict(envs)
+        self._rule = rule
+        self._rule_shapes = shapes
+        self._envs = dict(envs)
+        self._settings = settings
         if devices is None and alone_on_cpu():
             devices = jax.devices()[:size]
         self.devices = mesh = Devices(devices)
@@ -73,45 +94,75 @@ class Discovery:
             if any(action_space_of(env).kind != "discrete" for env in envs.values()):
                 warnings.filterwarnings("ignore", r"agent\.network\.action_lstm_size .* is linear")
             agents = [Agent(env, rule, agent) for env in envs.values()]
-        limits = [one.at_once(size, settings.population.agents_at_once) for one in agents]
-        placements = place(list(map(len, indices)), limits, mesh.count)
         only_trained(shapes, settings.trained)  # It refuses a pattern that names nothing.
         name = settings.estimator
         kind = _ESTIMATORS.get(name) or import_subclass(name, Estimator)  # type: ignore[type-abstract]
         cohort = functools.partial(Cohort, settings=settings, estimator_type=kind)
         lifetimes = lifetimes_by_env(settings.population, len(envs))
-        self._shards = list(map(Shard, indices, placements))
-        self._cohorts = list(map(cohort, envs, agents, self._shards, lifetimes))
+        self._cohorts = list(map(cohort, envs, agents, indices, lifetimes))
         self._optimizer = rule_optimizer(settings.meta_optimizer, settings.meta_steps)
         self._init = mesh.map(self._init_on_device, COPIED, _LAYOUT)
         self._compiled_init = Compiled(self._init, "the rule and its population")
         evolves = issubclass(kind, Evolution)
         self._compiled_step = Compiled(self.meta_step, "one meta-step", (0,), lifetimes=evolves)
-        self._rotate = jax.jit(self._rotated, static_argnums=1)
+
+    @functools.cached_property
+    def member_shapes(self) -> list[Member]:
+        """For each environment, those of one agent."""
+        return [cohort.member_shapes(self._rule_shapes) for cohort in self._cohorts]
+
+    @functools.cached_property
+    def layout(self) -> Layout:
+        """Which devices have which agents."""
+        population = self._settings.population
+        demands = []
+        for cohort, member in zip(self._cohorts, self.member_shapes, strict=True):
+            agent = cohort.agent
+            forward = member.agent.learner.params.vector.size * steps_at_once(agent.settings)
+            demand = Demand(
+                indices=cohort.indices,
+                shapes=member if cohort.keeps_members else None,
+                rollouts=cohort.rollouts_per_step,
+                at_once=agent.at_once(population.size, population.agents_at_once),
+                must_fit=population.agents_at_once is None,
+                nearly_free=max(_NEARLY_FREE // forward, 1),
+            )
+            demands.append(demand)
+        normalizer = jax.eval_shape(self._new_normalizer, self._rule_shapes)
+        return Layout(demands, trees.num_bytes(normalizer), self.devices)
+
+    def agents(self, state: DiscoveryState) -> tuple[Rows, ...]:
+        """For each environment, the agents of `state` that are on this process's devices."""
+        if not self._cohorts[0].keeps_members:
+            return ()
+        return saving.agents_of(self.layout, state.members, state.normalizers)
+
+    def with_agents(self, state: DiscoveryState, agents: Sequence[Rows]) -> DiscoveryState:
+        """The inverse of `agents`. Those that are not given are born in the next meta-step."""
+        shapes = self.state_shapes()
+        placed = saving.placed(self.layout, agents, (shapes.members, shapes.normalizers))
+        return state._replace(members=placed[0], normalizers=placed[1])
+
+    def saved(self, state: DiscoveryState) -> SavedState:
+        """For a checkpoint. `state` may be shapes."""
+        return SavedState(*state[:4], tuple(map(_living, self.agents(state))), state.regrets)
 
     @property
-    def num_slots(self) -> int:
-        """The agents that are computed: the population, and the padding that fills its batches."""
-        return sum(shard.placement.computed for shard in self._shards)
+    def checkpoint_bytes(self) -> int:
+        """The most that one holds, before compression."""
+        state = self.state_shapes()
+        normalizer = (
+            trees.num_bytes(state.normalizers) // self.layout.num_slots // self.devices.count
+        )
+        agents = (
+            len(x.indices) * (trees.num_bytes(x.shapes) + normalizer) for x in self.layout.demands
+        )
+        return sum(agents) + trees.num_bytes(state._replace(members=None, normalizers=None))
 
-    def in_order(self, state: DiscoveryState) -> DiscoveryState:
-        """For a checkpoint: `state` with each cohort's agents before its padding."""
-        return self._rotate(state, -1) if self._is_rotated else state
-
-    def in_place(self, state: DiscoveryState) -> DiscoveryState:
-        """The inverse of `in_order`."""
-        return self._rotate(state, 1) if self._is_rotated else state
-
-    @property
-    def _is_rotated(self) -> bool:
-        return any(shard.placement.first_device for shard in self._shards)
-
-    def _rotated(self, state: DiscoveryState, direction: int) -> DiscoveryState:
-        def rotate(members: Tree) -> Tree:
-            pairs = zip(self._shards, members, strict=True)
-            return tuple(shard.rotated(its, direction) for shard, its in pairs)
-
-        return state._replace(members=self.devices.map(rotate, (SPLIT,), SPLIT)(state.members))
+    def resumed(self, saved: SavedState) -> DiscoveryState:
+        """The inverse of `saved`."""
+        state = DiscoveryState(*saved[:4], None, None, saved.regrets)
+        return self.with_agents(state, saved.members)
 
     def init(self, key: Key, rule_params: Tree = None) -> DiscoveryState:
         """The state before the first meta-step, which initialises the population.
@@ -146,11 +197,11 @@ class Discovery:
         The input state is donated: copy any array that you want to keep.
         """
         state, report = self._compiled_step(state)
-        agents = jax.device_get(report.agents)
+        report = jax.device_get(report._replace(gradient=None))
         self.raise_if_failed()
-        for cohort, reports in zip(self._cohorts, agents, strict=True):
+        for cohort, reports in zip(self._cohorts, report.agents, strict=True):
             cohort.check_groups(reports)
-        return state, summarize(self._envs, agents, float(report.agreement))
+        return state, summarize(self._envs, report)
 
     def raise_if_failed(self) -> None:
         """Raises what a host game raised inside `meta_step`. `step` does so itself."""
@@ -160,21 +211,38 @@ class Discovery:
     @full_precision
     def meta_step(self, state: DiscoveryState) -> tuple[DiscoveryState, StepReport]:
         """The pure function behind `step`."""
-        on_device = functools.partial(meta_step, self._cohorts, self._optimizer)
+        on_device = functools.partial(meta_step, self._cohorts, self.layout, self._optimizer)
         return self.devices.map(on_device, (_LAYOUT,), (_LAYOUT, COPIED))(state)
 
     def _init_on_device(self, key_data: Array, params: Tree) -> DiscoveryState:
         rule_key, run_key = jax.random.split(jax.random.wrap_key_data(key_data))
         params = self._rule.init_params(rule_key) if params is None else params
-        members, regrets = zip(*(cohort.blank(params) for cohort in self._cohorts), strict=True)
+        normalizer = jax.eval_shape(self._new_normalizer, params)
         return DiscoveryState(
-            jnp.int32(0),
-            jax.random.key_data(run_key),
-            params,
-            self._optimizer.init(pack(params)),
-            members,
-            regrets,
+            step=jnp.int32(0),
+            key_data=jax.random.key_data(run_key),
+            rule_params=params,
+            optimizer_state=self._optimizer.init(pack(params)),
+            members=self.layout.blank(),
+            normalizers=trees.zeros(normalizer, self.layout.num_slots),
+            regrets=tuple(cohort.no_regrets() for cohort in self._cohorts),
         )
+
+    def _new_normalizer(self, rule_params: Tree) -> Tree:
+        """What is kept of one agent's."""
+        if not self._cohorts[0].keeps_members:
+            return None
+        return per_agent_normalizer(self._settings.meta_optimizer).init(pack(rule_params))
+
+
+def _living(agents: Rows) -> Rows:
+    """Of an agent that the next meta-step resets, only its count of births matters."""
+
+    def get(number: int) -> dict[str, Any]:
+        agent = agents.get(number)
+        return {"births": agent["births"]} if agent["clock"].is_over else agent
+
+    return dataclasses.replace(agents, get=get)
 
 
 def _divide(size: int, shares: Sequence[int]) -> list[range]:

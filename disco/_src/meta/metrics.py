@@ -1,19 +1,18 @@
 """Turns the agents' reports of one meta-step into named numbers."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from disco._src.envs.base import AnyEnvironment
-from disco._src.meta.population import Report
+from disco._src.meta.step import StepReport
 from disco._src.runs.metrics_log import Metrics
 
 
-def summarize(
-    envs: Mapping[str, AnyEnvironment], reports: Sequence[Report], agreement: float
-) -> Metrics:
+def summarize(envs: Mapping[str, AnyEnvironment], step: StepReport) -> Metrics:
     """Means are over the finite agents. One with nothing to average is None, never 0."""
+    reports = step.agents
 
     def mean(per_cohort: list[Any]) -> float | None:
         kept = np.concatenate([x[r.finite] for x, r in zip(per_cohort, reports, strict=True)])
@@ -23,7 +22,7 @@ def summarize(
         "meta_loss": mean([report.loss for report in reports]),
         "policy_entropy": mean([report.entropy for report in reports]),
         "gradient_norm": mean([report.gradient_norm for report in reports]),
-        "gradient_agreement": None if np.isnan(agreement) else agreement,
+        "gradient_agreement": None if np.isnan(step.agreement) else float(step.agreement),
         "rebirths": sum(int(report.was_reset.sum()) for report in reports),
         "non_finite_agents": sum(int((~report.finite).sum()) for report in reports),
         "non_finite_envs": [],

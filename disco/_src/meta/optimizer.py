@@ -12,8 +12,8 @@ from disco._src.core import trees
 from disco._src.core.errors import unknown_name
 from disco._src.core.packing import Packed
 from disco._src.core.types import Array, Tree
+from disco._src.meta.machine.layout import count_agents, mean_over_agents
 from disco._src.meta.settings import MetaOptimizerSettings
-from disco._src.meta.sharding import count_agents, mean_over_agents
 
 
 def only_trained(shapes: Tree, patterns: Sequence[str]) -> Callable[[Packed], Packed]:

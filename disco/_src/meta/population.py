@@ -1,5 +1,6 @@
 """The agents of one environment: their births and their lifetimes."""
 
+import statistics
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -10,15 +11,11 @@ import numpy as np
 from disco._src.agents import rollout
 from disco._src.agents.agent import Agent, AgentState
 from disco._src.agents.rollout import Episodes
-from disco._src.core import trees
-from disco._src.core.packing import pack
 from disco._src.core.types import Array, Key, Tree
 from disco._src.envs import suites
 from disco._src.meta.curriculum import BaselineState, Curriculum, Regrets
 from disco._src.meta.estimator import Clock, Estimator
-from disco._src.meta.optimizer import per_agent_normalizer
 from disco._src.meta.settings import DiscoverySettings
-from disco._src.meta.sharding import Shard
 
 _GOLDEN_RATIO = (5**0.5 - 1) / 2
 
@@ -29,7 +26,6 @@ class Member(NamedTuple):
     task: Tree
     agent: AgentState
     estimator: Tree
-    normalizer_state: Tree
     trial: BaselineState | None  # With a curriculum.
     clock: Clock
     births: Array  # [] int: how often it has been initialised.
@@ -52,33 +48,52 @@ class Report(NamedTuple):
 
 
 class Cohort:
-    """Agents that share an environment, hence a shape, and are mapped as one."""
+    """Agents that share an environment, hence a shape, and are mapped as one.
+
+    `indices` are their places in the population.
+    """
 
     def __init__(
         self,
         env_name: str,
         agent: Agent,
-        shard: Shard,
+        indices: range,
         lifetimes: Sequence[int],
         settings: DiscoverySettings,
         estimator_type: type[Estimator],
     ):
         self.agent = agent
-        self.shard = shard
+        self.indices = indices
         self.settings = settings
         self._env_name = env_name
         self._lifetimes = lifetimes
-        self.normalizer = per_agent_normalizer(settings.meta_optimizer)
         self.estimator = estimator_type(agent, settings, self._score_range)
         self.curriculum = None
         if settings.curriculum.baseline is not None:
             self.curriculum = Curriculum(agent, settings.curriculum, self._score_range)
 
-    def blank(self, rule_params: Tree) -> tuple[Member, Regrets | None]:
-        """[N, ...] blanks whose lifetime is over, so that only the meta-step compiles a reset."""
-        known = self.curriculum.empty() if self.curriculum else None
-        shapes = jax.eval_shape(self.born, rule_params, known, 0, jnp.int32(0), jax.random.key(0))
-        return trees.zeros(shapes, self.shard.placement.per_device), known
+    @property
+    def keeps_members(self) -> bool:
+        """Whether an agent outlives a meta-step. If not, nothing of it is stored."""
+        return self.estimator.rollouts is not None
+
+    @property
+    def rollouts_per_step(self) -> float:
+        """The mean number that an agent trains for in one meta-step."""
+        mean_lifetime = statistics.harmonic_mean(self._lifetimes)
+        return self.estimator.rollouts or mean_lifetime / self.agent.settings.steps_per_rollout
+
+    def no_regrets(self) -> Regrets | None:
+        return self.curriculum.empty() if self.curriculum else None
+
+    def member_shapes(self, rule_params: Tree) -> Member:
+        """Zeros of these are an agent whose lifetime is over, so only a meta-step has a reset."""
+
+        def born(rule_params: Tree) -> Member:
+            zero = jnp.int32(0)
+            return self.born(rule_params, self.no_regrets(), zero, zero, jax.random.key(0))
+
+        return jax.eval_shape(born, rule_params)
 
     @jax.named_scope("reset")
     def born(
@@ -94,7 +109,6 @@ class Cohort:
             task=task,
             agent=state,
             estimator=self.estimator.init(rule_params, task, state, estimator_key),
-            normalizer_state=self.normalizer.init(pack(rule_params)),
             trial=self.curriculum.init(task, task_key, baseline_key) if self.curriculum else None,
             clock=Clock(jnp.int32(0), self._lifetime(index, resets, lifetime_key)),
             births=resets + 1,

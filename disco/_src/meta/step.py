@@ -28,14 +28,14 @@ from disco._src.core import trees
 from disco._src.core.errors import InputError
 from disco._src.core.packing import Packed, pack, unpacked
 from disco._src.core.types import Array, Key, Tree
-from disco._src.meta import sharding
 from disco._src.meta.critic import Critic, CriticState
 from disco._src.meta.curriculum import Regrets, remember
 from disco._src.meta.estimator import Clock, Estimate, Estimator
 from disco._src.meta.gradient import Validation, bootstrap_target, meta_gradient
 from disco._src.meta.health import check_differentiable
+from disco._src.meta.machine.layout import Layout, count_agents, mean_over_agents
 from disco._src.meta.objective import make_objective
-from disco._src.meta.optimizer import agreement, only_trained
+from disco._src.meta.optimizer import agreement, only_trained, per_agent_normalizer
 from disco._src.meta.population import Cohort, Member, Report
 from disco._src.meta.settings import DiscoverySettings
 
@@ -45,48 +45,51 @@ class DiscoveryState(NamedTuple):
     key_data: Array  # Never changes: each draw folds in the step and the agent's index.
     rule_params: Tree
     optimizer_state: Tree
-    members: Tree  # A Member [N, ...] for each environment, padded to divide among the devices.
+    members: Tree  # Each agent's Member, flattened: `Discovery.agents` reads them.
+    normalizers: Tree  # [S, ...] on each device: what normalises each agent's meta-gradient.
     regrets: Tree  # For each environment, its curriculum's tasks or None.
 
 
 class StepReport(NamedTuple):
-    agents: tuple[Report, ...]  # [N] for each environment, without the padding.
+    agents: tuple[Report, ...]  # [N] for each environment.
     gradient: Packed  # The mean of the agents' normalised meta-gradients.
     agreement: Array  # []
 
 
 def meta_step(
-    cohorts: Sequence[Cohort], optimizer: optax.GradientTransformation, state: DiscoveryState
+    cohorts: Sequence[Cohort],
+    layout: Layout,
+    optimizer: optax.GradientTransformation,
+    state: DiscoveryState,
 ) -> tuple[DiscoveryState, StepReport]:
     """Steps 5 and 6: η ← η + optimiser(meanᵢ normalise(uᵢ dᵢ)), over the finite agents.
 
-    dᵢ is agent i's direction, and uᵢ its weight, which is 1 for a meta-gradient.
+    dᵢ is agent i's direction, and uᵢ its weight, which is 1 for a meta-gradient. This runs on each
+    device. It has every agent's report [N], and the directions [S] of its own agents.
     """
     key = jax.random.fold_in(jax.random.wrap_key_data(state.key_data), state.step)
-    trained = [
-        cohort.shard.map(functools.partial(agent_step, cohort, state.rule_params, known, key), its)
-        for cohort, its, known in zip(cohorts, state.members, state.regrets, strict=True)
+    steps = [
+        functools.partial(agent_step, cohort, state.rule_params, known, state.step, key)
+        for cohort, known in zip(cohorts, state.regrets, strict=True)
     ]
-    shards = [cohort.shard for cohort in cohorts]
-    reports = sharding.gathered(shards, [report for _, (_, report) in trained])
-    fitness, finite = _joined([(report.fitness, report.finite) for report in reports])
+    members, (directions, is_new), reports = layout.map(steps, state.members)
+    fitness, finite = trees.concatenated([(report.fitness, report.finite) for report in reports])
     weights = cohorts[0].estimator.weights(fitness, finite)
+    counted = layout.own(finite) & layout.is_real()
 
-    members = []
-    gradients = []
-    for cohort, (its, (direction, report)) in zip(cohorts, trained, strict=True):
-        raw = jax.vmap(optax.tree.scale)(cohort.shard.own(weights), direction)
-        normalized, kept = jax.vmap(cohort.normalizer.update)(raw, its.normalizer_state)
-        members.append(its._replace(normalizer_state=kept))
-        gradients.append((raw, normalized, report.finite & cohort.shard.is_real()))
-    raw, normalized, counted = _joined(gradients)
+    raw = jax.vmap(optax.tree.scale)(layout.own(weights), directions)
+    normalizer = per_agent_normalizer(cohorts[0].settings.meta_optimizer)
+    normalizers = jax.vmap(normalizer.init)(raw)
+    if state.normalizers is not None:
+        normalizers = trees.where(is_new, normalizers, state.normalizers)
+    normalized, normalizers = jax.vmap(normalizer.update)(raw, normalizers)
 
     with jax.named_scope("meta_optimizer"):
-        mean = sharding.mean_over_agents(normalized, counted)
+        mean = mean_over_agents(normalized, counted)
         before = pack(state.rule_params)
         change, optimizer_state = optimizer.update(mean, state.optimizer_state)
         after, optimizer_state = trees.where(
-            sharding.count_agents(counted) > 0,  # Or momentum alone would move the rule.
+            count_agents(counted) > 0,  # Or momentum alone would move the rule.
             (optax.apply_updates(before, change), optimizer_state),
             (before, state.optimizer_state),
         )
@@ -99,27 +102,41 @@ def meta_step(
         step=state.step + 1,
         rule_params=after.unpack(),
         optimizer_state=optimizer_state,
-        members=tuple(members),
+        members=members,
+        normalizers=None if state.normalizers is None else normalizers,
         regrets=tuple(regrets),
     )
     weighted = tuple(
-        report._replace(gradient_norm=report.gradient_norm * abs(weights[np.array(shard.indices)]))
-        for shard, report in zip(shards, reports, strict=True)
+        report._replace(gradient_norm=report.gradient_norm * abs(weights[np.array(x.indices)]))
+        for x, report in zip(cohorts, reports, strict=True)
     )
     return state, StepReport(weighted, mean, agreement(raw, counted))
 
 
 def agent_step(
-    cohort: Cohort, rule_params: Tree, known: Regrets | None, key: Key, member: Member, index: Array
-) -> tuple[Member, tuple[Packed, Report]]:
+    cohort: Cohort,
+    rule_params: Tree,
+    known: Regrets | None,
+    step: Array,
+    key: Key,
+    member: Member | None,
+    index: Array,
+) -> tuple[Member | None, tuple[tuple[Packed, Array], Report]]:
     """Steps 1 to 4: resets one agent if it is due, trains it, and gives its direction for η.
 
     `index` [] is its place in the population. An agent that turns non-finite ends its lifetime.
+    `member` is None if each meta-step is a whole lifetime. Beside the direction is whether the
+    agent was reset [].
     """
     reset_key, estimate_key, baseline_key = jax.random.split(jax.random.fold_in(key, index), 3)
-    due = member.clock.is_over
-    born = functools.partial(cohort.born, rule_params, known, index, member.births, reset_key)
-    member = jax.lax.cond(due, lambda _: born(), lambda member: member, member)
+    born = functools.partial(cohort.born, rule_params, known, index, key=reset_key)
+    if member is None:
+        due = jnp.ones((), bool)
+        member = born(step)
+    else:
+        due = member.clock.is_over
+        member = jax.lax.cond(due, lambda old: born(old.births), lambda old: old, member)
+    assert member is not None
 
     found = cohort.estimator.estimate(
         rule_params, member.task, member.agent, member.estimator, member.clock, estimate_key
@@ -153,7 +170,7 @@ def agent_step(
         played=jnp.asarray(found.rollouts if found.played is None else found.played),
         regret=regret,
     )
-    return member, (direction, report)
+    return member if cohort.keeps_members else None, ((direction, due), report)
 
 
 class ValidationState(NamedTuple):
@@ -251,7 +268,3 @@ def _like(rule_params: Tree, direction: Tree) -> Packed:
     if trees.layout(unpacked(direction)) != trees.layout(rule_params):
         raise InputError("an estimator's direction must be a tree like the meta-parameters")
     return direction if isinstance(direction, Packed) else pack(direction)
-
-
-def _joined(cohorts: Sequence[Tree]) -> Tree:
-    return jax.tree.map(lambda *leaves: jnp.concatenate(leaves), *cohorts)

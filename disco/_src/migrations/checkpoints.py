@@ -1,7 +1,9 @@
 """Older checkpoints. An array that one lacks starts from zeros."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
+
+import numpy as np
 
 from disco._src.core.errors import InputError
 
@@ -13,6 +15,19 @@ _CHANGES = {
     # The units of agents and critics. Zeros leave those uncorrected, as they were.
     5: (".beside.",),
 }
+ROWS_SINCE = 6  # Before, each array of the agents had a leading axis for them and their padding.
+
+
+def without_dead_agents(layout: Mapping[str, str], wanted: Iterable[str]) -> dict[str, str]:
+    """Evolution on whole lifetimes used to store its agents, which the next step reset."""
+    if any(name.startswith("members.") for name in wanted):
+        return dict(layout)
+    return {name: x for name, x in layout.items() if not name.startswith("members.")}
+
+
+def row_of(array: np.ndarray, number: int, shape: tuple[int, ...]) -> np.ndarray:
+    """One agent's part of an older `array`, cut to `shape` as `upgraded_layout` allows."""
+    return np.asarray(array[number][tuple(map(slice, shape))])
 
 
 def comparable_arrays(names: Iterable[str], version: int, path: Path) -> list[str]:

@@ -1,7 +1,9 @@
 """Orbax checkpoints of a whole discovery, which load on any number of devices."""
 
 import contextlib
+import dataclasses
 import errno
+import functools
 import hashlib
 import math
 import os
@@ -11,20 +13,24 @@ from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from disco._src.core import trees
 from disco._src.core.errors import InputError, describe, is_out_of_memory
 from disco._src.core.packing import Packed
 from disco._src.core.types import Tree
-from disco._src.migrations.checkpoints import comparable_arrays
+from disco._src.migrations import checkpoints as migrations
 from disco._src.migrations.rules import upgraded_layout
 from disco._src.runs import workdir
-from disco._src.runtime.devices import SPLIT
-from disco._src.storage.files import check_version, read_object, write_json
+from disco._src.storage.archives import read_arrays
+from disco._src.storage.files import MAX_RECORDS_BYTES, check_version, read_object, write_json
+from disco._src.storage.rows import Rows
 
-FORMAT_VERSION = 5
+FORMAT_VERSION = 6
 _KEPT = 2
 _CHECKSUMS = "checksums.json"
+_ROWS = "rows"  # The folder of their files.
+_HEADER_BYTES = 4096  # The most that an array's header takes in one of those.
 _DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
@@ -45,17 +51,16 @@ def has_layer(directory: Path, name: str) -> bool:
 class Checkpoints:
     """Checkpoints of states that have the `shapes` given, each marked with its devices.
 
-    Every process must make the same calls. Leaving the `with` waits for the last write.
+    A state may also hold `Rows`. Every process must make the same calls. Leaving the `with`
+    waits for the last write.
     """
 
     def __init__(self, directory: Path, shapes: Tree):
         import orbax.checkpoint as ocp  # It takes seconds, and most commands never need it.
 
-        self._ocp, self._folder = ocp, (directory / workdir.CHECKPOINTS).resolve()
+        self._ocp = ocp
+        self._folder = (directory / workdir.CHECKPOINTS).resolve()
         self._shapes = shapes
-        self._layout = {name: _fixed_shape(x) for name, x in _stored_arrays(shapes).items()}
-        self._layout |= _packed_layouts(shapes)
-        self._directory = directory
         options = ocp.CheckpointManagerOptions(
             max_to_keep=_KEPT,
             cleanup_tmp_directories=True,
@@ -72,76 +77,33 @@ class Checkpoints:
             self._manager.close()
 
     def save(self, step: int, state: Tree) -> None:
-        """Waits for the previous write, copies `state` off the devices, and writes it behind."""
-        args, arrays = self._ocp.args, _stored_arrays(state)
-        about = {"format_version": FORMAT_VERSION, "arrays": self._layout}
-        content = args.Composite(state=args.PyTreeSave(arrays), about=args.JsonSave(about))
+        """Waits for the previous write, copies `state` to the host, and writes it behind."""
+        from disco._src.storage import row_files
+
+        if not self._manager.should_save(step):  # It has that step already.
+            return
+        args = self._ocp.args
+        about = {"format_version": FORMAT_VERSION, "arrays": _layout(self._shapes)}
+        content = {"state": args.PyTreeSave(_stored_arrays(state)), "about": args.JsonSave(about)}
         with self._writing():
-            self._manager.save(step, args=content)
+            self._manager.wait_until_finished()  # So that the host holds one copy at a time.
+            if every := _rows(state):
+                files = {
+                    _row_file(name, number): trees.named_leaves(rows.get(number), ".")
+                    for name, rows in every.items()
+                    for number in rows.numbers
+                }
+                content[_ROWS] = row_files.Save(files)
+            self._manager.save(step, args=args.Composite(**content))
 
     def restore(self, step: int) -> Tree:
-        """The saved state, on this run's devices.
-
-        A split axis is cut or filled with zeros to its new length, which changes only padding.
-        """
-        args, wanted = self._ocp.args, _stored_arrays(self._shapes)
-        path = self._folder / str(step)
-        about = self._read(step, about=args.JsonRestore())["about"]
-        check_version(about.get("format_version"), FORMAT_VERSION, path)
-        layout = upgraded_layout(about["arrays"], self._layout)
-        names = comparable_arrays(self._layout | layout, about["format_version"], path)
-        self._verify(step)
-        wanted = {name: wanted[name] for name in names if name in wanted}
-        for name in names:
-            if (saved := layout.get(name)) != self._layout.get(name):
-                raise InputError(
-                    f"{path} does not fit this run: {name} is {saved} there and "
-                    f"{self._layout.get(name)} here. Has an environment's or rule's code changed?"
-                )
-        how = {
-            name: self._ocp.ArrayRestoreArgs(
-                sharding=x.sharding, global_shape=x.shape, strict=False
-            )
-            for name, x in wanted.items()
-        }
-        content = args.PyTreeRestore(wanted, restore_args=how, partial_restore=True)
-        arrays = self._read(step, state=content)["state"]
-        leaves = [
-            _restored(arrays.get(name), like)
-            for name, like in trees.named_leaves(self._shapes, ".").items()
-        ]
-        return jax.tree.unflatten(jax.tree.structure(self._shapes), leaves)
-
-    def _read(self, step: int, **items: Any) -> Any:
-        try:
-            return self._manager.restore(step, args=self._ocp.args.Composite(**items))
-        except Exception as error:
-            reason = f"{describe(error):.200}"
-            if is_out_of_memory(error):
-                raise MemoryError(reason) from error
-            raise self._damaged(step, "cannot be read, and may be damaged", reason) from error
+        """The saved state, on this run's devices."""
+        return Checkpoint(self._folder / str(step)).restore(self._shapes)
 
     def _add_checksums(self) -> None:
         """Orbax calls this once the arrays are written, and before it names the checkpoint."""
         for folder in self._folder.glob("*.orbax-checkpoint-tmp*"):
             write_json(folder / _CHECKSUMS, {"format_version": 1, **_checksums(folder)})
-
-    def _verify(self, step: int) -> None:
-        """Orbax does not check its arrays' bytes. A checkpoint without checksums passes."""
-        if (path := self._folder / str(step) / _CHECKSUMS).exists():
-            try:
-                stored, found = read_object(path, 1), _checksums(path.parent)
-            except InputError as error:
-                raise self._damaged(step, "is damaged", str(error)) from error
-            for name in (name for name in stored if stored[name] != found.get(name)):
-                raise self._damaged(step, "is damaged", f"{name} is not as it was written")
-
-    def _damaged(self, step: int, fault: str, reason: str) -> InputError:
-        earlier = latest_step(self._directory, before=step)
-        advice = f"move it away to resume from the one before, at meta-step {earlier}"
-        if earlier is None:
-            advice = "there is none before it, so restore a copy, or pass --overwrite"
-        return InputError(f"the checkpoint {self._folder / str(step)} {fault} ({reason}); {advice}")
 
     @contextlib.contextmanager
     def _writing(self) -> Iterator[None]:
@@ -156,18 +118,149 @@ class Checkpoints:
             ) from error
 
 
+class Checkpoint:
+    """The one at `path`, to be read. Nothing there is changed, so its run may be going on."""
+
+    def __init__(self, path: Path):
+        import orbax.checkpoint as ocp
+
+        self._ocp = ocp
+        self._path = path = path.resolve()
+        about = self._read(about=ocp.args.JsonRestore())["about"]
+        check_version(about.get("format_version"), FORMAT_VERSION, path)
+        self._version = about["format_version"]
+        self.layout: dict[str, str] = about["arrays"]  # The type and shape of each, by name.
+
+    def restore(
+        self,
+        shapes: Tree,
+        unwanted: tuple[str, ...] = (),
+        advice: str = "Has an environment's or rule's code changed?",
+    ) -> Tree:
+        """The saved state, on the devices that `shapes` name. Rows that it lacks are left out.
+
+        It must hold nothing else but arrays whose names start with one of the `unwanted`.
+        """
+        names = self._comparable(_layout(shapes), unwanted, advice)
+        self._verify()
+        wanted = {name: x for name, x in _stored_arrays(shapes).items() if name in names}
+        how: dict[str, Any] = {
+            name: self._ocp.ArrayRestoreArgs(
+                sharding=x.sharding, global_shape=x.shape, strict=False
+            )
+            for name, x in wanted.items()
+        }
+        if self._version < migrations.ROWS_SINCE:
+            whole = {name: x for name, x in _row_arrays(shapes).items() if name in names}
+            how |= dict.fromkeys(whole, self._ocp.RestoreArgs(restore_type=np.ndarray))
+            wanted |= dict.fromkeys(whole, 0)
+        content = self._ocp.args.PyTreeRestore(wanted, restore_args=how, partial_restore=True)
+        arrays = self._read(state=content)["state"]
+        leaves = [
+            self._rows(name, like, arrays)
+            if isinstance(like, Rows)
+            else _placed(name, like, arrays)
+            for name, like in trees.named_leaves(shapes, ".").items()
+        ]
+        return jax.tree.unflatten(jax.tree.structure(shapes), leaves)
+
+    def _comparable(self, here: dict[str, str], unwanted: tuple[str, ...], advice: str) -> set[str]:
+        """The names of the arrays to read, which must be alike on both sides."""
+        there = {name: x for name, x in self.layout.items() if not name.startswith(unwanted)}
+        if self._version < migrations.ROWS_SINCE:
+            there = migrations.without_dead_agents(there, here)
+        there = upgraded_layout(there, here)
+        names = migrations.comparable_arrays(here | there, self._version, self._path)
+        for name in names:
+            if there.get(name) != here.get(name):
+                raise InputError(
+                    f"{self._path} does not fit this run: {name} is {there.get(name, 'missing')} "
+                    f"there and {here.get(name, 'missing')} here. {advice}"
+                )
+        return set(names)
+
+    def _rows(self, name: str, rows: Rows, arrays: dict[str, Any]) -> Rows:
+        shapes = trees.named_leaves(rows.like, ".")
+        older = {key: arrays[f"{name}.{key}"] for key in shapes if f"{name}.{key}" in arrays}
+        path = functools.partial(_row_path, self._path, name)
+
+        def get(number: int) -> Tree:
+            if older:
+                found = {k: migrations.row_of(x, number, shapes[k].shape) for k, x in older.items()}
+            else:
+                limit = trees.num_bytes(shapes) + _HEADER_BYTES * len(shapes)
+                found = read_arrays(path(number), limit)
+            # NumPy's files hold bfloat16 as bare bytes.
+            leaves = [
+                found[key].view(x.dtype) if key in found else np.zeros(x.shape, x.dtype)
+                for key, x in shapes.items()
+            ]
+            return jax.tree.unflatten(jax.tree.structure(rows.like), leaves)
+
+        count = min(map(len, older.values()), default=0)
+        numbers = [x for x in rows.numbers if x < count or path(x).exists()]
+        return dataclasses.replace(rows, numbers=numbers, get=get)
+
+    def _read(self, **items: Any) -> Any:
+        ocp = self._ocp
+        try:
+            with ocp.Checkpointer(ocp.CompositeCheckpointHandler()) as reader:
+                return reader.restore(self._path, args=ocp.args.Composite(**items))
+        except Exception as error:
+            reason = f"{describe(error):.200}"
+            if is_out_of_memory(error):
+                raise MemoryError(reason) from error
+            raise self._damaged("cannot be read, and may be damaged", reason) from error
+
+    def _verify(self) -> None:
+        """Orbax does not check its arrays' bytes. An older checkpoint without checksums passes."""
+        if (path := self._path / _CHECKSUMS).exists():
+            try:
+                stored = read_object(path, 1, MAX_RECORDS_BYTES)
+                found = _checksums(self._path)
+            except InputError as error:
+                raise self._damaged("is damaged", str(error)) from error
+            for name in (name for name in stored if stored[name] != found.get(name)):
+                raise self._damaged("is damaged", f"{name} is not as it was written")
+
+    def _damaged(self, fault: str, reason: str) -> InputError:
+        earlier = latest_step(self._path.parents[1], before=int(self._path.name))
+        advice = f"move it away to resume from the one before, at meta-step {earlier}"
+        if earlier is None:
+            advice = "there is none before it, so restore a copy, or pass --overwrite"
+        return InputError(f"the checkpoint {self._path} {fault} ({reason}); {advice}")
+
+
+def _row_file(name: str, number: int) -> str:
+    return f"{name}.{number}.npz"
+
+
+def _row_path(checkpoint: Path, name: str, number: int) -> Path:
+    return checkpoint / _ROWS / _row_file(name, number)
+
+
 def _checksums(folder: Path) -> dict[str, str]:
     """Of the files that hold a checkpoint's arrays."""
     checksums = {}
-    for path in filter(Path.is_file, folder.glob("state/**/*")):
+    for path in filter(Path.is_file, [*folder.glob("state/**/*"), *folder.glob(f"{_ROWS}/*")]):
         with path.open("rb") as file:
             digest = hashlib.file_digest(file, "sha256").hexdigest()
         checksums[path.relative_to(folder).as_posix()] = digest
     return checksums
 
 
+def _rows(state: Tree) -> dict[str, Rows]:
+    return {name: x for name, x in trees.named_leaves(state, ".").items() if isinstance(x, Rows)}
+
+
+def _row_arrays(state: Tree) -> dict[str, Any]:
+    """The shapes of one row's arrays, for each of the Rows."""
+    rows = {name: x.like for name, x in _rows(state).items()}
+    return {name: x for name, x in trees.named_leaves(rows, ".").items() if x.size}
+
+
 def _stored_arrays(state: Tree) -> dict[str, Any]:
-    """Orbax refuses empty arrays, and cannot resize random keys, so those become plain numbers."""
+    """All but the Rows. Orbax refuses empty arrays, and random keys become plain numbers."""
 
     def plain(x: Any) -> Any:
         if not trees.is_key(x):
@@ -176,27 +269,27 @@ def _stored_arrays(state: Tree) -> dict[str, Any]:
             return jax.eval_shape(jax.random.key_data, x).update(sharding=x.sharding)
         return jax.random.key_data(x)
 
-    return {name: plain(x) for name, x in trees.named_leaves(state, ".").items() if x.size}
+    leaves = trees.named_leaves(state, ".").items()
+    return {name: plain(x) for name, x in leaves if not isinstance(x, Rows) and x.size}
 
 
-def _packed_layouts(state: Tree) -> dict[str, str]:
-    """What each packed vector holds, in order. Its length alone would not show a change in that."""
-    layouts = {}
-    for path, node in jax.tree.leaves_with_path(state, lambda node: isinstance(node, Packed)):
+def _layout(shapes: Tree) -> dict[str, str]:
+    """Each array's type and shape, and what each packed vector holds, in order.
+
+    A vector's length alone would not show a change in that.
+    """
+    arrays = _stored_arrays(shapes) | _row_arrays(shapes)
+    layout = {name: f"{x.dtype}{list(x.shape)}" for name, x in arrays.items()}
+    opened = jax.tree.map(lambda x: x.like if isinstance(x, Rows) else x, shapes)
+    for path, node in jax.tree.leaves_with_path(opened, lambda node: isinstance(node, Packed)):
         if isinstance(node, Packed):
             parts = trees.named_leaves(node.shapes()).items()
             name = jax.tree_util.keystr(path, simple=True, separator=".")
-            layouts[name] = " ".join(f"{part}{list(like.shape)}" for part, like in parts)
-    return layouts
+            layout[name] = " ".join(f"{part}{list(like.shape)}" for part, like in parts)
+    return layout
 
 
-def _restored(stored: Any, like: jax.ShapeDtypeStruct) -> jax.Array:
-    if stored is None:
+def _placed(name: str, like: jax.ShapeDtypeStruct, arrays: dict[str, Any]) -> jax.Array:
+    if name not in arrays:
         return jnp.zeros(like.shape, like.dtype, device=like.sharding)
-    return jax.random.wrap_key_data(stored) if trees.is_key(like) else stored
-
-
-def _fixed_shape(array: Any) -> str:
-    """The type and the shape, without the length that depends on the number of devices."""
-    split = tuple(array.sharding.spec)[:1] == tuple(SPLIT)
-    return f"{array.dtype}{list(array.shape[1:] if split else array.shape)}"
+    return jax.random.wrap_key_data(arrays[name]) if trees.is_key(like) else arrays[name]

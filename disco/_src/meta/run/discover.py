@@ -12,6 +12,7 @@ from disco._src.core.errors import InputError, warn
 from disco._src.core.imports import Trust
 from disco._src.core.types import Tree
 from disco._src.evaluation.lifetimes.checkpoints import LifetimeCheckpoints
+from disco._src.meta.discovery import SavedState
 from disco._src.meta.health import check_learning
 from disco._src.meta.run.averaging import average
 from disco._src.meta.run.discovery_run import DiscoveryRun
@@ -149,7 +150,7 @@ def run_discovery(
 
 def _compile(run: DiscoveryRun, overwrite: bool) -> None:
     """It may yet refuse the sizes, so nothing is deleted before this."""
-    size, slots = run.config.population.size, run.discovery.num_slots
+    size, slots = run.config.population.size, run.discovery.layout.num_computed
     if slots > 1.25 * size:
         warn(
             f"{size} agents are padded to {slots}, to fill equal "
@@ -196,7 +197,7 @@ class _MetaSteps(Steps):
 
     def __init__(self, run: DiscoveryRun, outputs: Outputs, inherited: Tree):
         self.total = run.config.meta_steps
-        self.shapes = run.discovery.state_shapes()
+        self.shapes = run.discovery.saved(run.discovery.state_shapes())
         self._run = run
         self._outputs = outputs
         self._inherited = inherited
@@ -214,14 +215,14 @@ class _MetaSteps(Steps):
             self._reset_in.add(name)
         return state, metrics
 
-    def to_save(self, state: DiscoveryState) -> DiscoveryState:
-        return self._run.discovery.in_order(state)
+    def to_save(self, state: DiscoveryState) -> SavedState:
+        return self._run.discovery.saved(state)
 
-    def resume(self, saved: DiscoveryState, rows: Sequence[Metrics]) -> DiscoveryState:
+    def resume(self, saved: SavedState, rows: Sequence[Metrics]) -> DiscoveryState:
         scores = list(map(mean_validation_score, rows))
         if is_leader() and migrations.best_rule_is_untrained(scores):
             files.remove(self._outputs.directory, [files.BEST_RULE])
-        return self._run.discovery.in_place(saved)
+        return self._run.discovery.resumed(saved)
 
     def should_report(self, step: int) -> bool:
         return step % self._run.config.validation.every == 0 or step == self.total

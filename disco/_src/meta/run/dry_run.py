@@ -5,7 +5,6 @@ import statistics
 
 import jax
 
-from disco._src.core import trees
 from disco._src.meta.run.config import MetaTrainConfig
 from disco._src.meta.run.discovery_run import DiscoveryRun
 from disco._src.meta.settings import lifetimes_by_env
@@ -33,8 +32,8 @@ def _rows(run: DiscoveryRun) -> list[costs.Row]:
     cost = run.discovery.step_cost()
     size, meta_steps = config.population.size, config.meta_steps
     training, steps = (size * count for count in _steps_of_a_member(config))
-    slots, devices = run.discovery.num_slots, run.discovery.devices
-    counts = (x.agent.learner.params.vector.shape[-1] for x in state.members)
+    slots, devices = run.discovery.layout.num_computed, run.discovery.devices
+    counts = (x.agent.learner.params.vector.shape[-1] for x in run.discovery.member_shapes)
     per_agent = zip(run.envs, counts, strict=True)
     return [
         costs.devices_row(devices.count),
@@ -49,7 +48,7 @@ def _rows(run: DiscoveryRun) -> list[costs.Row]:
         ("memory of the state, per device", costs.megabytes(cost.output_bytes)),
         ("temporary memory, per device", costs.megabytes(cost.temporary_bytes)),
         ("fits", costs.fits(cost, device_memory(devices.local_count))),
-        ("a checkpoint, before compression", costs.megabytes(trees.num_bytes(state))),
+        ("a checkpoint, before compression", costs.megabytes(run.discovery.checkpoint_bytes)),
     ]
 
 

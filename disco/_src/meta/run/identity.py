@@ -54,6 +54,6 @@ def of_outer_loop(settings: DiscoverySettings) -> dict[str, str]:
     users = fingerprint([import_object(path) for path in settings.import_paths])
     return {
         "the outer loop's code": identity.of_program(
-            users, users, own_code("meta/*.py", "meta/evolution/*.py")
+            users, users, own_code("meta/*.py", "meta/evolution/*.py", "meta/machine/*.py")
         )
     }

@@ -1,0 +1,1 @@
+"""Where agents are kept and computed. Nothing here changes a result but by rounding."""
