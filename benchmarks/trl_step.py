@@ -113,7 +113,7 @@ def seconds_of_both(dtype: str) -> tuple[list[float], list[float]]:
 
 def main() -> None:
     prepare_process()
-    allocator.choose_arenas(shared=True)
+    allocator.share_one_arena()
     rows = []
     for dtype in _DTYPES.value:
         ours, theirs = seconds_of_both(dtype)

@@ -17,7 +17,7 @@ from disco._src.core.errors import InputError
 from disco._src.core.imports import import_subclass
 from disco._src.core.packing import pack
 from disco._src.core.types import Array, Key, Tree
-from disco._src.envs.base import AnyEnvironment, action_space_of
+from disco._src.envs.base import AnyEnvironment, Environment, action_space_of
 from disco._src.meta.estimator import Estimator
 from disco._src.meta.evolution.estimator import Evolution
 from disco._src.meta.machine import saving
@@ -29,6 +29,7 @@ from disco._src.meta.settings import DiscoverySettings, lifetimes_by_env
 from disco._src.meta.step import DiscoveryState, MetaGradient, StepReport, meta_step
 from disco._src.rules.base import Rule
 from disco._src.runs.metrics_log import Metrics
+from disco._src.runtime.caching import memo
 from disco._src.runtime.compilation import Compiled, Cost
 from disco._src.runtime.devices import COPIED, SPLIT, Devices
 from disco._src.runtime.precision import full_precision
@@ -102,14 +103,24 @@ class Discovery:
         self._cohorts = list(map(cohort, envs, agents, indices, lifetimes))
         self._optimizer = rule_optimizer(settings.meta_optimizer, settings.meta_steps)
         self._init = mesh.map(self._init_on_device, COPIED, _LAYOUT)
-        self._compiled_init = Compiled(self._init, "the rule and its population")
+        own = {key: getattr(settings, key) for key in DiscoverySettings.model_fields}
+        self._recipe = recipe = None
+        if all(isinstance(env, Environment) for env in envs.values()):
+            self._recipe = recipe = memo.recipe_of(rule, envs, agent, own, mesh.count)
+        self._compiled_init = Compiled(self._init, "the rule and its population", recipe=recipe)
         evolves = issubclass(kind, Evolution)
-        self._compiled_step = Compiled(self.meta_step, "one meta-step", (0,), lifetimes=evolves)
+        self._compiled_step = Compiled(
+            self.meta_step, "one meta-step", (0,), lifetimes=evolves, recipe=recipe
+        )
 
     @functools.cached_property
     def member_shapes(self) -> list[Member]:
         """For each environment, those of one agent."""
-        return [cohort.member_shapes(self._rule_shapes) for cohort in self._cohorts]
+
+        def blank() -> list[Member]:
+            return [trees.zeros(x.member_shapes(self._rule_shapes)) for x in self._cohorts]
+
+        return memo.remembered_shapes(self._recipe, "members", blank)
 
     @functools.cached_property
     def layout(self) -> Layout:
@@ -181,7 +192,8 @@ class Discovery:
     @functools.cached_property
     def _state_shapes(self) -> DiscoveryState:
         key_data = jax.random.key_data(jax.random.key(0))
-        return self.devices.shapes(jax.eval_shape(self._init, key_data, None), _LAYOUT)
+        shapes = memo.remembered_shapes(self._recipe, "state", lambda: self._init(key_data, None))
+        return self.devices.shapes(shapes, _LAYOUT)
 
     def step_cost(self) -> Cost:
         """The memory and the arithmetic of one meta-step. It compiles, but does not run."""

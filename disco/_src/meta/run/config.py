@@ -39,7 +39,6 @@ from disco._src.runs.config import (
 )
 from disco._src.runs.rule_file import StoredRule
 from disco._src.runs.run_record import read_starts
-from disco._src.runtime import allocator
 from disco._src.runtime.progress import say
 
 
@@ -144,8 +143,6 @@ def load_discovery_config(
     """The order of settings is that of runs/config.py."""
     given = _with_rule_as_text(load_config(source))
     changes = _with_rule_as_text(load_config(None, overrides))
-    # Now, since loading a rule or an environment may start JAX's threads.
-    allocator.choose_arenas(shared=_has_meta_gradient(merge(given, changes)))
     start: Any = changes.get("init_rule", given.get("init_rule"))
     parent = None if start is None else objects.as_stored_rule(start, allow_import)
     bundled = isinstance(source, str | os.PathLike) and any(
@@ -258,14 +255,6 @@ def _with_agent_in_validation(
     asked = (x for env in envs.values() for x in flatten(objects.game_of(env).agent).items())
     again = nested({key: ours[key] for key, x in asked if key in keys and ours[key] != x})
     return config.updated({"evaluation_agent": merge(again, config.evaluation_agent)})
-
-
-def _has_meta_gradient(values: dict[str, Any]) -> bool:
-    """In any stage. `values` are not yet checked."""
-    if values.get("estimator") != "evolution":
-        return True
-    earlier = values.get("earlier_stage")
-    return isinstance(earlier, dict) and _has_meta_gradient({"estimator": "evolution"} | earlier)
 
 
 def _with_rule_as_text(values: dict[str, Any]) -> dict[str, Any]:
