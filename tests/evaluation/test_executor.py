@@ -50,7 +50,7 @@ def test_mixed_runs_share_one_pool_and_score_as_each_does_alone(monkeypatch):
 
     monkeypatch.setattr(concurrent.futures, "ThreadPoolExecutor", Counted)
     found = dict(execute(work, updates.append))
-    assert pools == [3]
+    assert pools == [1, 3]  # The first only compiles.
     assert [[[x.task_scores for x in row] for row in found[i]] for i in range(3)] == alone
     assert sum(updates) == 2 * 2 * bandit.num_tasks * 10 + 2 * 5
 

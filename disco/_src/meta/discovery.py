@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import itertools
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -182,8 +182,14 @@ class Discovery:
             key: Decides every draw of the discovery.
             rule_params: The meta-parameters to start from. By default they are random.
         """
-        inputs = self.devices.put((jax.random.key_data(key), rule_params), COPIED)
-        return self._compiled_init(*inputs)
+        return self._compiled_init(*self._inputs_of_init(key, rule_params))
+
+    def compile_init(self, rule_params: Tree = None) -> None:
+        """Compiles now what `init` would for such `rule_params`."""
+        self._compiled_init.program(*self._inputs_of_init(jax.random.key(0), rule_params))
+
+    def _inputs_of_init(self, key: Key, rule_params: Tree) -> Tree:
+        return self.devices.put((jax.random.key_data(key), rule_params), COPIED)
 
     def state_shapes(self) -> DiscoveryState:
         """The shape and the devices of each array of a state, without allocating any."""
@@ -199,9 +205,12 @@ class Discovery:
         """The memory and the arithmetic of one meta-step. It compiles, but does not run."""
         return self._compiled_step.cost(self.state_shapes())
 
-    def compile(self) -> jax.stages.Compiled:
-        """Compiles the meta-step now, which the first `step` would otherwise do."""
-        return self._compiled_step.program(self.state_shapes())
+    def compile(self, meanwhile: Callable[[], object] = lambda: None) -> jax.stages.Compiled:
+        """Compiles the meta-step now, which the first `step` would otherwise do.
+
+        `meanwhile` is called as XLA begins, which leaves the interpreter free for other threads.
+        """
+        return self._compiled_step.program(self.state_shapes(), meanwhile=meanwhile)
 
     def step(self, state: DiscoveryState) -> tuple[DiscoveryState, Metrics]:
         """Runs one meta-step, and gives the next state and the step's metrics.

@@ -84,7 +84,12 @@ class Checkpoints:
             return
         args = self._ocp.args
         about = {"format_version": FORMAT_VERSION, "arrays": _layout(self._shapes)}
-        content = {"state": args.PyTreeSave(_stored_arrays(state)), "about": args.JsonSave(about)}
+        # Orbax would compile a program for each device's slice of an array that all of them hold.
+        arrays = {
+            name: np.array(x) if x.is_fully_replicated else x
+            for name, x in _stored_arrays(state).items()
+        }
+        content = {"state": args.PyTreeSave(arrays), "about": args.JsonSave(about)}
         with self._writing():
             self._manager.wait_until_finished()  # So that the host holds one copy at a time.
             if every := _rows(state):

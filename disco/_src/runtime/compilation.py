@@ -25,6 +25,8 @@ _MOST_MAPPINGS_SHARE = 0.8
 _FEW_PROGRAMS = 8  # Reading the mappings takes long beside other threads, and so few always fit.
 _last_used: weakref.WeakKeyDictionary["Compiled", float] = weakref.WeakKeyDictionary()
 _last_used_lock = threading.Lock()
+# Traces share the interpreter. In turns, the first reaches XLA sooner, and the last no later.
+_tracing = threading.RLock()
 
 
 class Cost(NamedTuple):
@@ -65,14 +67,19 @@ class Compiled:
     def __call__(self, *args: Any) -> Any:
         return self.program(*args)(*args)
 
-    def program(self, *args: Any) -> jax.stages.Compiled:
-        """The program for arguments of these shapes, compiled on first use."""
+    def program(
+        self, *args: Any, meanwhile: Callable[[], object] = lambda: None
+    ) -> jax.stages.Compiled:
+        """The program for arguments of these shapes, compiled on first use.
+
+        `meanwhile` is called once Python's part of that is over, and XLA's begins.
+        """
         leaves, structure = jax.tree.flatten(args)
         signature = (structure, *((x.shape, x.dtype) for x in leaves))
         with self._lock:
             if (program := self._programs.get(signature)) is None:
                 _make_room()
-                program = self._programs[signature] = self._compile(args)
+                program = self._programs[signature] = self._compile(args, meanwhile)
         with _last_used_lock:  # Last, as another thread may have made room meanwhile.
             _last_used[self] = time.monotonic()
         return program
@@ -91,14 +98,19 @@ class Compiled:
         counts = launches.count(program.as_text() or "") if jax.default_backend() == "gpu" else None
         return Cost(*_memory(program), flops.count(traced.jaxpr.jaxpr), inputs, counts)
 
-    def _compile(self, args: tuple[Any, ...]) -> jax.stages.Compiled:
+    def _compile(
+        self, args: tuple[Any, ...], meanwhile: Callable[[], object]
+    ) -> jax.stages.Compiled:
         shardings = (getattr(x, "sharding", None) for x in jax.tree.leaves(args))
         devices = next((x.device_set for x in shardings if x), {None})
         local = max(len(devices) // jax.process_count(), 1)
-        traced = self._stored_or_own(args).trace(*args)
-        # A lower bound that is known without compiling.
-        check_fits(trees.num_bytes(traced.out_info) // len(devices), self._what, local)
-        program = self._built(traced.lower())
+        with _tracing:
+            traced = self._stored_or_own(args).trace(*args)
+            # A lower bound that is known without compiling.
+            check_fits(trees.num_bytes(traced.out_info) // len(devices), self._what, local)
+            lowered = traced.lower()
+        meanwhile()
+        program = self._built(lowered)
         check_fits(sum(_memory(program)), self._what, local)
         return program
 

@@ -60,6 +60,24 @@ def one_of(jobs: int) -> Iterator[None]:
         _AMONG_OTHERS.reset(token)
 
 
+@contextlib.contextmanager
+def in_background() -> Iterator[Callable[..., None]]:
+    """Gives a function that queues work whose only use is to save time later, such as compiling.
+
+    What has not begun by the end is dropped. So is an error, which the later call meets itself.
+    """
+    pool, x64 = concurrent.futures.ThreadPoolExecutor(1), jax.enable_x64.value
+
+    def queue(*works: Callable[[], object]) -> None:
+        for work in works if jax.process_count() == 1 else ():  # Several must keep one order.
+            pool.submit(contextvars.copy_context().run, jax.enable_x64(x64)(work))
+
+    try:
+        yield queue
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
 def side_by_side(
     jobs: Sequence[Callable[[Progress], Outcome]], threads: int, on_progress: Progress
 ) -> Generator[tuple[int, Outcome]]:

@@ -9,7 +9,8 @@ from disco._src.core.types import Tree
 from disco._src.evaluation.lifetimes.programs import Programs
 from disco._src.evaluation.lifetimes.resuming import Saved, Schedule
 from disco._src.evaluation.lifetimes.runs import Runs
-from disco._src.evaluation.lifetimes.training import Algorithm, Call
+from disco._src.evaluation.lifetimes.training import AgentSpec, Algorithm, Call
+from disco._src.runtime.devices import COPIED, SPLIT
 
 
 class Life(NamedTuple):
@@ -37,6 +38,19 @@ class Batch(NamedTuple):
     def schedule(self) -> Schedule:
         return self.lives[0].runs.schedule
 
+    def inputs(self) -> tuple[Tree, AgentSpec]:
+        """On the host, its shared meta-parameters and its specs [N]."""
+        wanted = [(life.algorithm, life.task_number, life.seed) for life in self.lives]
+        wanted += wanted[-1:] * (self.size - len(wanted))
+        return self.programs.inputs(wanted, self.shares_weights)
+
+    def compile(self, training: bool = True) -> None:
+        """Its programs, ahead of their first calls."""
+        weights, specs = self.inputs()
+        put = self.programs.devices.put
+        rollouts = self.schedule.lifetime
+        self.programs.compile(put(weights, COPIED), put(specs, SPLIT), rollouts, training)
+
     def calls(self) -> list[Call]:
         """Its programs in their order, each with the shapes of its arguments."""
         weights = self.lives[0].algorithm.rule_params
@@ -58,9 +72,15 @@ def plan(work: Sequence[Runs]) -> list[Batch]:
         batches += _cut(lives, taken)
         taken += batches[-1].programs.devices.count
     batches.sort(key=lambda batch: batch.lives[0].place)
-    firsts = {batch.programs: number for number, batch in reversed([*enumerate(batches)])}
-    order = dict.fromkeys([*sorted(firsts.values()), *range(len(batches))])
-    return [batches[number] for number in order]
+    ordered = [*first_of_each_program(batches), *batches]
+    return list({id(batch): batch for batch in ordered}.values())
+
+
+def first_of_each_program(batches: Sequence[Batch]) -> list[Batch]:
+    firsts: dict[Programs, Batch] = {}
+    for batch in batches:
+        firsts.setdefault(batch.programs, batch)
+    return list(firsts.values())
 
 
 def _lives(work: Sequence[Runs]) -> Iterator[tuple[Hashable, Life]]:

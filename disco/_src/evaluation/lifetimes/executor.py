@@ -17,14 +17,14 @@ from disco._src.agents.agent import AgentState
 from disco._src.agents.lifetime import Curve, curve_edges
 from disco._src.core.types import Tree
 from disco._src.envs.host import Statistics
-from disco._src.evaluation.lifetimes.batches import Batch, plan
+from disco._src.evaluation.lifetimes.batches import Batch, first_of_each_program, plan
 from disco._src.evaluation.lifetimes.result import FinalScore, Result, result_of
 from disco._src.evaluation.lifetimes.resuming import BatchState, concatenate, handles_of, take
 from disco._src.evaluation.lifetimes.runs import AgentSnapshot, Runs
 from disco._src.evaluation.lifetimes.training import AgentSpec, Span
 from disco._src.runtime.devices import COPIED, SPLIT, gather
 from disco._src.runtime.signals import Paused
-from disco._src.runtime.threads import Progress, one_of, side_by_side
+from disco._src.runtime.threads import Progress, in_background, one_of, side_by_side
 
 
 class _Ended(NamedTuple):
@@ -55,8 +55,16 @@ def execute_by_batch(
     threads = min(runs.programs.threads for runs in work) if len(batches) > 1 else 1
     locks = collections.defaultdict[Any, threading.Lock](threading.Lock)
 
+    firsts = first_of_each_program(batches)
+    following = dict(zip(map(id, firsts), [*firsts[1:], None], strict=False))
+
     @one_of(runs_in_all)
     def run(batch: Batch, its_locks: list[threading.Lock], report: Progress) -> _Ended:
+        # While an accelerator trains, the cores have nothing else to do.
+        if id(batch) in following and not batch.programs.is_threaded:
+            soon(functools.partial(batch.compile, training=False))
+            if later := following[id(batch)]:
+                soon(later.compile)
         with contextlib.ExitStack() as stack:
             for lock in its_locks:
                 stack.enter_context(lock)
@@ -67,7 +75,10 @@ def execute_by_batch(
         for batch in batches
     ]
     by_row: list[dict[int, _Ended]] = [{} for _ in work]
-    with contextlib.closing(side_by_side(jobs, threads, on_progress)) as ending:
+    with (
+        in_background() as soon,
+        contextlib.closing(side_by_side(jobs, threads, on_progress)) as ending,
+    ):
         for number, ended in ending:
             results = {}
             for column, life in enumerate(batches[number].lives):
@@ -83,9 +94,7 @@ def execute_by_batch(
 def _run_batch(batch: Batch, report: Progress) -> _Ended:
     """Starts or restores the agents, trains them to the end of their lives, and scores them."""
     programs, lives, schedule = batch.programs, batch.lives, batch.schedule
-    wanted = [(life.algorithm, life.task_number, life.seed) for life in lives]
-    wanted += wanted[-1:] * (batch.size - len(lives))
-    weights, on_host = programs.inputs(wanted, batch.shares_weights)
+    weights, on_host = batch.inputs()
     weights = programs.devices.put(weights, COPIED)
     specs = programs.devices.put(on_host, SPLIT)
 

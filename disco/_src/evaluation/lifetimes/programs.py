@@ -207,6 +207,13 @@ class Programs:
             Call("scoring", self._score_all, (None, specs, states)),
         ]
 
+    def compile(self, weights: Tree, specs: AgentSpec, rollouts: int, training: bool) -> None:
+        """Those that start and score these agents, and maybe `training` for so many `rollouts`."""
+        states = self._init_all.program(None, specs).out_info
+        if training and not self.host:
+            self.training.prepare(weights, specs, states, Span(0, rollouts, rollouts))
+        self._score_all.program(None, specs, states)
+
     def init(self, specs: AgentSpec) -> AgentState:
         """[N, ...]"""
         return self._init_all(None, specs)

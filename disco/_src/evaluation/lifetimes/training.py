@@ -173,7 +173,7 @@ class Training:
 
     def _program_for(self, states: AgentState, rollouts: int) -> Compiled:
         """For `states` [N, ...] that live for so many `rollouts`."""
-        agents = len(states.learner.params.vector)
+        agents = states.learner.params.vector.shape[0]
         if cpu.is_brief(agents * rollouts * self._agent.settings.steps_per_rollout):
             return self._train_briefly
         return self._train_threaded if self._gains_from_threads(states) else self._train_all

@@ -36,6 +36,7 @@ from disco._src.runs.writers import DEFAULT_WRITERS, Writers, check_writers
 from disco._src.runtime.devices import is_leader, wait_for_all_processes
 from disco._src.runtime.progress import say
 from disco._src.runtime.signals import pause_if_asked
+from disco._src.runtime.threads import in_background
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -158,8 +159,9 @@ def _compile(run: DiscoveryRun, overwrite: bool) -> None:
         )
     _ = run.identities  # They are kept from now, before any environment has run.
     say("Compiling. The first time can take a minute or two.")
-    for stage in run.stages if overwrite else [run]:
-        stage.discovery.compile()
+    with in_background() as soon:  # Much of compiling keeps only one core busy.
+        for stage in run.stages if overwrite else [run]:
+            stage.discovery.compile(functools.partial(soon, *stage.other_programs()))
     wait_for_all_processes()
 
 

@@ -17,6 +17,7 @@ from disco._src.core.settings import merge, refuse_idle
 from disco._src.core.types import Tree
 from disco._src.envs.base import AnyEnvironment, action_space_of
 from disco._src.evaluation.comparison import as_record, mean_score
+from disco._src.evaluation.lifetimes.batches import plan
 from disco._src.evaluation.lifetimes.checkpoints import LifetimeCheckpoints
 from disco._src.evaluation.lifetimes.evaluator import Evaluator
 from disco._src.evaluation.lifetimes.executor import execute
@@ -213,6 +214,30 @@ class DiscoveryRun:
                 f"a run in {directory} would replace its own init_rule; choose another --workdir"
             )
 
+    def other_programs(self) -> list[Callable[[], None]]:
+        """Each compiles some of those beside the meta-step: one validation's, or the start."""
+        params = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), _param_shapes(self.rule))
+        first = None if self._parent is None and self.earlier is None else params
+
+        def for_validation(place: int) -> None:
+            batches = plan(self._validation(params))
+            next(batch for batch in batches if batch.lives[0].place == place).compile()
+
+        validations = (functools.partial(for_validation, x) for x in range(len(self._validators)))
+        return [*validations, functools.partial(self.discovery.compile_init, first)]
+
+    def _validation(self, params: Tree) -> list[Runs]:
+        settings = self.config.validation
+        return [
+            Runs(
+                evaluator,
+                [Algorithm(params, {})],
+                range(settings.seeds),
+                settings.steps_on(game_of(self._validation_envs[name])),
+            )
+            for name, evaluator in self._validators.items()
+        ]
+
     def validate(
         self,
         params: Tree,
@@ -221,18 +246,9 @@ class DiscoveryRun:
         checkpoints: LifetimeCheckpoints,
     ) -> Metrics:
         """Scores whole lifetimes of fresh agents. The seeds are the same at every step."""
-        settings = self.config.validation
-        work = [
-            Runs(
-                evaluator,
-                [Algorithm(params, {})],
-                range(settings.seeds),
-                settings.steps_on(game_of(self._validation_envs[name])),
-                store=checkpoints.of(name),
-            )
-            for name, evaluator in self._validators.items()
-        ]
-        by_place = dict(execute(work, on_progress))
+        work = zip(self._validation(params), self._validators, strict=True)
+        stored = [runs._replace(store=checkpoints.of(name)) for runs, name in work]
+        by_place = dict(execute(stored, on_progress))
         metrics = {}
         for place, name in enumerate(self._validators):
             [results] = by_place[place]
