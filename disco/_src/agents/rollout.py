@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import NamedTuple, Self, TypeAlias
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -104,7 +104,52 @@ def collect(
     The episodes' returns are the game's own, beneath any reward wrapper. If `scored`, so are the
     rollout's rewards.
     """
-    batch, num_envs = _batch(env, task, group_size), len(actor.first)
+    actor = resume(env, task, actor, key, group_size)
+    draws = draw(env, task, length, len(actor.first), key, group_size)
+    options: dict[str, Any] = {"greedy": greedy, "group_size": group_size, "scored": scored}
+    return play(env, task, policy, actor, draws, behaviour=behaviour, **options)
+
+
+def resume(
+    env: AnyEnvironment, task: Tree, actor: ActorState, key: Key, group_size: int | None
+) -> ActorState:
+    """Episodes whose environments are gone, as after a checkpoint, are dropped uncounted."""
+    *_, reset_key = jax.random.split(key, 3)
+    batch = _batch(env, task, group_size)
+    env_state, observation, afresh = batch.resume(actor.env_state, actor.observation, reset_key)
+    episode_return = trees.where(afresh, jnp.zeros_like(actor.episode_return), actor.episode_return)
+    first = actor.first | afresh
+    final = actor.final & ~afresh
+    return ActorState(env_state, observation, first, final, actor.memory, episode_return)
+
+
+@full_precision
+def draw(
+    env: AnyEnvironment, task: Tree, length: int, num_envs: int, key: Key, group_size: int | None
+) -> Tree:
+    """[T, B, ...]: what does not depend on the actions. To draw it all at once is much faster."""
+    action_key, step_key, reset_key = jax.random.split(key, 3)
+    space = action_space_of(env)
+    blank = policy_distribution({"logits": jnp.zeros((num_envs, space.policy_size))}, None, space)
+    of_env = _batch(env, task, group_size).draw(length, num_envs, step_key, reset_key)
+    return blank.noise(action_key, (length,)), of_env
+
+
+@full_precision
+def play(
+    env: AnyEnvironment,
+    task: Tree,
+    policy: Policy,
+    actor: ActorState,
+    draws: Tree,
+    *,
+    behaviour: Behaviour = lambda logits, legal: logits,
+    greedy: bool = False,
+    group_size: int | None = None,
+    scored: bool = False,
+) -> tuple[ActorState, Rollout, Episodes]:
+    """The steps of `collect`, from an `actor` that has been resumed."""
+    batch = _batch(env, task, group_size)
     space = action_space_of(env)
 
     def advance(actor: ActorState, draws: Tree) -> tuple[ActorState, Tree]:
@@ -140,14 +185,8 @@ def collect(
         actor = ActorState(step.state, step.observation, first, step.final, memory, running_return)
         return actor, (row, episode_return - running_return)
 
-    # What does not depend on the actions is drawn for all steps at once, which is much faster.
-    action_key, step_key, reset_key = jax.random.split(key, 3)
-    blank = policy_distribution({"logits": jnp.zeros((num_envs, space.policy_size))}, None, space)
-    noise = blank.noise(action_key, (length,))
-    actor = _resume(batch, actor, reset_key)
-    draws = batch.draw(length, num_envs, step_key, reset_key)
     with jax.named_scope(ROLLOUT):
-        last, (rows, returns) = jax.lax.scan(advance, actor, (noise, draws))
+        last, (rows, returns) = jax.lax.scan(advance, actor, draws)
 
     observation, first, action_mask = jax.tree.map(
         lambda steps, end: jnp.concatenate([steps, end[None]]),
@@ -239,11 +278,3 @@ def _batch(env: AnyEnvironment, task: Tree, group_size: int | None = None) -> Ba
         return HostBatch(env)
     assert isinstance(env, Environment)
     return JittedBatch(env, task) if group_size is None else GroupedBatch(env, task, group_size)
-
-
-def _resume(batch: Batch, actor: ActorState, key: Key) -> ActorState:
-    """Episodes whose environments are gone, as after a checkpoint, are dropped uncounted."""
-    env_state, observation, afresh = batch.resume(actor.env_state, actor.observation, key)
-    episode_return = trees.where(afresh, jnp.zeros_like(actor.episode_return), actor.episode_return)
-    first, final = actor.first | afresh, actor.final & ~afresh
-    return ActorState(env_state, observation, first, final, actor.memory, episode_return)

@@ -72,7 +72,7 @@ class AnyEnvironment(abc.ABC):
 class Environment(AnyEnvironment):
     """Pure functions on one unbatched episode. The library batches episodes and resets them."""
 
-    # If true, a reset is computed only when an episode ends, and not ahead for every step.
+    # If true, a CPU computes a reset only when an episode ends, and not for every step.
     costly_reset: bool = False
 
     @abc.abstractmethod

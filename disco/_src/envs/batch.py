@@ -11,9 +11,13 @@ from disco._src.core import trees
 from disco._src.core.spaces import Mixed
 from disco._src.core.types import Array, Key, Tree
 from disco._src.envs.base import Environment, action_space_of
+from disco._src.runtime import cpu
 
-# Costly resets are made in rounds of this fraction of the batch, until none is left to make.
+# A CPU makes costly resets in rounds of this fraction of the batch, until none is left to make.
 _RESET_FRACTION = 1 / 32
+# An accelerator would wait for the host in each round, so it makes a reset for every step. It makes
+# a whole rollout's ahead, in parallel, if they take no more than this.
+_MOST_BYTES_AHEAD = 2**25
 
 
 class Transition(NamedTuple):
@@ -63,18 +67,20 @@ class JittedBatch:
     def draw(self, length: int, num_envs: int, key: Key, reset_key: Key) -> Tree:
         # A reset for every step, needed or not, is much faster than a branch, if it is cheap.
         openings: Tree = jax.random.split(reset_key, (length, num_envs))
-        if not self._env.costly_reset:
-            openings = jax.vmap(jax.vmap(lambda key: self._env.reset(self._task, key)))(openings)
+        if self._resets_ahead(length * num_envs):
+            openings = jax.vmap(self._open_all)(openings)
         return jax.random.split(key, (length, num_envs)), openings
 
     def step(self, state: Tree, action: Array, padding: Array, draws: Tree) -> Transition:
         keys, openings = draws
         after, reward, terminated, truncated = jax.vmap(self._step)(state, action, keys)
         restart = terminated | padding
-        if self._env.costly_reset:
+        if isinstance(openings, tuple):  # They were made ahead. Otherwise they are keys.
+            state, observation = trees.where(restart, openings, after)
+        elif cpu.in_use():
             state, observation = self._reset_where(restart, openings, after)
         else:
-            state, observation = trees.where(restart, openings, after)
+            state, observation = trees.where(restart, self._open_all(openings), after)
         return Transition(state, observation, reward, terminated, truncated, truncated & ~restart)
 
     def action_mask(self, state: Tree, num_envs: int) -> Array | None:
@@ -102,6 +108,18 @@ class JittedBatch:
         step = jax.eval_shape(self._env.step, self._task, opening[0], action, key)
         return jax.tree.map(_promoted, opening, (step.state, step.observation))
 
+    def _open_all(self, keys: Key) -> tuple[Tree, Tree]:
+        state, observation = jax.vmap(lambda key: self._env.reset(self._task, key))(keys)
+        return state, observation
+
+    def _resets_ahead(self, count: int) -> bool:
+        if not self._env.costly_reset:
+            return True
+        if cpu.in_use():
+            return False
+        opening = jax.eval_shape(self._env.reset, self._task, jax.random.key(0))
+        return count * trees.num_bytes(opening) <= _MOST_BYTES_AHEAD
+
     def _reset_where(self, wanted: Array, keys: Key, episodes: Tree) -> Tree:
         """`episodes` [B, ...], with those where `wanted` [B] holds opened from their `keys` [B]."""
         size = len(wanted)
@@ -110,7 +128,7 @@ class JittedBatch:
             wanted, episodes = carry
             # Spare rows lie past the end, where a write is dropped.
             (rows,) = jnp.nonzero(wanted, size=math.ceil(size * _RESET_FRACTION), fill_value=size)
-            openings = jax.vmap(lambda key: self._env.reset(self._task, key))(keys[rows % size])
+            openings = self._open_all(keys[rows % size])
             episodes = jax.tree.map(
                 lambda old, new: old.at[rows].set(_promoted(new, old), mode="drop"),
                 episodes,

@@ -21,9 +21,10 @@ from disco._src.core.byte_bounds import ByteBounds
 from disco._src.core.errors import InputError, describe
 from disco._src.core.spaces import ActionSpace, Discrete, as_space, box_of, parts_of
 from disco._src.core.types import Array, Key, Tree
+from disco._src.envs import host_calls
 from disco._src.envs.base import AnyEnvironment, action_space_of, set_actions
 from disco._src.envs.batch import Transition
-from disco._src.runtime import cpu
+from disco._src.envs.spreading import Spreader
 
 # The Gymnasium adapter's own. Any other option goes to the environment.
 GYMNASIUM_OPTIONS = (
@@ -98,6 +99,7 @@ class HostEnvironment(AnyEnvironment):
         self.running: dict[bytes, Copies] = {}
         weakref.finalize(self, _close_all, self.running)  # It runs at exit too.
         self.failure: BaseException | None = None
+        self.spreader = Spreader()
         self._try_one_step()
 
     def _try_one_step(self) -> None:
@@ -267,7 +269,7 @@ class HostBatch:
         action, diverged = _harmless(action_space_of(self._env), action, state.action_mask)
         # The handle goes through each call, which keeps the calls in order.
         handle, (view, reward, terminated, truncated, final, score) = self._call(
-            step, (state.handle, like), state.handle, action
+            step, (state.handle, like), state.handle, action, map_=self._env.spreader.map
         )
         failed = ~handle.any()
         return Transition(
@@ -290,7 +292,9 @@ class HostBatch:
 
         self._call(close, None, state.handle, condition)
 
-    def _call(self, function: Callable[..., Tree], like: Tree, *arguments: Array) -> Tree:
+    def _call(
+        self, function: Callable[..., Tree], like: Tree, *arguments: Array, map_: Any = map
+    ) -> Tree:
         """Arrays `like` those given, from `function` on the host. Zeros if it gives none.
 
         An exception cannot leave a compiled program cleanly, so it waits for `raise_if_failed`.
@@ -302,24 +306,16 @@ class HostBatch:
                 raise InputError(f"it gave an array {np.shape(value)} in place of {shape.shape}")
             return np.asarray(value, shape.dtype)
 
-        def guarded(*arguments: Array | np.ndarray) -> Tree:
+        def for_one(arguments: tuple[np.ndarray, ...]) -> Tree:
+            result = function(*arguments)
+            return result and jax.tree.map(fit, result, shapes)
+
+        def for_all(agents: list[tuple[np.ndarray, ...]]) -> list[Tree]:
             try:
-                if self._env.failure is None and (result := function(*map(np.asarray, arguments))):
-                    return jax.tree.map(fit, result, shapes)
+                if self._env.failure is None:
+                    return [*map_(for_one, agents)]
             except BaseException as error:
                 self._env.failure = error
-            return jax.tree.map(lambda shape: np.zeros(shape.shape, shape.dtype), shapes)
+            return [None] * len(agents)
 
-        def in_place(context: object, buffers: Tree, *arguments: Array) -> None:
-            results = guarded(*(np.asarray(x).copy() for x in arguments))  # XLA reuses its buffers.
-            jax.tree.map(lambda buffer, x: np.copyto(np.asarray(buffer), x), buffers, results)
-
-        if not cpu.in_use():
-            from jax.experimental import io_callback
-
-            return io_callback(guarded, shapes, *arguments)
-        from jax.experimental.buffer_callback import buffer_callback
-
-        # io_callback makes a device array of each argument, which takes longer than many a step.
-        call = buffer_callback(in_place, shapes, has_side_effect=True, vmap_method="sequential")
-        return call(*arguments)
+        return host_calls.call(for_all, shapes, *arguments)

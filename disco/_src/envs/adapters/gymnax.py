@@ -14,8 +14,11 @@ from disco._src.core.errors import check_known
 from disco._src.core.imports import import_extra
 from disco._src.core.spaces import Box
 from disco._src.core.types import Array, Key, Tree
-from disco._src.envs.adapters import actions
+from disco._src.envs.adapters import actions, seaquest
 from disco._src.envs.base import Environment, Step
+from disco._src.maths import loops
+
+_LONGEST_LOOPS = {"Asterix-MinAtar": 7}  # In a step. It looks through its rows for a free one.
 
 
 def names() -> list[str]:
@@ -32,6 +35,9 @@ class Gymnax(Environment):
         check_known("option", options, [*arguments, *fields, "discretize"])
         self._env, params = gymnax.make(name, **{k: options[k] for k in options if k in arguments})
         self._params = params.replace(**{k: options[k] for k in options if k in fields})
+        self._longest_loop = _LONGEST_LOOPS.get(name)
+        if name == "Seaquest-MinAtar":
+            seaquest.speed_up(self._env)
 
         space, self._grid = self._env.action_space(self._params), None
         if isinstance(space, spaces.Discrete):
@@ -53,9 +59,8 @@ class Gymnax(Environment):
         elif self.action_space is not None:
             action = action.reshape(self._env.action_space(self._params).shape)
         # Unlike `step`, `step_env` does not reset, so the final observation survives.
-        observation, state, reward, terminated, _ = self._env.step_env(
-            key, state, action, self._params
-        )
+        step = loops.bounded(lambda *x: self._env.step_env(*x, self._params), self._longest_loop)
+        observation, state, reward, terminated, _ = step(key, state, action)
         truncated = self._env.is_truncated(state, self._params)
         return Step(state, self._encode(observation), reward, terminated, truncated)
 

@@ -11,6 +11,7 @@ from disco._src.core.errors import InputError
 from disco._src.core.types import Array, Key, Tree
 from disco._src.envs.adapters import actions
 from disco._src.envs.base import Environment, Step
+from disco._src.maths import loops
 
 _NEVER = np.iinfo(np.int32).max
 
@@ -45,12 +46,17 @@ class Jumanji(Environment):
         self._time_limit = options.get("time_limit") or getattr(env, "time_limit", _NEVER)
         env.time_limit = _NEVER
 
+        # Each round of 2048's loops takes one of two indices further along a row.
+        longest_loop = 2 * env.board_size if name.startswith("Game2048") else None
+        self._step = loops.bounded(env.step, longest_loop)
+        self._reset = loops.bounded(env.reset, longest_loop)
+
     def reset(self, task: Tree, key: Key) -> tuple[JumanjiState, Tree]:
-        game, timestep = self._env.reset(key)
+        game, timestep = self._reset(key)
         return _convert(game, timestep.observation, jnp.int32(0))
 
     def step(self, task: Tree, state: JumanjiState, action: Array, key: Key) -> Step:
-        game, timestep = self._env.step(state.game, jnp.asarray(self._actions)[action])
+        game, timestep = self._step(state.game, jnp.asarray(self._actions)[action])
         state, observation = _convert(game, timestep.observation, state.time + 1)
         truncated = state.time >= self._time_limit
         return Step(state, observation, timestep.reward, timestep.last(), truncated)

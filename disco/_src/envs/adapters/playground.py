@@ -13,6 +13,10 @@ from disco._src.core.errors import InputError, check_known
 from disco._src.core.spaces import Box
 from disco._src.core.types import Array, Key, Tree
 from disco._src.envs.base import Environment, Step
+from disco._src.maths import loops
+
+_FEW_ITERATIONS = 10  # Of the solver. With a higher limit it mostly ends early, which saves more.
+_PYRAMIDAL = 0
 
 
 def names() -> list[str]:
@@ -41,14 +45,19 @@ class Playground(Environment):
         self._repeats, self._time_limit = config.action_repeat, config.episode_length
         self.action_space = Box(-np.ones(self._env.action_size), 1)
         self.frames_per_second = 1 / (self._env.dt * self._repeats)
+        solver = self._env.mj_model.opt
+        # An elliptic cone brings further loops, with other limits.
+        is_short = solver.iterations <= _FEW_ITERATIONS and solver.cone == _PYRAMIDAL
+        self._step = loops.bounded(self._env.step, solver.iterations if is_short else None)
+        self._reset = loops.bounded(self._env.reset, solver.iterations if is_short else None)
 
     def reset(self, task: Tree, key: Key) -> tuple[PlaygroundState, Tree]:
-        world = self._env.reset(jax.random.key_data(key))  # Its states hold keys as plain arrays.
+        world = self._reset(jax.random.key_data(key))  # Its states hold keys as plain arrays.
         return PlaygroundState(world, jnp.int32(0)), _observe(world)
 
     def step(self, task: Tree, state: PlaygroundState, action: Array, key: Key) -> Step:
         def advance(world: Tree, _: None) -> tuple[Tree, Array]:
-            world = self._env.step(world, action)
+            world = self._step(world, action)
             return world, world.reward
 
         world, rewards = jax.lax.scan(advance, state.world, length=self._repeats)

@@ -43,6 +43,7 @@ from disco._src.runtime.threads import alone_on_cpu, num_cores
 
 _BYTES_PER_UNIT = 64  # Generous: an update holds a few copies of each input and activation.
 _SEEDS_KEPT = 256
+_MOST_HOST_COPIES = 4096  # An emulator or a robot takes a few megabytes.
 
 
 class ScoringSettings(Settings):
@@ -142,9 +143,9 @@ class Programs:
         A batch that would leave some devices only repeats leaves them to other batches. It takes
         those that follow the devices that have been `taken`, counting round.
         """
-        at_once = self.agent.at_once(total, self._agents_at_once)
+        at_once = self._agents_at_once or cpu.batch_size(total)
         if at_once > 1 and not self._agents_at_once:
-            at_once = min(at_once, self._room)
+            at_once = min(at_once, self._room, self._room_on_host)
         count = self.devices.count
         size = even_part(total, at_once * count)
         if jax.process_count() > 1 or size == count == 1:
@@ -259,6 +260,14 @@ class Programs:
         activations = _BYTES_PER_UNIT * steps * (inputs + heads + sum(settings.network.torso))
         needed = 2 * trees.num_bytes(state) + activations
         return max(device_memory(self.devices.local_count) // (2 * needed), 1)
+
+    @property
+    def _room_on_host(self) -> int:
+        """The agents on each device whose host environments may be open together."""
+        if not self.host:
+            return self._room
+        copies = max(self.agent.settings.num_envs, self._scoring.episodes)
+        return max(_MOST_HOST_COPIES // (copies * self.devices.local_count), 1)
 
     def _draw(self, seed: Array) -> list[AgentSpec]:
         """One for each of the seed's tasks."""

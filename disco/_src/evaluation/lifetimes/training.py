@@ -79,7 +79,9 @@ def for_each_agent(
     """Compiles `function(shared, *one agent's)` to take `(shared, *[N, ...] of all agents)`."""
 
     def for_all(shared: Tree, *agents: Tree) -> Tree:
-        return each(functools.partial(function, shared))(*agents)
+        # A branch on a lone agent's task would make an accelerator wait for the host.
+        mapping = each if cpu.in_use() else jax.vmap
+        return mapping(functools.partial(function, shared))(*agents)
 
     def on_devices(shared: Tree, *agents: Tree) -> Tree:
         return devices.map(for_all, (COPIED, *[SPLIT] * len(agents)), SPLIT)(shared, *agents)

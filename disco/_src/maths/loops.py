@@ -1,0 +1,91 @@
+"""Loops for an accelerator, which waits for the host in each round of a loop of unknown length."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.custom_batching import custom_vmap
+from jax.extend import core
+
+from disco._src.core import trees
+from disco._src.core.types import Array, Tree
+from disco._src.runtime import cpu
+
+_MOST_UNROLLED = 8  # Rounds of a loop over a few numbers, which then fuse into one kernel.
+_FEW_NUMBERS = 64
+
+
+@custom_vmap
+def largest_in_batch(x: Array) -> Array:
+    """`x` [], or under `vmap` the largest of the batch, which is then not batched.
+
+    A loop that it bounds is the same for all, and so selects nothing from its carry.
+    """
+    return x
+
+
+@largest_in_batch.def_vmap
+def _largest_of_all(size: int, is_batched: Tree, x: Array) -> tuple[Array, bool]:
+    return largest_in_batch(x.max(axis=0)), False
+
+
+def while_loop(
+    condition: Callable[[Tree], Array], body: Callable[[Tree], Tree], carry: Tree, most: int | None
+) -> Tree:
+    """`lax.while_loop`, for one that is known to end within `most` rounds.
+
+    An accelerator takes all those rounds, and drops the needless ones' results.
+    """
+    if most is None or cpu.in_use():
+        return jax.lax.while_loop(condition, body, carry)
+
+    def one_round(carry: Tree, _: None) -> tuple[Tree, None]:
+        return trees.where(condition(carry), body(carry), carry), None
+
+    is_small = sum(map(jnp.size, jax.tree.leaves(carry))) <= _FEW_NUMBERS
+    unroll = is_small and most <= _MOST_UNROLLED
+    return jax.lax.scan(one_round, carry, length=most, unroll=unroll)[0]
+
+
+def bounded(function: Callable[..., Tree], most: int | None) -> Callable[..., Tree]:
+    """`function` of arrays, with each `lax.while_loop` inside it replaced by ours."""
+
+    def replaced(*arguments: Tree) -> Tree:
+        if most is None or cpu.in_use():
+            return function(*arguments)
+        program, shapes = jax.make_jaxpr(function, return_shape=True)(*arguments)
+        results = core.jaxpr_as_fun(_bounded(program, most))(*jax.tree.leaves(arguments))
+        return jax.tree.unflatten(jax.tree.structure(shapes), results)
+
+    return replaced
+
+
+def _bounded(part: Any, most: int) -> Any:
+    """A program, or a parameter of one of its operations."""
+    if type(part) is tuple:
+        return tuple(_bounded(x, most) for x in part)
+    if isinstance(part, core.ClosedJaxpr):
+        return part.replace(jaxpr=_bounded(part.jaxpr, most))
+    if not isinstance(part, core.Jaxpr):
+        return part
+    equations = []
+    for equation in part.eqns:
+        parameters = {name: _bounded(x, most) for name, x in equation.params.items()}
+        equation = equation.replace(params=parameters)
+        if equation.primitive is core.primitives.while_p:
+            loop = jax.jit(functools.partial(_run_loop, parameters, most))
+            [call] = jax.make_jaxpr(loop)(*(x.aval for x in equation.invars)).eqns
+            equation = equation.replace(primitive=call.primitive, params=call.params)
+        equations.append(equation)
+    return part.replace(eqns=equations)
+
+
+def _run_loop(parameters: dict[str, Any], most: int, *operands: Array) -> Tree:
+    """The operands are the condition's constants, the body's, and then the carry."""
+    first = parameters["cond_nconsts"]
+    second = first + parameters["body_nconsts"]
+    condition = functools.partial(core.jaxpr_as_fun(parameters["cond_jaxpr"]), *operands[:first])
+    body = functools.partial(core.jaxpr_as_fun(parameters["body_jaxpr"]), *operands[first:second])
+    return while_loop(lambda x: condition(*x)[0], lambda x: body(*x), list(operands[second:]), most)
