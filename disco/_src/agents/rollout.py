@@ -18,6 +18,7 @@ from disco._src.envs.host import HostBatch, HostEnvironment
 from disco._src.maths import categorical
 from disco._src.maths.distributions import policy_distribution
 from disco._src.maths.groups import with_groups
+from disco._src.runtime.caching import memo
 from disco._src.runtime.gpu.launches import ROLLOUT
 from disco._src.runtime.precision import full_precision
 
@@ -73,10 +74,12 @@ def start(
 def observation_shapes(env: AnyEnvironment) -> Tree:
     """Of one observation."""
 
-    def observe(key: Key) -> Tree:
+    def observe() -> Tree:
+        key = jax.random.key(0)
         return trees.index(start(env, env.sample_task(key), 1, key).observation, 0)
 
-    return jax.eval_shape(observe, jax.random.key(0))
+    recipe = memo.recipe_of(env) if isinstance(env, Environment) else None
+    return memo.remembered_shapes(recipe, "an observation", observe)
 
 
 def stop(env: AnyEnvironment, actor: ActorState, condition: ArrayLike = True) -> None:

@@ -25,6 +25,7 @@ from disco._src.core.types import Array, Heads, Key, Outputs, Rollout, Tree
 from disco._src.envs.host import HostEnvironment
 from disco._src.maths.distributions import behaviour_policy
 from disco._src.networks import normalization
+from disco._src.runtime.caching import memo
 from disco._src.runtime.compilation import Compiled
 
 _STEPS_PER_CALL = 4096  # Progress and interrupts are seen between two calls.
@@ -75,10 +76,13 @@ class Analysis:
         agent, count = self._agent, self._settings.snapshots
         key = jax.random.key(self._settings.seed)
         task_key, init_key, train_key, key = jax.random.split(key, 4)
-        task = Compiled(agent.env.sample_task, "the task")(task_key)
-        state = Compiled(agent.init, "the agent")(task, init_key)
+        parts = agent.env, agent.learner.rule, agent.settings, self._settings, self.rollouts
+        recipe = None if isinstance(agent.env, HostEnvironment) else memo.recipe_of(*parts)
+        task = Compiled(agent.env.sample_task, "the task", recipe=recipe)(task_key)
+        state = Compiled(agent.init, "the agent", recipe=recipe)(task, init_key)
         initial = state.learner.params
-        train, measure = Compiled(self._train, "training"), Compiled(self._measure, "the analysis")
+        train = Compiled(self._train, "training", recipe=recipe)
+        measure = Compiled(self._measure, "the analysis", recipe=recipe)
         per_call = math.ceil(_STEPS_PER_CALL / agent.settings.steps_per_rollout)
         per_call, snapshots = min(per_call, math.ceil(self.rollouts / CURVE_POINTS)), []
         for begin, end in itertools.pairwise(self.rollouts * i // count for i in range(count + 1)):

@@ -1,6 +1,7 @@
 """The one way that every command starts, gives help and fails."""
 
 import dataclasses
+import gc
 import os
 import signal
 import sys
@@ -17,6 +18,7 @@ from disco._src.core.settings import Settings
 from disco._src.runs.process import prepare_process
 from disco._src.runs.run_record import recording_arguments
 from disco._src.runtime import collector, processes
+from disco._src.runtime.caching import memo
 from disco._src.runtime.progress import warnings_as_lines
 from disco._src.runtime.signals import Stopped, stopping_at_once
 
@@ -54,7 +56,10 @@ class Command:
             with stopping_at_once(), warnings_as_lines(), recording_arguments(arguments):
                 if isinstance(flags, ProcessFlags):
                     processes.join(**flags.pick(*parsing.flag_fields(ProcessFlags)))
-                return self.run(flags) or 0
+                status = self.run(flags) or 0
+            if memo.is_on():  # So no object of the user's waits to be closed by a collection.
+                gc.freeze()  # Or the exit would walk them all.
+            return status
         except InputError as error:
             return fail(str(error), 2)
         except Exception as error:

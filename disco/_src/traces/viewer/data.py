@@ -232,9 +232,14 @@ def _coloured(grid: np.ndarray) -> np.ndarray:
     grid = grid.reshape(*grid.shape[:3], -1)
     if grid.dtype == np.uint8 and grid.max() > _MAX_TILE:  # A screen, or a stack of grey ones.
         return grid if grid.shape[-1] == 3 else grid[..., -1:].repeat(3, axis=-1)
-    levels = np.nan_to_num(grid.astype(np.float32), posinf=0, neginf=0)
-    levels -= levels.min(axis=(0, 1, 2), initial=0)
-    levels /= np.maximum(levels.max(axis=(0, 1, 2)), 1e-9)
-    channel, level = levels.argmax(axis=-1), levels.max(axis=-1, keepdims=True)
-    colour = _COLOURS[channel % len(_COLOURS)]
-    return (255 * (_BACKGROUND + level * (colour - _BACKGROUND))).astype(np.uint8)
+    # [C, N, H, W], since NumPy is far slower over a short last axis.
+    levels = np.moveaxis(grid, -1, 0).astype(np.float32, order="C")
+    levels[~np.isfinite(levels)] = 0
+    levels -= levels.min(axis=(1, 2, 3), initial=0, keepdims=True)
+    levels /= np.maximum(levels.max(axis=(1, 2, 3), keepdims=True), 1e-9)
+    level = levels.max(axis=0)
+    lit = level > 0  # Most of a grid is empty.
+    colour = _COLOURS[levels[:, lit].argmax(axis=0) % len(_COLOURS)]
+    frames = np.tile((255 * _BACKGROUND).astype(np.uint8), (*level.shape, 1))
+    frames[lit] = 255 * (_BACKGROUND + level[lit][:, None] * (colour - _BACKGROUND))
+    return frames
