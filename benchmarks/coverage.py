@@ -1,8 +1,9 @@
 """How often the 95% intervals cover the truth, on simulated scores.
 
-    python -m benchmarks.coverage
+    python -m benchmarks.coverage [runs] [studies]
 
-It prints every case, and writes the lowest coverage into docs/results.md.
+It prints every case, and writes the lowest coverage into docs/results.md. study_coverage.py
+describes the part for studies, and this the part for runs of fixed rules.
 
 | interval | where it is shown | its truth |
 |---|---|---|
@@ -11,7 +12,7 @@ It prints every case, and writes the lowest coverage into docs/results.md.
 | improvement | The verdict, and its table | The chance that one rule's run beats the other's |
 | mean | A final score, and each point of a band | The mean of endless seeds on these tasks |
 
-Nothing else has an interval: not performance profiles, merits of trials, sweeps, analyses,
+Nothing else has an interval: not performance profiles, merits of trials, plain sweeps, analyses,
 discovery curves or a language model's held-out score.
 
 One case falls short. Where one seed in twenty learns, a sample often has no success, and raw scores
@@ -21,13 +22,14 @@ do not say what one would score. The mean's interval is then too low.
 import collections
 import functools
 import itertools
+import sys
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.stats
 
-from benchmarks import pages
+from benchmarks import pages, study_coverage
 from benchmarks.transfer.rivals import STORED
 from disco._src.evaluation.results import read_results
 from disco._src.evaluation.summary import statistics
@@ -35,13 +37,21 @@ from disco._src.evaluation.summary.scores import Records, group_by
 
 SEEDS = (1, 2, 3, 4, 5, 10, 16, 30)
 TRIALS = 3000
+DISCOVERIES = (2, 3, 5, 10)
+RATIOS = (0, 1, 10, 100)
 _SCREENING_TRIALS = 400
 _SURELY_ENOUGH = 0.96  # A case that covers less in screening is simulated afresh, with TRIALS.
+_SURELY_TOO_OFTEN = 0.2
 _POPULATION = 400_000  # Draws that stand for the truth.
 _LEAD = 0.15
 _UNTRAINED = 0  # The score that a learning curve starts from.
 
 _RARE_SUCCESS = "bimodal: one in twenty learns"
+_FALSE_DIFFERENCES = {
+    "false: two conditions": ["false pair"],
+    "any of eight": ["false among many"],
+    "with a baseline": ["false baseline", "false baselines"],
+}
 
 # From a generator and each run's level, between 0 and 1: its normalised score.
 Noise = Callable[[np.random.Generator, np.ndarray], np.ndarray]
@@ -199,7 +209,30 @@ def _summary(cases: Records) -> str:
     return _lowest(grouped, "scores", "kind")
 
 
-def main() -> None:
+def _study_rates(case: study_coverage.Case) -> dict[str, float]:
+    """A case that comes near a limit in screening is simulated afresh."""
+    found = study_coverage.rates(case, _SCREENING_TRIALS)
+    errors = [1 - found["covered"], *(x for measure, x in found.items() if "false" in measure)]
+    is_settled = max(errors) <= 1 - _SURELY_ENOUGH or max(errors) > _SURELY_TOO_OFTEN
+    return found if is_settled else study_coverage.rates(case, TRIALS)
+
+
+def _of_studies() -> str:
+    """A table of the worst of each measure, for each shape of the scores."""
+    table = []
+    for shape in study_coverage.SHAPES:
+        cases = []
+        for sizes in itertools.product(RATIOS, DISCOVERIES, study_coverage.LAYOUTS):
+            cases.append(_study_rates(case := study_coverage.Case(shape, *sizes)))
+            print(case, ", ".join(f"{key} {x:.1%}" for key, x in cases[-1].items()), flush=True)
+        row = {"discoveries": shape, "coverage": f"{min(x['covered'] for x in cases):.1%}"}
+        for title, measures in _FALSE_DIFFERENCES.items():
+            row[title] = f"{max(x[measure] for x in cases for measure in measures):.1%}"
+        table.append(row)
+    return pages.markdown(table)
+
+
+def _of_runs() -> str:
     cases: list[dict[str, Any]] = []
     for noise, layout, seeds in itertools.product(NOISES, LAYOUTS, SEEDS):
         for kind, (share, width) in _measured(noise, layout, seeds).items():
@@ -208,7 +241,14 @@ def main() -> None:
             cases.append(case | {"share": share})
     print(_lowest(cases, "scores", "kind"), end="\n\n")
     print(_lowest([case for case in cases if case["kind"] == "IQM"], "IQM over", "seeds"))
-    pages.rewrite(pages.RESULTS, {"coverage": _summary(cases)})
+    return _summary(cases)
+
+
+def main() -> None:
+    parts = {"runs": ("coverage", _of_runs), "studies": ("study coverage", _of_studies)}
+    for name in sys.argv[1:] or parts:
+        block, simulate = parts[name]
+        pages.rewrite(pages.RESULTS, {block: simulate()})
 
 
 if __name__ == "__main__":

@@ -106,8 +106,10 @@ def test_transfer_scores(run, tmp_path):
 
 @benchmark
 def test_coverage(run, tmp_path):
-    run(cuts="SEEDS, _POPULATION, TRIALS, _SCREENING_TRIALS = (3,), 200, 4, 4")
-    assert rows(blocks(tmp_path)["coverage"]) == rows(blocks(ROOT)["coverage"])
+    cuts = "SEEDS = DISCOVERIES = RATIOS = (3,)\n"
+    run(cuts=cuts + "_POPULATION, TRIALS, _SCREENING_TRIALS = 200, 4, 4")
+    for name in ("coverage", "study coverage"):
+        assert rows(blocks(tmp_path)[name]) == rows(blocks(ROOT)[name])
 
 
 @benchmark

@@ -45,12 +45,12 @@ def mean_over_seeds(values: np.ndarray, tasks: int = 1, failure: float = math.in
     seeds = len(values)
     mean = values.mean(axis=0)
     if seeds < (MIN_SEEDS if seeds * tasks >= MIN_RAW_AGENTS else MIN_RAW_SEEDS):
-        return _unless_empty(mean, mean, mean)
+        return unless_empty(mean, mean, mean)
     margin = scipy.special.stdtrit(seeds - 1, 1 - _TAIL) * values.std(axis=0, ddof=1) / seeds**0.5
     below = margin + _missed_share(seeds) * (mean - values.min(axis=0))
     above = margin + _missed_share(seeds) * (values.max(axis=0) - mean)
     unseen = _missed_share(seeds * tasks) * np.maximum(mean - failure, 0)
-    return _unless_empty(mean, mean - np.maximum(below, np.hypot(margin, unseen)), mean + above)
+    return unless_empty(mean, mean - np.maximum(below, np.hypot(margin, unseen)), mean + above)
 
 
 def interquartile_mean(scores: Sequence[np.ndarray], normalized: bool = True) -> Interval:
@@ -62,15 +62,50 @@ def interquartile_mean(scores: Sequence[np.ndarray], normalized: bool = True) ->
     run did if that is further out.
     """
     strata = [_by_task(x) for x in scores]
-    repeated = len(strata) * math.lcm(*(x.size for x in strata))
-    cut = repeated // 4 / repeated  # rliable cuts whole runs, rounding down.
+    cut = _cut(strata)
     value = _trimmed_mean(*_pooled(strata), cut)
-    if min(max(x.shape) for x in strata) < (MIN_SEEDS if normalized else MIN_RAW_SEEDS):
-        return _unless_empty(value, value, value)
+    if not has_enough_runs(strata, normalized):
+        return unless_empty(value, value, value)
     failure, success = (0, 1) if normalized else (math.inf, -math.inf)
     below = _margin_below(strata, cut, failure)
     above = _margin_below([-x for x in strata], cut, -success)
-    return (Interval if normalized else _unless_empty)(value, value - below, value + above)
+    return (Interval if normalized else unless_empty)(value, value - below, value + above)
+
+
+def has_enough_runs(scores: Sequence[np.ndarray], normalized: bool) -> bool:
+    """Whether their IQM has an interval."""
+    return min(max(x.shape) for x in scores) >= (MIN_SEEDS if normalized else MIN_RAW_SEEDS)
+
+
+def influences(scores: Sequence[np.ndarray]) -> tuple[float, list[np.ndarray]]:
+    """The IQM, and for each environment [draws]: values whose mean it moves with, to first order.
+
+    A draw is a family's task, or else a seed. The values are Tukey and McLaughlin's: the runs
+    clipped to the quartiles, over the share of runs that lies between those.
+    """
+    strata = [_by_task(x) for x in scores]
+    cut = _cut(strata)
+    runs, weights = _pooled(strata)
+    middle = runs[_inside(weights, cut) > 1e-12]
+    clipped = [_draws(x.clip(middle[0], middle[-1])) / (1 - 2 * cut) for x in strata]
+    return float(_trimmed_mean(runs, weights, cut)), clipped
+
+
+def missed_runs_margins(scores: Sequence[np.ndarray], normalized: bool) -> np.ndarray:
+    """[2]: how far the runs that `scores` may have missed could lower their IQM, and raise it."""
+    runs, weights = _pooled(scores)
+    value = _trimmed_mean(runs, weights, 0.25)
+    count = len(scores) * harmonic_mean([x.size for x in scores])
+    failure, success = (0, 1) if normalized else (math.inf, -math.inf)
+    lowest = _with_missed_runs(runs, weights, count, failure)
+    highest = -_with_missed_runs(-runs[::-1], weights[::-1], count, -success)
+    return np.array([value - lowest, highest - value])
+
+
+def _cut(strata: Sequence[np.ndarray]) -> float:
+    """The share that the IQM leaves out at each end. rliable cuts whole runs, rounding down."""
+    repeated = len(strata) * math.lcm(*(x.size for x in strata))
+    return repeated // 4 / repeated
 
 
 def _margin_below(strata: Sequence[np.ndarray], cut: float, failure: float) -> np.ndarray:
@@ -99,22 +134,29 @@ def _margin_below(strata: Sequence[np.ndarray], cut: float, failure: float) -> n
     means = (runs.clip(a[:, None], b) @ weights * count + a) / (count + 1)
     lowest = means - scipy.special.stdtrit(freedom, 1 - _TAIL) * errors
     margin = value - np.min(lowest - cut * (a + b)) / (1 - 2 * cut)
+    return np.max([margin, value - _with_missed_runs(runs, weights, count, failure), 0])
 
-    # The missed failures may all be where the best runs are, so they take the weight of those.
-    missed = _missed_share(count)
-    runs = np.append(min(runs[0], failure), runs)
-    weights = np.append(missed, weights)
-    return np.max([margin, value - _trimmed_mean(runs, weights, 0.25), 0])
+
+def _with_missed_runs(
+    ascending: np.ndarray, weights: np.ndarray, count: float, failure: float
+) -> np.ndarray:
+    """[]: the IQM with as many failures as `count` draws may have missed.
+
+    They may all be where the best runs are, so they take the weight of those.
+    """
+    runs = np.append(min(ascending[0], failure), ascending)
+    return _trimmed_mean(runs, np.append(_missed_share(count), weights), 0.25)
 
 
 def probability_of_improvement(
-    ours: Sequence[np.ndarray], theirs: Sequence[np.ndarray]
+    ours: Sequence[np.ndarray], theirs: Sequence[np.ndarray], discoveries: float = math.inf
 ) -> Interval:
     """[]: the chance that a run of ours beats one of theirs, on an environment drawn at random.
 
     Only the order of the scores matters. Runs meet task by task, and a tie counts half. An
     environment's estimate has a variance of at most p(1 - p) / n, where n counts a family's tasks,
     or else the smaller side's seeds. The interval is Clopper and Pearson's for that many trials.
+    Where the runs are of a sample of `discoveries`, that adds at most p(1 - p) / `discoveries`.
     """
     chances, sizes = [], []
     for x, y in zip(map(_by_task, ours), map(_by_task, theirs), strict=True):
@@ -122,6 +164,7 @@ def probability_of_improvement(
         sizes.append(min(len(_draws(x)), len(_draws(y))))
     chance = np.mean(chances)
     trials = len(sizes) * harmonic_mean(sizes)
+    trials /= 1 + trials / discoveries
     wins = chance * trials
     low = scipy.special.betaincinv(wins, trials - wins + 1, _TAIL) if chance > 0 else 0
     high = scipy.special.betaincinv(wins + 1, trials - wins, 1 - _TAIL) if chance < 1 else 1
@@ -218,7 +261,7 @@ def _inside(weights: np.ndarray, cut: float) -> np.ndarray:
     return edges.clip(cut, 1 - cut) - (edges - weights).clip(cut, 1 - cut)
 
 
-def _unless_empty(value: np.ndarray, low: np.ndarray, high: np.ndarray) -> Interval:
+def unless_empty(value: np.ndarray, low: np.ndarray, high: np.ndarray) -> Interval:
     """Runs that agree to within rounding do not show that the next one would."""
     empty = np.isclose(low, high, rtol=1e-6, atol=1e-12)
     return Interval(value, np.where(empty, np.nan, low)[()], np.where(empty, np.nan, high)[()])
