@@ -30,6 +30,7 @@ nav:
       - guides/first_rule.md
       - guides/own_rule.md
       - guides/change_the_method.md
+      - guides/study.md
       - guides/language_model.md
       - long_runs.md
   - Concepts:

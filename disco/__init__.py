@@ -47,6 +47,7 @@ with _importing():
     from disco._src.runs.process import prepare_process
     from disco._src.runs.rule_file import StoredRule, load_rule, save_rule
     from disco._src.search.tuning.tune import tune
+    from disco._src.studies.sweep import sweep
     from disco._src.traces.store import read_traces
 
 __all__ = [
@@ -99,6 +100,7 @@ __all__ = [
     "prepare_process",
     "read_traces",
     "save_rule",
+    "sweep",
     "to_convention",
     "train_lifetime",
     "train_lm",

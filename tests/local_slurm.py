@@ -104,3 +104,24 @@ def running(folder, cpus):
                 pytest.fail(f"Slurm listens on {listening.laddr.ip}, so it was stopped")
         stack.callback(cancel_jobs)
         yield environment
+
+
+# Scripts that stand in for Slurm's commands.
+FAKE_SLURM = {
+    # Runs a job, or each task of an array, in the background, and answers as Slurm does.
+    "sbatch": """
+        cp "$1" "$(dirname "$0")/submitted"
+        last=$(sed -n 's/^#SBATCH --array=0-\\([0-9]*\\).*/\\1/p' "$1")
+        if [ -z "$last" ]; then
+          SLURM_JOB_ID=$$ bash "$(dirname "$0")/submitted" >/dev/null 2>&1 &
+        fi
+        for task in $(seq 0 "${last:--1}"); do
+          SLURM_JOB_ID=$$$task SLURM_ARRAY_JOB_ID=$$ SLURM_ARRAY_TASK_ID=$task \\
+            bash "$(dirname "$0")/submitted" >/dev/null 2>&1 &
+        done
+        echo "Submitted batch job $$"
+    """,
+    "srun": 'shift 5; exec "$@"',
+    "sacct": 'echo "JobID|State|NodeList"',
+    "scancel": "",
+}

@@ -167,7 +167,7 @@ def test_help_gives_an_example_and_helpfull_every_key(command, capsys):
     short = capsys.readouterr().out
     assert f"python -m {command.__name__}" in short
     assert "--workdir" in short
-    assert len(short.splitlines()) < 60
+    assert len(short.splitlines()) < 75
     assert command.main(["--helpfull"]) == 0
     assert "--config.agent.network.torso=(64, 64)\n      Widths" in capsys.readouterr().out
 

@@ -261,7 +261,7 @@ def test_an_axis_magnifies_a_small_change_but_not_a_constants_rounding(value, ch
 
 def test_a_bar_ends_where_its_interval_does():
     scores = [np.array([0.2, 0.5, 0.9])]
-    figure = plots.interquartile_means({"r": scores})
+    figure = plots.interquartile_means({"r": interquartile_mean(scores)})
     figure.draw_without_rendering()
     [axes] = figure.axes
     drawn = [*axes.patches, *(line for line in axes.lines if len(line.get_xdata()) > 1)]

@@ -11,12 +11,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tiny
+from local_slurm import FAKE_SLURM
 
 from disco import InputError
 from disco.__main__ import main
 from disco._src.runs.checkpoints import latest_step
 from disco._src.search.sweeps import launchers
-from disco._src.search.sweeps.points import make_points
+from disco._src.search.sweeps import points as grids
 from disco._src.search.sweeps.sweep_file import PointStatus, read_sweep
 from disco._src.search.sweeps.table import sweep_table
 from experiments import report, sweep
@@ -24,6 +25,10 @@ from experiments import report, sweep
 pytestmark = pytest.mark.usefixtures("shared_runs")
 ROOT = Path(__file__).parents[2]
 TINY = f"--config={tiny.__file__}"
+
+
+def make_points(axes, samples=None, seed=0):
+    return grids.make_points(grids.parse_axes(axes), samples, seed)
 
 
 def test_a_grid_has_every_combination_and_values_may_be_tuples():
@@ -193,23 +198,6 @@ def test_sigterm_lets_the_running_points_save(tmp_path):
     assert "Saved at meta-step" in (tmp_path / "seed=0" / "log.txt").read_text()
     assert [point.status for point in read_sweep(tmp_path)] == ["unfinished"] * 2
     assert not (tmp_path / "seed=1").exists()
-
-
-FAKE_SLURM = {
-    # Runs each task of the array in the background, and answers as Slurm does.
-    "sbatch": """
-        cp "$1" "$(dirname "$0")/submitted"
-        last=$(sed -n 's/^#SBATCH --array=0-\\([0-9]*\\).*/\\1/p' "$1")
-        for task in $(seq 0 "$last"); do
-          SLURM_JOB_ID=7$task SLURM_ARRAY_JOB_ID=7 SLURM_ARRAY_TASK_ID=$task \\
-            bash "$(dirname "$0")/submitted" >/dev/null 2>&1 &
-        done
-        echo "Submitted batch job 7"
-    """,
-    "srun": 'shift 5; exec "$@"',
-    "sacct": 'echo "JobID|State|NodeList"',
-    "scancel": "",
-}
 
 
 @pytest.mark.slow

@@ -14,6 +14,7 @@ import pydantic
 from disco._src.agents.settings import AgentSettings
 from disco._src.cli.command import Command
 from disco._src.cli.flags import RUN_OPTIONS, DryRunFlags, ProcessFlags, RunFlags
+from disco._src.core.errors import InputError
 from disco._src.core.settings import Count, Size
 from disco._src.envs import suites
 from disco._src.evaluation.dry_run import describe_batches
@@ -57,13 +58,19 @@ class EvaluationFlags(TrainingFlags):
 
 
 class EvaluateFlags(EvaluationFlags, DryRunFlags, ProcessFlags):
-    pass
+    name: tuple[str, ...] = ()
+    """What the results call each --rule, in their order. By default it is called as it is typed."""
 
 
-def prepare(flags: EvaluationFlags) -> EvaluationRun:
+def prepare(flags: EvaluateFlags) -> EvaluationRun:
+    rules = flags.required("rule")
+    if flags.name:
+        if not len(rules) == len(flags.name) == len(set(flags.name)):
+            raise InputError("give one --name for each --rule, and no name twice")
+        rules = dict(zip(flags.name, rules, strict=True))
     options = flags.pick("steps", "seeds", "config", "overrides", "allow_import", "allow_idle")
     options |= {name: flags.optional_path(name) for name in ("save_traces", "save_agents")}
-    return EvaluationRun(flags.required("rule"), flags.required("env"), **options)
+    return EvaluationRun(rules, flags.required("env"), **options)
 
 
 def show(result: EvaluationResult, directory: Path) -> None:

@@ -90,7 +90,8 @@ class EvaluationResult:
                     'file, or draw the "curves"'
                 )
             rules = list(group_by(self.records, "rule"))
-            return by_scores[kind](found[0].scores, rules, bool(found[0].scaled))
+            shown = found[0].iqms if kind == "iqm" else found[0].scores
+            return by_scores[kind](shown, rules, bool(found[0].scaled))
 
     def __repr__(self) -> str:
         return results_table(self.records)

@@ -15,6 +15,7 @@ from disco._src.envs.base import AnyEnvironment, action_space_of
 from disco._src.evaluation.comparison import EvaluationJob, Record
 from disco._src.evaluation.lifetimes.programs import ScoringSettings
 from disco._src.evaluation.playback.artifacts import TraceSettings
+from disco._src.evaluation.results import origin_of
 from disco._src.migrations.runs import with_recorded_encoder
 from disco._src.networks.images import is_large
 from disco._src.rules.base import needs_candidates
@@ -93,6 +94,8 @@ def make_jobs(
             stored = settle(rule_name, env_name, envs[env_name])
         needs_candidates(stored.rule, action_space_of(envs[env_name]))  # Before any job runs.
         notes: Record = {"seen": stored.has_seen(env_name), "changes": flatten(changes)}
+        if origin := origin_of(stored.provenance):
+            notes["discovery"] = origin
         if game.references:
             notes["reference_scores"] = list(game.references)
         if any(is_large(leaf.shape) for leaf in shapes[env_name]):

@@ -1,7 +1,7 @@
 """results.json: one record for each rule, environment and seed."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -21,6 +21,22 @@ _Score = Annotated[
     pydantic.AfterValidator(lambda x: x if math.isfinite(x) else math.nan),
 ]
 _Identity = Annotated[str | None, pydantic.Field(exclude_if=lambda x: x is None)]
+
+
+class Origin(pydantic.BaseModel):
+    """The discovery that made a rule. Rules of one recipe differ only in its seed."""
+
+    recipe: str
+    seeds: list[int] = pydantic.Field(min_length=1)  # Several, for the mean of discoveries.
+
+
+def origin_of(provenance: Mapping[str, Any]) -> dict[str, Any] | None:
+    """A record's `discovery`, if the rule's file says how it was discovered."""
+    if "recipe_digest" not in provenance:
+        return None
+    seeds = provenance.get("mean_of_seeds") or [provenance.get("seed")]
+    fields = {"recipe": provenance["recipe_digest"], "seeds": seeds}
+    return files.validated(Origin, fields, "the rule's provenance").model_dump()
 
 
 class _Record(pydantic.BaseModel, extra="allow"):
@@ -45,6 +61,7 @@ class _Record(pydantic.BaseModel, extra="allow"):
     env_identity: _Identity = None
     seen: Literal["training", "tuning"] | None = None
     changes: dict[str, Any] | None = None
+    discovery: Origin | None = pydantic.Field(None, exclude_if=lambda x: x is None)
 
     @pydantic.model_validator(mode="after")
     def _check(self) -> Self:

@@ -18,6 +18,8 @@ from disco._src.evaluation.summary.standings import Standing, standings
 from disco._src.evaluation.summary.statistics import MIN_RAW_AGENTS, MIN_RAW_SEEDS, MIN_SEEDS
 from disco._src.report.pooling import Pool, method_settings, settings_by_method
 from disco._src.report.runs import Run
+from disco._src.report.study import StudyScores
+from disco._src.report.study_figure import study_figure
 from disco._src.runs import workdir
 from disco._src.runs.metrics_log import validation_scores
 from disco._src.search.tuning import plots as search_plots
@@ -30,6 +32,12 @@ _MEAN_NOTE = (
     f"tasks if they train {MIN_RAW_AGENTS} agents in all. It says what more seeds would give on "
     "the same tasks, and cannot allow for a success that no seed had."
 )
+_DISCOVERIES_NOTE = (
+    "A method with several discoveries has the mean of their IQMs. Its interval covers the "
+    "variance between discoveries and between runs. It cannot allow for a kind of failure that no "
+    "discovery had: three miss one that one in five has half of the time."
+)
+_BY_DISCOVERY_NOTE = "For a method with several discoveries, each one's mean stands for a seed."
 
 
 class Section(NamedTuple):
@@ -45,8 +53,11 @@ class Section(NamedTuple):
 
 def make_sections(runs: Sequence[Run], pooled: Pool) -> list[Section]:
     """The answer, then the curves, then the settings. Call this inside `plots.styled`."""
+    studies = [run for run in runs if run.study]
+    is_answered = len(studies) == 1 and all(run.study for run in runs if run.records)
     return [
-        *_evaluation(pooled),
+        *(section for run in studies for section in _study(run, len(studies) > 1)),
+        *_evaluation(pooled, is_answered),
         *(section for run in runs if run.searches for section in _tuning(run, len(runs) > 1)),
         *_discovery([run for run in runs if run.metrics]),
         *(section for run in runs for section in analysis_sections(run.analyses, run.name)),
@@ -109,26 +120,40 @@ def _tuning(run: Run, is_one_of_several: bool) -> Iterator[Section]:
     yield Section(title, note, search_plots.sensitivity_pages(found), rows, title)
 
 
-def _evaluation(pooled: Pool) -> Iterator[Section]:
+def _study(run: Run, is_one_of_several: bool) -> Iterator[Section]:
+    study = StudyScores(run)
+    where = f" in {run.name}" * is_one_of_several
+    lists = {"Failed discoveries": study.failures(), "The labels in full": study.shortened()}
+    folded = [(title, lines) for title, lines in lists.items() if lines]
+    if not study.standings:
+        yield Section(f"Held-out score{where}", "", answer=study.gaps(), folded=folded)
+    for place, standing in enumerate(study.standings[:_MAX_STANDINGS]):
+        which = f" on {standing.envs[0]}" * bool(place) + where
+        notes = [f"{standing.iqm_title}, with 95% intervals.", _scale_note(standing)]
+        notes += [_DISCOVERIES_NOTE, *standing.caveats(), *study.remarks]
+        notes += _seen_note(standing)
+        yield Section(
+            title := f"Held-out score{which}",
+            " ".join(filter(None, notes)),
+            [study_figure(study, standing)],
+            study.rows(standing),
+            title,
+            folded,
+            answer=[*standing.verdict(), *study.gaps()],
+        )
+        yield from _differences(standing, which)
+
+
+def _evaluation(pooled: Pool, is_answered: bool) -> Iterator[Section]:
+    """A study's sections may have given the verdict on these records already."""
     if not (records := pooled.records):
         return
     found = standings(records)
     methods = list(dict.fromkeys(method for standing in found for method in standing.ranking))
     first, *others = found[:_MAX_STANDINGS]
-    notes = [*pooled.remarks, *first.caveats()]
-    if left_out := [method for method in methods if method not in first.runs]:
-        notes.append(
-            "Left out here, for not having run on all of these environments: "
-            f"{summary.listed(left_out, 'methods')}. The numbered sections below have the others."
-        )
-    if len(found) > _MAX_STANDINGS:
-        notes.append(f"Of {len(found)} sets of environments, the first {_MAX_STANDINGS} are shown.")
-    seen = summary.seen_key([run for runs in first.runs.values() for run in runs])
-    if seen:
-        notes.append("Some rules have met these environments before, as the final scores mark.")
-    if first.verdict() or notes:
-        yield Section("Verdict", " ".join(notes), answer=first.verdict())
-    yield from _comparison(first, methods, "")
+    if not is_answered:
+        yield from _verdict(pooled, found, methods)
+        yield from _comparison(first, methods, "")
     yield from _curves(records, methods)
     yield from _profiles(first, methods)
     for number, standing in enumerate(others, start=2):
@@ -138,25 +163,74 @@ def _evaluation(pooled: Pool) -> Iterator[Section]:
             yield from _comparison(standing, methods, f" ({number})")
 
 
+def _verdict(pooled: Pool, found: Sequence[Standing], methods: Sequence[str]) -> Iterator[Section]:
+    first = found[0]
+    notes = [*pooled.remarks, *first.caveats()]
+    rules = [
+        x for x in first.runs if x not in first.discoveries and "discovery" in first.runs[x][0]
+    ]
+    if rules and len(first.runs) > 1:
+        notes.append(
+            f"The intervals of {summary.listed(rules, 'methods')} are for one discovered rule "
+            "each. They leave out how a discovery with another seed would differ."
+        )
+    if left_out := [method for method in methods if method not in first.runs]:
+        notes.append(
+            "Left out here, for not having run on all of these environments: "
+            f"{summary.listed(left_out, 'methods')}. The numbered sections below have the others."
+        )
+    if len(found) > _MAX_STANDINGS:
+        notes.append(f"Of {len(found)} sets of environments, the first {_MAX_STANDINGS} are shown.")
+    notes += _seen_note(first)
+    if first.verdict() or notes:
+        yield Section("Verdict", " ".join(notes), answer=first.verdict())
+
+
+def _seen_note(standing: Standing) -> list[str]:
+    seen = summary.seen_key([run for runs in standing.runs.values() for run in runs])
+    return ["Some rules have met these environments before, as the final scores mark."] * bool(seen)
+
+
+def _scale_note(standing: Standing) -> str:
+    sentences = []
+    if standing.scaled:
+        sentences.append(
+            "0 is random, and 1 optimal or the suite's reference. Each environment weighs the same."
+        )
+    if any(x.ndim > 1 for arrays in standing.scores.values() for x in arrays):
+        sentences.append(
+            "A family's tasks count as a sample, so intervals may overlap where one method wins "
+            "task by task."
+        )
+    if any(len(summary.finite_runs(runs)) < len(runs) for runs in standing.runs.values()):
+        ending = ", or as 0 if that is lower." if standing.scaled else "."
+        sentences.append(f"A non-finite run counts as its method's worst{ending}")
+    return " ".join(sentences)
+
+
+def _differences(standing: Standing, which: str) -> Iterator[Section]:
+    if rows := standing.leads():
+        note = (
+            "The lead in IQM, seed by seed or task by task. The intervals allow for the number of "
+            "pairs: all of them hold at once, 95% of the time. A lead is clear if its whole "
+            "interval is above 0. One that is not clear may still be real."
+        )
+        yield Section(f"Differences{which}", note, rows=rows, table_name=f"Differences{which}")
+
+
 def _comparison(standing: Standing, methods: Sequence[str], which: str) -> Iterator[Section]:
     if standing.iqms:
-        note = f"{standing.iqm_title}, with 95% intervals."
-        if standing.scaled:
-            note += (
-                " 0 is random, and 1 optimal or the suite's reference. Each environment weighs the "
-                "same."
-            )
-        if any(x.ndim > 1 for arrays in standing.scores.values() for x in arrays):
-            note += (
-                " A family's tasks count as a sample, so intervals may overlap where one method "
-                "wins task by task."
-            )
-        if any(len(summary.finite_runs(runs)) < len(runs) for runs in standing.runs.values()):
-            note += " A non-finite run counts as its method's worst"
-            note += ", or as 0 if that is lower." if standing.scaled else "."
-        figure = plots.interquartile_means(standing.scores, methods, bool(standing.scaled))
+        notes = [f"{standing.iqm_title}, with 95% intervals.", _scale_note(standing)]
+        note = " ".join(filter(None, notes + [_DISCOVERIES_NOTE] * bool(standing.discoveries)))
+        figure = plots.interquartile_means(standing.iqms, methods, bool(standing.scaled))
         rows = [{"method": method, "IQM": iqm} for method, iqm in standing.iqms.items()]
         yield Section("IQM" + which, note, [figure], rows, "IQM" + which)
+    yield from _differences(standing, which)
+    if not (standing.differences and len(standing.iqms) == len(standing.runs)):
+        yield from _improvements(standing, which)
+
+
+def _improvements(standing: Standing, which: str) -> Iterator[Section]:
     if pairs := standing.improvements():
         note = (
             "The chance that a run of one method beats a run of another, on an environment drawn "
@@ -174,6 +248,8 @@ def _curves(records: Records, methods: Sequence[str]) -> Iterator[Section]:
         "Means over seeds. A point needs every seed to have ended enough episodes. "
         f"{_MEAN_NOTE} Where a curve has no band, and there is room, thin lines show its seeds."
     )
+    by_discovery = [_BY_DISCOVERY_NOTE] * bool(summary.num_discoveries(records))
+    note = " ".join([note, *by_discovery])
     pages = ([run for runs in page for run in runs] for page in plots.pages_of(drawn))
     if figures := [plots.learning_curves(page, methods) for page in pages]:
         yield Section("Learning curves", note, figures)
@@ -184,20 +260,23 @@ def _curves(records: Records, methods: Sequence[str]) -> Iterator[Section]:
     if not any(row["non-finite"] for row in rows):
         rows = [{key: x for key, x in row.items() if key != "non-finite"} for row in rows]
     note = f"Means over the seeds whose final policies are finite, best first. {_MEAN_NOTE}"
-    note = " ".join([note, *summary.seen_key(records)])
+    note = " ".join([note, *by_discovery, *summary.seen_key(records)])
     yield Section("Final scores", note, rows=rows, table_name="scores")
 
 
 def _score_row(env: str, method: str, runs: Records) -> dict[str, Any]:
-    scores = [float(run["score"]) for run in summary.finite_runs(runs)]
+    finite = summary.finite_runs(runs)
+    scores = [float(run["score"]) for run in finite]
+    if discoveries := summary.num_discoveries(runs):
+        scores = [float(x.mean()) for x in summary.by_discovery(finite, np.array(scores))]
     return {
         "environment": env,
         "method": summary.marked(method, runs),
         "final score": summary.final_score(runs),
         "worst seed": min(scores, default=np.nan),
         "best seed": max(scores, default=np.nan),
-        "seeds": len(runs),
-        "non-finite": len(runs) - len(scores),
+        "seeds": discoveries or len(runs),
+        "non-finite": len(runs) - len(finite),
         "steps": runs[0]["steps"],
     }
 

@@ -16,15 +16,17 @@ from disco._src.report.contents import Section
 from disco._src.report.latex import as_latex
 from disco._src.report.runs import Run
 
-_RUN_COLUMNS = ("run", "method", "rule", "env", "seed")
-_RESULT_COLUMNS = (*_RUN_COLUMNS, "steps", "score", "normalized_score", "seen")
+_RUN_COLUMNS = ("run", "method", "rule", "env", "seed", "discovery_seed")
+_RESULT_COLUMNS = ("steps", "score", "normalized_score", "seen")
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
 
 def exports(runs: Sequence[Run], records: Records, sections: Sequence[Section]) -> dict[str, bytes]:
     """The files, by name. Call this inside `plots.styled`."""
     tables: dict[str, Records] = {
-        "results": [{column: record[column] for column in _RESULT_COLUMNS} for record in records],
+        "results": [
+            _run_of(x) | {column: x[column] for column in _RESULT_COLUMNS} for x in records
+        ],
         "task_scores": [
             _run_of(record) | {"task": task, "score": score, "normalized_score": normalized}
             for record in records
@@ -62,7 +64,7 @@ def exports(runs: Sequence[Run], records: Records, sections: Sequence[Section]) 
 
 
 def _run_of(record: Mapping[str, Any]) -> dict[str, Any]:
-    return {column: record[column] for column in _RUN_COLUMNS}
+    return {column: record[column] for column in _RUN_COLUMNS if column in record}
 
 
 def _with_ends(row: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """Decides which runs' records are of one method, and which of one environment.
 
 A name proves neither. Records pool unless something shows that they differ, and the order in which
-the runs were given decides nothing.
+the runs were given decides nothing. Discoveries that differ only in their seed are one method too.
 """
 
 import collections
@@ -18,13 +18,16 @@ from disco._src.core.settings import flatten
 from disco._src.core.trees import digest
 from disco._src.evaluation.comparison import Record
 from disco._src.evaluation.lifetimes.programs import ScoringSettings
+from disco._src.evaluation.results import origin_of
 from disco._src.evaluation.summary.differences import ByEnv
 from disco._src.evaluation.summary.scores import Records, group_by
 from disco._src.evaluation.summary.standings import unequal_steps
-from disco._src.migrations.records import game_played
+from disco._src.migrations.records import game_played, provenance_by_digest
 from disco._src.migrations.settings import naming_settings
+from disco._src.report.conditions import asked_records, differing_parts
 from disco._src.report.runs import Run
 from disco._src.rules.table import BASELINES
+from disco._src.runs import rule_file, workdir
 
 # What is known of some records, by its kind and by what it is about.
 Facts = dict[tuple[str, Hashable], Any]
@@ -38,7 +41,9 @@ _OUTCOME = "what one seed scored"
 
 
 class Pool(NamedTuple):
-    records: list[Record]  # Each with its `run`, its `method`, and an `env` that means one thing.
+    # Each with its `run`, its `method`, and an `env` that means one thing. Where a method stands
+    # for a recipe of discovery, and not for one rule, its records have a `discovery_seed`.
+    records: list[Record]
     remarks: list[str]  # Sentences on all that was kept apart, or counted once.
 
 
@@ -55,10 +60,10 @@ class _Source:
 
 def pool(runs: Sequence[Run]) -> Pool:
     """Every evaluation record once. Where a name stands for several things, a run's is added."""
-    runs = sorted(runs, key=lambda run: run.name)
+    runs, remarks = _as_asked(sorted(runs, key=lambda run: run.name))
     files = {run.name: _files(run) for run in runs}
     records = [{**record, "run": run.name} for run in runs for record in run.records]
-    remarks = [
+    remarks += [
         f"{name} was edited between the starts of {run}, whose records may mix its versions."
         for run, digests in files.items()
         for name, versions in digests.items()
@@ -84,7 +89,84 @@ def pool(runs: Sequence[Run]) -> Pool:
         f"{count:,} of the records in {run} repeat those in {first}, and count once."
         for (run, first), count in repeated.items()
     ]
+    _join_conditions(records)
+    remarks += _join_discoveries(runs, records, facts)
     return Pool(list(pooled.values()), remarks)
+
+
+def _as_asked(runs: Sequence[Run]) -> tuple[list[Run], list[str]]:
+    """Each study with only the records that it asks for, and sentences on those left out."""
+    several = sum(run.study is not None for run in runs) > 1
+    kept, remarks = [], []
+    for run in runs:
+        records = run.records if run.study is None else asked_records(run.study, run.records)
+        if left_out := len(run.records) - len(records):
+            remarks.append(
+                f"{left_out:,} of the records in {run.name} are left out: the study's last command "
+                "does not ask for them, or their rule is not yet scored on every environment."
+            )
+        if several:  # Their points may have the same names.
+            named = (
+                x | {"rule": f"{run.name}/{x['rule']}"} for x in records if "study_condition" in x
+            )
+            records = [*named, *(x for x in records if "study_condition" not in x)]
+        kept.append(dataclasses.replace(run, records=records))
+    return kept, remarks
+
+
+def _join_conditions(records: Sequence[Record]) -> None:
+    """A study has checked that the points of each condition differ only in their seed."""
+    runs = collections.defaultdict(set)
+    for record in records:
+        runs[record.get("study_condition", record["method"])].add(record["run"])
+    for record in (x for x in records if "study_condition" in x):
+        label = record["study_condition"]
+        record["method"] = label if len(runs[label]) == 1 else f"{label} ({record['run']})"
+
+
+def _join_discoveries(
+    runs: Sequence[Run], records: Sequence[Record], facts: Sequence[Facts]
+) -> list[str]:
+    """Makes one method of the rules of one recipe that were evaluated alike. Returns sentences."""
+    earlier = _earlier_origins(runs, records)
+    rules: dict[str, _Source] = {}
+    for record, its in zip(records, facts, strict=True):
+        origin = record.get("discovery") or earlier.get(record["rule_digest"])
+        if origin and "study_condition" not in record:
+            record["discovery"] = origin
+            design = origin["recipe"], len(origin["seeds"]), _design(record)[1]
+            rule = rules.setdefault(record["method"], _Source(record["method"], design, ""))
+            rule.facts |= {key: x for key, x in its.items() if key[0] != _OUTCOME}
+            rule.facts |= {("their seeds", seed): rule.name for seed in origin["seeds"]}
+            rule.records.append(record)
+    for rule in rules.values():
+        rule.design = rule.design, frozenset(x["env"] for x in rule.records)
+
+    taken = {record["method"] for record in records}
+    remarks = []
+    for group in (x for x in _groups(list(rules.values()))[0] if len(x) > 1):
+        names = [rule.name for rule in group]
+        start, _, end = differing_parts(names)
+        label = f"{start}*{end}"
+        taken.add(label := " + ".join(names) if label == "*" or label in taken else label)
+        for record in (x for rule in group for x in rule.records):
+            record["method"] = label
+            record["discovery_seed"] = str(record["discovery"]["seeds"][0])
+        remarks.append(
+            f"{label} is one method: {len(group)} discoveries that differ only in their seed."
+        )
+    return remarks
+
+
+def _earlier_origins(runs: Sequence[Run], records: Sequence[Record]) -> dict[str, Any]:
+    """By `rule_digest`, for records that do not name theirs. It takes their discoveries' runs."""
+    discoveries = [run for run in runs if run.config and (run.path / workdir.RULE).is_file()]
+    unnamed = {x["rule_digest"] for x in records if "discovery" not in x} - {"", digest({})}
+    found: dict[str, Any] = {}
+    for run in discoveries if unnamed and len(discoveries) > 1 else ():
+        file = run.path / workdir.RULE
+        found |= provenance_by_digest(file, rule_file.FORMAT_VERSION, run.config, _files(run))
+    return {key: origin_of(provenance) for key, provenance in found.items() if key in unnamed}
 
 
 def settings_by_method(records: Records) -> dict[str, ByEnv]:
@@ -95,7 +177,10 @@ def settings_by_method(records: Records) -> dict[str, ByEnv]:
     for method, runs in group_by(records, "method").items():
         for env, (first, *_) in group_by(runs, "env").items():
             settings = found[method][env] = {}
-            if first["rule_digest"] not in ("", digest({})):
+            if "discovery_seed" in first:
+                seeds = ", ".join(group_by(runs, "discovery_seed"))
+                settings["weights"] = f"discovery seeds {seeds}"
+            elif first["rule_digest"] not in ("", digest({})):
                 settings["weights"] = first["rule_digest"][:_DIGEST_SHOWN]
             if env in unequal:
                 settings["steps"] = f"{first['steps']:,}"

@@ -15,6 +15,7 @@ from disco._src.evaluation.results import read_results
 from disco._src.runs import workdir
 from disco._src.runs.metrics_log import Metrics, read_metrics
 from disco._src.runs.run_record import Start, read_starts
+from disco._src.search.sweeps.study_file import Study, read_study
 from disco._src.search.sweeps.sweep_file import read_sweep
 from disco._src.search.tuning.search import Search
 from disco._src.search.tuning.tuning_file import read_searches
@@ -23,6 +24,7 @@ MAX_RUNS = 1000
 _MAX_SCORE = 1e100  # Its square, and an axis around it, are still finite.
 _SCORES = ("score", "normalized_score", "task_scores", "normalized_task_scores", "curve_returns")
 _SIGNS = {workdir.METRICS, workdir.RESULTS, workdir.ANALYSIS, workdir.TUNING, workdir.RUN_RECORD}
+_SIGNS |= {workdir.STUDY}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,6 +38,7 @@ class Run:
     starts: list[Start]
     error: str | None  # Why its sweep counts it as failed.
     searches: Sequence[Search] = ()
+    study: Study | None = None  # If its records are a study's held-out scores.
 
     @property
     def progress(self) -> str:
@@ -85,6 +88,7 @@ def find_runs(directories: Sequence[Path]) -> list[Run]:
             starts=read_starts(path),
             error=error,
             searches=read_searches(path),
+            study=read_study(path),
         )
         for path, error in errors.items()
     ]

@@ -23,7 +23,7 @@ from disco._src.evaluation.summary.scores import (
     learning_curve,
     printable,
 )
-from disco._src.evaluation.summary.statistics import interquartile_mean, performance_profile
+from disco._src.evaluation.summary.statistics import Interval, performance_profile
 from disco._src.runs.metrics_log import VALIDATION_SCORE
 from disco._src.storage.files import replacing
 
@@ -104,10 +104,9 @@ def learning_curves(records: Records, methods: Sequence[str] = ()) -> Figure:
 
 
 def interquartile_means(
-    scores: Scores, methods: Sequence[str] = (), normalized: bool = True
+    iqms: Mapping[str, Interval], methods: Sequence[str] = (), normalized: bool = True
 ) -> Figure:
     """Best first. A method's place in `methods`, if they are given, chooses its colour."""
-    iqms = {method: interquartile_mean(x, normalized) for method, x in scores.items()}
     shown = sorted(iqms, key=lambda method: -float(iqms[method].value))[:_MAX_NAMES_IN_LEGEND]
     lines = 2 if len(shown) <= 20 else 1
     labels = [wrapped(method, _CHARACTERS // 2, lines) for method in shown]

@@ -131,6 +131,25 @@ def finite_runs(runs: Records) -> Records:
     return [run for run in runs if np.isfinite(run["score"])]
 
 
+def by_discovery(runs: Records, values: np.ndarray) -> list[np.ndarray]:
+    """`values` [runs, ...] in parts, one for each discovery. A fixed rule has one part."""
+    seeds = np.array([str(run.get("discovery_seed")) for run in runs])
+    return [values[seeds == seed] for seed in dict.fromkeys(seeds)]
+
+
+def num_discoveries(runs: Records) -> int:
+    """0 for a fixed rule, whose runs have no `discovery_seed`."""
+    return len({run["discovery_seed"] for run in runs if "discovery_seed" in run})
+
+
+def _mean_of_runs(runs: Records, values: np.ndarray) -> tuple[np.ndarray, Interval]:
+    """From `values` [runs, ...]: those of each seed, or else of each discovery, and their mean."""
+    if not num_discoveries(runs):
+        return values, mean_over_seeds(values, num_tasks(runs), _lowest_return(runs))
+    means = np.array([part.mean(axis=0) for part in by_discovery(runs, values)])
+    return means, mean_over_seeds(means, 1, _lowest_return(runs))
+
+
 def num_tasks(runs: Records) -> int:
     """The agents that each seed of `runs` has."""
     return min(len(run.get("task_scores") or ()) for run in runs) or 1
@@ -138,12 +157,13 @@ def num_tasks(runs: Records) -> int:
 
 def final_score(runs: Records) -> Interval:
     """[]: the mean over the seeds that stayed finite, of one method on one environment."""
-    scores = [run["score"] for run in finite_runs(runs)] or [math.nan]
-    return mean_over_seeds(np.array(scores, float), num_tasks(runs), _lowest_return(runs))
+    if not (finite := finite_runs(runs)):
+        return Interval(*np.full(3, np.nan))
+    return _mean_of_runs(finite, np.array([run["score"] for run in finite], float))[1]
 
 
 def learning_curve(runs: Records) -> tuple[np.ndarray, np.ndarray, Interval]:
-    """Steps [K], each seed's returns [seeds, K], and their mean [K], as in `final_score`."""
+    """Steps [K], the returns [N, K] of each seed or else each discovery, and their mean [K]."""
     runs = [run for run in finite_runs(runs) or runs if run["curve_steps"]] or runs
     steps = sorted({step for run in runs for step in run["curve_steps"]})
 
@@ -156,8 +176,7 @@ def learning_curve(runs: Records) -> tuple[np.ndarray, np.ndarray, Interval]:
     if all(run.get("curve_episodes") for run in runs):
         rounds = np.nan_to_num(aligned("curve_episodes")) / runs[0]["agent"].get("num_envs", 1)
     points, returns = common_points(aligned("curve_returns"), rounds)
-    mean = mean_over_seeds(returns, num_tasks(runs), _lowest_return(runs))
-    return np.array(steps)[points], returns, mean
+    return np.array(steps)[points], *_mean_of_runs(runs, returns)
 
 
 def _lowest_return(runs: Records) -> float:

@@ -2,6 +2,8 @@
 
 import dataclasses
 import functools
+import itertools
+import math
 from collections.abc import Iterator, Mapping, Sequence, Sized
 from typing import Any
 
@@ -9,6 +11,7 @@ import numpy as np
 import scipy  # It loads `stats`, which is slow, only when that is used.
 
 from disco._src.evaluation.summary import scores as summary
+from disco._src.evaluation.summary.discoveries import Sample, difference, mean_iqm, sample_of
 from disco._src.evaluation.summary.scores import Records, Scores, group_by, listed, with_interval
 from disco._src.evaluation.summary.statistics import (
     MIN_RAW_SEEDS,
@@ -20,6 +23,8 @@ from disco._src.evaluation.summary.statistics import (
 
 _UNEQUAL_STEPS = 1.2  # A smaller ratio may come from rounding up to whole rollouts.
 _FEW_RUNS = 10
+_MAX_METHODS_PAIRED = 11
+_MAX_DIFFERENCES_NAMED = 6
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,8 +51,33 @@ class Standing:
     @functools.cached_property
     def iqms(self) -> dict[str, Interval]:
         """Best first."""
-        iqms = {method: self._iqm(arrays) for method, arrays in self.scores.items()}
+        iqms = {method: self._iqm(self.runs[method]) for method in self.scores}
         return dict(sorted(iqms.items(), key=lambda item: (-float(item[1].value), item[0])))
+
+    @functools.cached_property
+    def discoveries(self) -> dict[str, int]:
+        """How many each method has, of those that stand for a recipe and not for one rule."""
+        counts = {method: summary.num_discoveries(runs) for method, runs in self.runs.items()}
+        return {method: count for method, count in counts.items() if count}
+
+    @functools.cached_property
+    def differences(self) -> dict[tuple[str, str], Interval]:
+        """Where discoveries vary: the better one's lead in IQM, with intervals that hold at once.
+
+        Of many methods, it has only the pairs with the best one or with a fixed rule.
+        """
+        if not self.discoveries:
+            return {}
+        pairs = list(itertools.combinations(self.iqms, 2))
+        count = len(pairs)
+        if len(self.iqms) > _MAX_METHODS_PAIRED:
+            named = {pairs[0][0], *(self.iqms.keys() - self.discoveries.keys())}
+            pairs = [pair for pair in pairs if named.intersection(pair)]
+        return {(a, b): difference(self._samples[a], self._samples[b], count) for a, b in pairs}
+
+    def iqms_by_discovery(self, method: str) -> np.ndarray:
+        """[discoveries], which is empty if it has no IQM."""
+        return self._samples[method].iqms if method in self.scores else np.zeros(0)
 
     @functools.cached_property
     def ranking(self) -> list[str]:
@@ -65,14 +95,7 @@ class Standing:
     @functools.cached_property
     def areas(self) -> Scores:
         """Like `scores`, of the areas under the learning curves. Empty unless all runs have one."""
-        envs = self.scaled or self.envs
-        areas = {}
-        for method in self.iqms:
-            runs = [run for run in self.runs[method] if run["env"] in envs]
-            if len(its := summary.by_area(runs)) < len(runs):
-                return {}
-            areas[method] = self._counted(its)
-        return areas
+        return {method: self._counted(runs) for method, runs in self._by_area.items()}
 
     @property
     def iqm_title(self) -> str:
@@ -83,7 +106,16 @@ class Standing:
     def chance(self, ours: str, theirs: str) -> Interval:
         """That a run of `ours` beats one of `theirs`, on any of the environments."""
         pairs = [_comparable([self._on[ours][env], self._on[theirs][env]]) for env in self.envs]
-        return probability_of_improvement(*zip(*pairs, strict=True))
+        sampled = [self.discoveries.get(method, math.inf) for method in (ours, theirs)]
+        sides = [[pair[side] for pair in pairs] for side in (0, 1)]
+        return probability_of_improvement(sides[0], sides[1], min(sampled))
+
+    def leads(self) -> Records:
+        """The `differences`, as a table."""
+        return [
+            {"method": one, "leads": other, "by": lead, "clear": "yes" if lead.low > 0 else "no"}
+            for (one, other), lead in self.differences.items()
+        ]
 
     def improvements(self) -> Records:
         return [
@@ -98,7 +130,7 @@ class Standing:
         for method, iqm in self.iqms.items():
             rows.append({"method": method, "IQM": iqm})
             if self.areas:
-                rows[-1]["IQM of areas"] = self._iqm(self.areas[method])
+                rows[-1]["IQM of areas"] = self._iqm(self._by_area[method])
             if np.isfinite([*seconds.values()]).all():
                 rows[-1]["seconds a seed"] = f"{seconds[method]:,.1f}"
         return rows
@@ -110,6 +142,8 @@ class Standing:
         over = listed(self.scaled or self.envs)
         if not others:
             return [f"{best} has an IQM of {iqm} on {over}."] * bool(iqm)
+        if self.differences and iqm:
+            return self._verdict_by_differences()
         chances = {other: self.chance(best, other) for other in others}
         closest = min(others, key=lambda other: float(chances[other].low))
         unsure = [x for x in others if chances[x].low <= 0.5 <= chances[x].high]
@@ -117,16 +151,9 @@ class Standing:
         if better:
             answer = f"No method is best by both measures: run against run, {best} loses to"
             answer += f" {listed(better, 'others')}."
-        elif unsure:
-            answer = f"No method is clearly best: these runs cannot tell {best} from"
-            answer += f" {listed(unsure, 'others')}."
         else:
-            rest = listed(others) if len(others) <= 3 else f"each of the other {len(others)}"
-            answer = f"{best} is best: it clearly beats {rest}."
-        lead = f"{best} wins the most runs."
-        if iqm:
-            lead = f"{best} has the highest IQM on {over}, {iqm}."
-            lead += f" {others[0]} has {with_interval(self.iqms[others[0]])}."
+            answer = self._who_is_best(unsure)
+        lead = self._highest_iqms() if iqm else f"{best} wins the most runs."
         chance = (
             f"On {listed(self.envs)}, a run of {best} beats one of {closest} with probability "
             f"{with_interval(chances[closest])}."
@@ -143,7 +170,12 @@ class Standing:
             )
         if self.iqms and (lacking := [x for x in self.runs if x not in self.iqms]):
             yield f"There is no IQM for {', '.join(lacking)}, for want of scores on that scale."
-        if any(np.isnan(iqm.low) for iqm in self.iqms.values()):
+        if single := [method for method, count in self.discoveries.items() if count == 1]:
+            yield (
+                "One discovery cannot show how discoveries vary. So there is no interval for "
+                f"{listed(single, 'methods')}, and no clear difference from any other method."
+            )
+        if any(np.isnan(iqm.low) for method, iqm in self.iqms.items() if method not in single):
             yield (
                 f"The IQM's interval needs {MIN_SEEDS} seeds, or tasks of a family. Without "
                 f"reference scores it needs {MIN_RAW_SEEDS} whose scores differ."
@@ -163,6 +195,48 @@ class Standing:
                 )
         if budgets:
             yield f"The runs trained for unequal numbers of steps on {', '.join(budgets)}."
+
+    def _verdict_by_differences(self) -> list[str]:
+        best, *others = self.ranking
+        clear = {pair: lead for pair, lead in self.differences.items() if lead.low > 0}
+        answer = self._who_is_best([other for other in others if (best, other) not in clear])
+        found = f"Clear differences: {len(clear) or 'none'} of {len(self.differences)}."
+        if len(clear) <= _MAX_DIFFERENCES_NAMED:
+            found += "".join(
+                f" {a} beats {b} by {with_interval(x)}." for (a, b), x in clear.items()
+            )
+        return [answer, self._highest_iqms(), found]
+
+    def _who_is_best(self, unsure: Sequence[str]) -> str:
+        best, *others = self.ranking
+        if unsure:
+            rest = listed(unsure, "others")
+            return f"No method is clearly best: these runs cannot tell {best} from {rest}."
+        rest = listed(others) if len(others) <= 3 else f"each of the other {len(others)}"
+        return f"{best} is best: it clearly beats {rest}."
+
+    def _highest_iqms(self) -> str:
+        best, second = self.ranking[:2]
+        return (
+            f"{best} has the highest IQM on {listed(self.scaled or self.envs)}, "
+            f"{with_interval(self.iqms[best])}. {second} has {with_interval(self.iqms[second])}."
+        )
+
+    @functools.cached_property
+    def _by_area(self) -> dict[str, Records]:
+        """Each method's runs, with areas in place of scores. Empty unless all have one."""
+        envs = self.scaled or self.envs
+        found = {}
+        for method in self.iqms:
+            runs = [run for run in self.runs[method] if run["env"] in envs]
+            found[method] = summary.by_area(runs)
+            if len(found[method]) < len(runs):
+                return {}
+        return found
+
+    @functools.cached_property
+    def _samples(self) -> dict[str, Sample]:
+        return {method: self._sample(self.runs[method]) for method in self.scores}
 
     @functools.cached_property
     def _on(self) -> dict[str, dict[str, Records]]:
@@ -188,8 +262,20 @@ class Standing:
             return [summary.counted_scores(runs, normalized=False)]
         return []
 
-    def _iqm(self, scores: Sequence[np.ndarray]) -> Interval:
-        return interquartile_mean(scores, normalized=bool(self.scaled))
+    def _sample(self, runs: Records) -> Sample:
+        """In one order of discoveries and of seeds, so that the runs of two methods meet."""
+        seeds = list(dict.fromkeys(run.get("discovery_seed") for run in runs))
+        runs = sorted(runs, key=lambda run: (seeds.index(run.get("discovery_seed")), run["seed"]))
+        on = group_by(runs, "env")
+        counted = zip(self.scaled or self.envs, self._counted(runs), strict=True)
+        parts = [summary.by_discovery(on[env], scores) for env, scores in counted]
+        discoveries = list(zip(*parts, strict=True))
+        return sample_of(discoveries, bool(self.scaled), is_fixed=seeds == [None])
+
+    def _iqm(self, runs: Records) -> Interval:
+        if summary.num_discoveries(runs):
+            return mean_iqm(self._sample(runs))
+        return interquartile_mean(self._counted(runs), normalized=bool(self.scaled))
 
 
 def standings(records: Records, field: str = "method") -> list[Standing]:

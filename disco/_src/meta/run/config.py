@@ -102,6 +102,8 @@ class MetaTrainConfig(DiscoverySettings):
     envs: EnvNames = ("generated/train",)
     """The environments to discover on. A suite's name stands for all of its, and a suite file for
     its train split."""
+    num_training_envs: Size | None = None
+    """Discovers on only so many of `envs`, from the first. They share the whole population."""
     tuned_on: EnvNames = ()
     """Other environments that you looked at to choose these settings. Results will mark them."""
     init_rule: str | None = None
@@ -188,7 +190,21 @@ def load_discovery_config(
         config = _with_agent_in_validation(config, chosen, validation_envs)
     objects.check_held_out(envs, validation_envs, "discovery")
     objects.check_held_out(validation_envs, envs, "validation")
+    config, envs = _on_first_envs(config, envs)
     return LoadedConfig(config, parent, envs, validation_envs, _keys(changes), configured)
+
+
+def _on_first_envs(
+    config: MetaTrainConfig, envs: dict[str, Any]
+) -> tuple[MetaTrainConfig, dict[str, Any]]:
+    """With only `num_training_envs` environments, and only their shares and lifetimes."""
+    if (count := config.num_training_envs) is None:
+        return config, envs
+    if count > len(envs):
+        raise InputError(f"num_training_envs is {count}, and envs names only {len(envs)}")
+    by_env = config.population.model_dump(include={"shares", "env_lifetimes"}, exclude_none=True)
+    kept = {key: x[:count] for key, x in by_env.items() if len(x) == len(envs)}
+    return config.updated({"population": kept}), dict(list(envs.items())[:count])
 
 
 def _keys(values: Any, prefix: str = "") -> set[str]:

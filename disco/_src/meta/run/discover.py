@@ -16,6 +16,7 @@ from disco._src.meta.discovery import SavedState
 from disco._src.meta.health import check_learning
 from disco._src.meta.run.averaging import average
 from disco._src.meta.run.discovery_run import DiscoveryRun
+from disco._src.meta.run.identity import with_recipe
 from disco._src.meta.step import DiscoveryState
 from disco._src.migrations import runs as migrations
 from disco._src.runs import directory as directories
@@ -258,4 +259,6 @@ class _MetaSteps(Steps):
     def _save_rule(self, name: str, state: DiscoveryState, step: int) -> None:
         if is_leader():
             stored = self._run.stored(jax.device_get(state.rule_params), step)
+            which = "best" if name == files.BEST_RULE else step
+            stored = with_recipe(stored, self._outputs.config, self._run.identities, which)
             save_rule(self._outputs.directory / name, stored)

@@ -1,5 +1,6 @@
 """The identities of a discovery's parts: all that its config does not say."""
 
+import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
@@ -48,6 +49,14 @@ def of_learning(
         "the code of the rule, or of its agent,": identity.of_program(code, code, first, programs),
         "the content of init_rule": identity.of_host(digest(parent and parent.params)),
     }
+
+
+def with_recipe(
+    stored: StoredRule, config: Mapping[str, Any], identities: Mapping[str, str], which: int | str
+) -> StoredRule:
+    """With a digest of all that made it but the seed. `which` is its meta-step, or "best"."""
+    digest = fingerprint(flatten({**config, "seed": None}), dict(identities), which)
+    return dataclasses.replace(stored, provenance={**stored.provenance, "recipe_digest": digest})
 
 
 def of_outer_loop(settings: DiscoverySettings) -> dict[str, str]:

@@ -3,16 +3,20 @@
 import hashlib
 import itertools
 import math
+import os
 import re
 import zlib
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from disco._src.core.errors import InputError
+from disco._src.core.errors import InputError, shown
+from disco._src.core.imports import name_of
 from disco._src.core.settings import parse_value, split_values
 from disco._src.maths.ranges import Range, parse_range
+
+Axes: TypeAlias = dict[str, list[str] | Range]  # By key, its values as they would be typed.
 
 MAX_POINTS = 10_000
 _MAX_NAME_LENGTH = 100
@@ -24,16 +28,40 @@ class Point(NamedTuple):
     values: dict[str, str]  # As they would be typed, by key.
 
 
-def make_points(axes: Sequence[str], samples: int | None = None, seed: int = 0) -> list[Point]:
-    """The whole grid, or `samples` random draws of which repeats count once."""
-    choices: dict[str, list[str] | Range] = {}
-    for axis in axes:
-        key, _, text = axis.partition("=")
+def parse_axes(axes: Sequence[str] | Mapping[str, Any]) -> Axes:
+    """From `KEY=VALUES` texts, or from a dictionary of such VALUES or of lists."""
+    if isinstance(axes, Mapping):
+        given = list(axes.items())
+    else:
+        given = [axis.partition("=")[::2] for axis in ([axes] if isinstance(axes, str) else axes)]
+    choices: Axes = {}
+    for key, values in given:
         key = key.strip().removeprefix("config.")
         if key in choices:
             raise InputError(f"--sweep names {key} twice; give all its values in one")
-        choices[key] = _parse_axis(key, text.strip())
+        if isinstance(values, str):
+            choices[key] = _parse_axis(key, values.strip())
+        elif isinstance(values, Iterable) and (listed := [*map(as_typed, values)]):
+            choices[key] = listed
+        else:
+            raise InputError(f"the sweep needs a list of values for {key}, not {shown(values)}")
+    return choices
 
+
+def as_typed(value: Any) -> str:
+    """A setting's value, as a command line would give it."""
+    if isinstance(value, str | os.PathLike):
+        return os.fspath(value)
+    if callable(value):
+        return name_of(value)
+    text = repr(value.tolist() if isinstance(value, np.generic | np.ndarray) else value)
+    if parse_value(text) == text:
+        raise InputError(f"a sweep takes numbers, names and tuples of them, not {shown(value)}")
+    return text
+
+
+def make_points(choices: Axes, samples: int | None = None, seed: int = 0) -> list[Point]:
+    """The whole grid, or `samples` random draws of which repeats count once."""
     lists = [values for values in choices.values() if isinstance(values, list)]
     if samples is None and len(lists) < len(choices):
         raise InputError("a range has no grid; pass --samples for a random search")
@@ -50,8 +78,11 @@ def make_points(axes: Sequence[str], samples: int | None = None, seed: int = 0) 
             for i in range(samples)
         ]
     settings = (dict(zip(choices, row, strict=True)) for row in rows)
-    points = (Point(_name(values), values) for values in settings)
-    return list({point.name: point for point in points}.values())
+    return list({point.name: point for point in map(point_at, settings)}.values())
+
+
+def point_at(values: dict[str, str]) -> Point:
+    return Point(_name(values), values)
 
 
 def _parse_axis(key: str, text: str) -> list[str] | Range:

@@ -1,95 +1,69 @@
-"""Runs each point of a sweep as a process of its own, and keeps sweep.json up to date."""
+"""Runs the points of a sweep that are not finished, and keeps sweep.json up to date."""
 
 import contextlib
 import random
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, TypeAlias
 
 from disco._src.core.errors import IdleSettingError, InputError
-from disco._src.core.settings import parse_options
-from disco._src.evaluation.evaluate import EvaluationRun
-from disco._src.meta.run.discovery_run import DiscoveryRun
 from disco._src.runs import workdir
 from disco._src.runtime.progress import progress_bar, say
-from disco._src.search.sweeps import launchers
+from disco._src.search.sweeps.calls import Call, Plan
+from disco._src.search.sweeps.launching import Ended, Launcher
 from disco._src.search.sweeps.points import Point
-from disco._src.search.sweeps.slurm import check_workdir, checked_options, run_on_slurm
 from disco._src.search.sweeps.sweep_file import PointStatus, read_sweep, write_sweep
-
-Run: TypeAlias = DiscoveryRun | EvaluationRun
 
 # A check takes about a second, so a larger sweep starts once one point has passed.
 _CHECKED_IN_FULL = 8
 _MAX_FAILED_CHECKS = 32
-_SLURM_NAMES = {"job_name", "partition", "account", "qos", "comment", "constraint", "wckey"}
-_SLURM_NAMES |= {"dependency", "nodelist", "exclude"}
 
 
-def sweep(
-    points: Sequence[Point],
-    directory: Path,
-    command_line: Callable[[Point], list[str]],
-    prepare: Callable[[list[str]], Run],
-    overwrite: bool,
-    parallel: int | None,
-    slurm: str | None,
-    keep_results: bool = False,
-) -> list[PointStatus]:
-    """`prepare` checks a point's `command_line`, and makes the run that it describes."""
-    options = None if slurm is None else _slurm_options(slurm, parallel, directory)
-    state = _Sweep(points, directory, command_line, prepare, keep_results)
-    state.check_some(overwrite)
-    left = state.names_left()
-    is_exact = len(points) <= _CHECKED_IN_FULL
-    say(f"{'' if is_exact else 'At most '}{len(left):,} of {len(points):,} points to run.")
-
-    with workdir.claim(directory), progress_bar(len(left), "Sweeping") as bar:
-        state.begin(left, overwrite)
-        state.save()
-        jobs = state.jobs(left, on_skip=bar.update)
-        ending: Generator[launchers.Job]
-        if options is None:
-            ending = launchers.run_locally(jobs, launchers.make_slots(len(left), parallel))
-        else:
-            ending = run_on_slurm(list(jobs), options, directory / "slurm")
-        with contextlib.closing(ending):
-            for job in ending:
-                state.note_end(job)
-                state.save()
-                bar.update()
-        return state.save()
-
-
-def _slurm_options(text: str, parallel: int | None, directory: Path) -> dict[str, Any]:
-    check_workdir(directory)
-    options = parse_options(text, _SLURM_NAMES)
-    if parallel:
-        options["array_parallelism"] = parallel
-    return checked_options(options)
-
-
-class _Sweep:
+class Sweep:
     """How each point stands. A point's name is that of its directory."""
 
     def __init__(
         self,
+        plan: Plan,
         points: Sequence[Point],
         directory: Path,
-        command_line: Callable[[Point], list[str]],
-        prepare: Callable[[list[str]], Run],
-        keep_results: bool,
+        launcher: Launcher,
+        overwrite: bool,
     ):
+        """It checks the sweep, and writes nothing."""
+        self._plan = plan
         self._points = {point.name: point for point in points}
         self._directory = directory
-        self._command_line = command_line
-        self._prepare = prepare
-        self._keep_results = keep_results
+        self._launcher = launcher
+        self._overwrite = overwrite
         self._checked: dict[str, PointStatus] = {}  # In this start.
         self._with_idle_settings: set[str] = set()
         self._stored: dict[str, PointStatus] = {}  # With the points of earlier sweeps here.
+        plan.check_fits(points[0])
+        launcher.check(plan.call(points[0], directory))
+        self._check_some()
 
-    def check_some(self, overwrite: bool) -> None:
+    def complete(
+        self, on_change: Callable[[list[PointStatus]], object] = lambda _: None
+    ) -> list[PointStatus]:
+        """Does what is missing. The caller has claimed the directory."""
+        ended = {name for name, x in self._checked.items() if x.status != "unfinished"}
+        left = [name for name in self._points if name not in ended]
+        is_exact = len(self._points) <= _CHECKED_IN_FULL
+        say(
+            f"{'' if is_exact else 'At most '}{len(left):,} of {len(self._points):,} points to run."
+        )
+        with progress_bar(len(left), "Sweeping") as bar:
+            self._begin(left)
+            on_change(self._save())
+            calls = self._calls(left, on_skip=bar.update)
+            with contextlib.closing(self._launcher.run(calls, len(left))) as ending:
+                for end in ending:
+                    self._note_end(end)
+                    on_change(self._save())
+                    bar.update()
+        return self._save()
+
+    def _check_some(self) -> None:
         """Refuses the sweep if no point that it checks can run.
 
         Once one has used every setting, others may leave some idle, as an ablation's control does.
@@ -97,68 +71,59 @@ class _Sweep:
         names = list(self._points)
         if len(names) <= _CHECKED_IN_FULL:
             for name in names:
-                self._check(name, overwrite, allow_idle=False)
+                self._check(name, self._overwrite, allow_idle=False)
         else:
             for name in random.Random(0).sample(names, min(len(names), _MAX_FAILED_CHECKS)):
-                if not self._check(name, overwrite, allow_idle=False).error:
+                if not self._check(name, self._overwrite, allow_idle=False).error:
                     break
         failed = [status for status in self._checked.values() if status.error]
         if len(failed) == len(self._checked):
             raise InputError(failed[0].error)
         for name in sorted(self._with_idle_settings):
-            self._check(name, overwrite)
+            self._check(name, self._overwrite)
         for status in (x for x in self._checked.values() if x.error):
             say(f"{status.name} will not run: {status.error}")
 
-    def names_left(self) -> list[str]:
-        ended = {name for name, x in self._checked.items() if x.status != "unfinished"}
-        return [name for name in self._points if name not in ended]
-
-    def begin(self, names: Sequence[str], overwrite: bool) -> None:
+    def _begin(self, names: Sequence[str]) -> None:
         self._stored = {status.name: status for status in read_sweep(self._directory)}
         for name in names:
-            if overwrite or name not in self._stored:
+            if self._overwrite or name not in self._stored:
                 self._stored[name] = PointStatus(name=name, values=self._points[name].values)
             # Once and here: a point that Slurm queues again must not start afresh each time.
-            if overwrite and (folder := self._directory / name).exists():
+            if self._overwrite and (folder := self._directory / name).exists():
                 with workdir.claim(folder):
                     workdir.remove(folder, (*workdir.RUN_FILES, workdir.LOG))
 
-    def jobs(self, names: Sequence[str], on_skip: Callable[[], object]) -> Iterator[launchers.Job]:
+    def _calls(self, names: Sequence[str], on_skip: Callable[[], object]) -> Iterator[Call]:
         """A new point checks itself as it starts. One with results may need no process."""
         for name in names:
             has_results = name not in self._checked and (self._directory / name).exists()
             if has_results and self._check(name).status != "unfinished":
                 on_skip()
             else:
-                yield self._job(name)
+                yield self._plan.call(self._points[name], self._directory)
 
-    def note_end(self, job: launchers.Job) -> None:
-        status = self._check(job.directory.name)
+    def _note_end(self, end: Ended) -> None:
+        status = self._check(end.directory.name)
         if status.status != "finished":
             status.status = "failed"
-            status.error = status.error or job.last_words()
+            status.error = status.error or end.last_words
             say(f"{status.name} failed: {status.error}")
 
-    def save(self) -> list[PointStatus]:
+    def _save(self) -> list[PointStatus]:
         """Gives those of its own points."""
         ours = [self._checked.get(name) or self._stored[name] for name in self._points]
         others = [x for x in self._stored.values() if x.name not in self._points]
         write_sweep(self._directory, [*others, *ours])
         return ours
 
-    def _job(self, name: str, allow_idle: bool = True) -> launchers.Job:
-        folder = self._directory / name
-        arguments = self._command_line(self._points[name]) + ["--allow_idle"] * allow_idle
-        return launchers.Job([*arguments, f"--workdir={folder}"], folder)
-
     def _check(self, name: str, afresh: bool = False, allow_idle: bool = True) -> PointStatus:
         status = self._checked[name] = PointStatus(name=name, values=self._points[name].values)
-        job = self._job(name, allow_idle)
+        call = self._plan.call(self._points[name], self._directory, allow_idle)
         try:
-            run = self._prepare(job.arguments + ["--overwrite"] * afresh)
-            if not afresh and run.is_finished(job.directory, self._keep_results):
-                status.scores = run.scores(job.directory)
+            run = call.prepare(afresh)
+            if not afresh and run.is_finished(call.directory, call.options.keep_results):
+                status.scores = run.scores(call.directory)
                 status.status = "finished"
         except InputError as error:
             status.status = "failed"

@@ -1,0 +1,1 @@
+"""A whole sweep, with its held-out scores and its report."""
