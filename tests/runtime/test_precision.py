@@ -1,6 +1,9 @@
-"""float32 means the same on every device, and bfloat16 changes only the wide products."""
+"""Only networks take an accelerator's tensor cores, and bfloat16 changes only the wide products."""
 
-import re
+import collections
+import dataclasses
+from pathlib import Path
+from unittest import mock
 
 import jax
 import jax.numpy as jnp
@@ -9,6 +12,7 @@ import optax
 import pytest
 from builders import KEY, RULES, SMALL_DISCO, initial_params
 from jax.extend import core
+from jax.interpreters import partial_eval
 
 from disco import (
     Agent,
@@ -19,9 +23,12 @@ from disco import (
     make_env,
     make_rule,
 )
+from disco._src.envs.catch import Catch
 from disco._src.maths.linear import product
 from disco._src.meta.gradient import Validation, meta_gradient
 from disco._src.meta.objective import Objective
+from disco._src.runtime.gpu import cards
+from disco._src.runtime.precision import full_precision, tensor_cores
 
 
 def one_meta_gradient(precision):
@@ -82,29 +89,69 @@ def test_an_accelerator_is_asked_for_bfloat16_both_ways(monkeypatch, platform):
 
 
 def precisions(function, *arguments):
-    """What each matrix product and convolution asks a GPU for."""
-    text = jax.jit(function).trace(*arguments).lower(lowering_platforms=("cuda",)).as_text()
-    lines = [x for x in text.splitlines() if re.search(r"stablehlo.(dot_general|convolution)", x)]
-    assert len(lines) > 5
-    return {(re.findall("HIGHEST|HIGH", line) or ["DEFAULT"])[0] for line in lines}
+    """What the matrix products and convolutions ask for, by the file that wrote them."""
+    found = collections.defaultdict(set)
+
+    def visit(jaxpr):
+        for equation in jaxpr.eqns:
+            if equation.primitive.name in ("dot_general", "conv_general_dilated"):
+                files = [Path(x.file_name) for x in equation.source_info.traceback.frames]
+                callers = [x for x in files if {"disco", "tests"} & set(x.parts[-5:])]
+                writer = next(x.stem for x in callers if x.stem not in ("linear", "categorical"))
+                found[writer].add(equation.params["precision"][0].name)
+            for inner in core.jaxprs_in_params(equation.params):
+                visit(inner)
+
+    whole = jax.make_jaxpr(function)(*arguments).jaxpr
+    visit(partial_eval.dce_jaxpr(whole, [True] * len(whole.outvars))[0])
+    return found
+
+
+class Turning(Catch):
+    """Its physics has a matrix product."""
+
+    def step(self, task, state, action, key):
+        step = super().step(task, state, action, key)
+        return dataclasses.replace(step, reward=step.reward * (jnp.ones(2) @ jnp.full(2, 0.5)))
+
+
+@pytest.mark.parametrize(
+    ("backend", "chosen", "in_networks", "elsewhere"),
+    [
+        ("gpu", None, "HIGH", "HIGHEST"),
+        ("cpu", None, "HIGHEST", "HIGHEST"),
+        ("gpu", "highest", "HIGHEST", "HIGHEST"),
+        ("tpu", "bfloat16", "DEFAULT", "DEFAULT"),
+    ],
+)
+def test_the_scopes_nest_and_the_users_choice_wins(backend, chosen, in_networks, elsewhere):
+    square = jax.jit(lambda x: x @ x)
+
+    @full_precision
+    def program(x):
+        return square(tensor_cores(square)(x))
+
+    with (
+        mock.patch.object(jax, "default_backend", lambda: backend),
+        jax.default_matmul_precision(chosen),
+    ):
+        calls = jax.make_jaxpr(program)(np.ones((2, 2))).eqns
+    found = [call.params["jaxpr"].eqns[0].params["precision"][0].name for call in calls]
+    assert found == [in_networks, elsewhere]
 
 
 @pytest.mark.slow
-def test_float32_is_float32_on_an_accelerator_unless_the_user_says_otherwise(monkeypatch):
-    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+def test_in_a_meta_step_the_networks_take_tensor_cores_and_the_environment_does_not():
     network = {"torso": (4,), "image_encoder": "conv", "memory_size": 2}
-    settings = AgentSettings().updated({"network": network, "num_envs": 2, "rollout_length": 3})
-    rule, env = make_rule("disco", SMALL_DISCO), make_env("catch/5x5")
-    agent, params = Agent(env, rule, settings), jax.eval_shape(rule.init_params, KEY)
-
-    def in_a_users_jit(params):
-        return agent.step(params, None, agent.init(None, KEY), KEY)[0]
-
-    assert precisions(in_a_users_jit, params) == {"HIGHEST"}
-    discovery = Discovery(rule, {"": env}, settings, DiscoverySettings(), jax.devices()[:1])
-    assert precisions(discovery.meta_step, discovery.state_shapes()) == {"HIGHEST"}
-    with jax.default_matmul_precision("tensorfloat32"):
-        assert "HIGH" in precisions(in_a_users_jit, params)
+    agent = AgentSettings().updated({"network": network, "num_envs": 2, "rollout_length": 3})
+    settings = DiscoverySettings.from_dict({"population": {"size": 1}})
+    with cards.tracing_for("gpu"):
+        rule = make_rule("disco", SMALL_DISCO)
+        discovery = Discovery(rule, {"": Turning(5, 5)}, agent, settings, jax.devices()[:1])
+        found = precisions(discovery.meta_step, discovery.state_shapes())
+    assert found["images"] == found["layers"] == found["torso"] == {"HIGH"}
+    assert found["test_precision"] == {"HIGHEST"}
+    assert found["transforms"] == {"HIGHEST"}  # A value is a sum over bins, which cancel.
 
 
 def test_another_precision_is_refused():

@@ -17,7 +17,7 @@ Precision: TypeAlias = Literal["float32", "bfloat16"]
 def product(x: Array, w: Array, exact: bool = False) -> Array:
     """`x` [..., I] @ `w` [I, O]. If `w` is bfloat16 so are the factors, but never the result.
 
-    `exact` holds to float32 even where the user has allowed an accelerator fewer bits.
+    `exact` holds to float32 even where an accelerator is allowed fewer bits.
     """
     # With more than two axes, XLA would transpose a copy to get the weights' gradient.
     rows = x.reshape(-1, x.shape[-1])

@@ -24,7 +24,7 @@ from disco._src.maths.lstm import lstm_step
 from disco._src.networks import actions, images, normalization, torso, units
 from disco._src.networks.embedding import Embedding
 from disco._src.networks.wiring import find_layers
-from disco._src.runtime.precision import full_precision
+from disco._src.runtime.precision import tensor_cores
 
 Shapes: TypeAlias = dict[str, tuple[int, ...]]
 _NARROW_HEAD = 64
@@ -207,7 +207,7 @@ class Network:
             first = [x for x in find_layers(self.unroll, params, *inputs).first if x.weights in own]
         return Layers(policy, heads - policy, tuple(first))
 
-    @full_precision
+    @tensor_cores
     def _apply(self, function: Callable[..., Any], params: Tree, *arguments: Any) -> Any:
         precision = self._settings.precision
         params = in_precision(unpacked(params), precision, lambda layer: not torso.is_own(layer))
@@ -381,7 +381,7 @@ class Network:
         w_init = TruncatedNormal(self._lstm_deviation if is_discrete else 1 / math.sqrt(width))
         x = hk.get_parameter("actions", (width, sums.shape[-1]), sums.dtype, w_init)
         if action is not None:
-            x = product(actions.as_features(action, self.space), x)
+            x = product(actions.as_features(action, self.space), x, exact=True)
         if x.ndim != sums.ndim:
             cell, sums = jax.tree.map(lambda shared: shared[..., None, :], (cell, sums))
         return jax.nn.relu(sums + x) if cell is None else lstm_step(sums + x, cell).hidden

@@ -14,7 +14,7 @@ from disco._src.maths.categorical import expectation
 from disco._src.maths.linear import Linear, product, product_in_loop
 from disco._src.maths.lstm import lstm_step
 from disco._src.maths.statistics import masked_mean
-from disco._src.runtime.precision import full_precision
+from disco._src.runtime.precision import tensor_cores
 
 
 class Embeddings:
@@ -76,13 +76,13 @@ def _scan(from_input: Array, w_hidden: Array, keep: Array) -> Array:
     return jax.lax.scan(read, zero, (from_input, jnp.roll(keep, 1, axis=0)), reverse=True)[1]
 
 
-@full_precision
+@tensor_cores
 def _scan_forward(from_input: Array, w_hidden: Array, keep: Array) -> tuple[Array, Tree]:
     hidden, pull_back = jax.vjp(lambda x: _scan(x, w_hidden, keep), from_input)
     return hidden, (pull_back, (keep[:-1] * hidden[1:]).astype(w_hidden.dtype))
 
 
-@full_precision
+@tensor_cores
 def _scan_backward(kept: Tree, cotangent: Array) -> tuple[Array, Array, None]:
     """The weights' gradient is one large product after the loop, and not a small one each step."""
     pull_back, earlier = kept

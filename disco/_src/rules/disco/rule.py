@@ -24,7 +24,7 @@ from disco._src.rules.disco.settings import DiscoSettings
 from disco._src.rules.disco.values import Statistics, Values, compute_values
 from disco._src.rules.known_terms import HAND_WRITTEN, known_terms, mix
 from disco._src.rules.optional import Advantages
-from disco._src.runtime.precision import full_precision
+from disco._src.runtime.precision import full_precision, tensor_cores
 
 
 class DiscoState(NamedTuple):
@@ -174,6 +174,7 @@ class DiscoRule(Rule):
         )
         return targets, DiscoState(lifetime, statistics)
 
+    @tensor_cores
     def _propose(
         self,
         params: Tree,
