@@ -9,17 +9,14 @@ of the same length, sampled from the pretrained model, and no command is run.
 import statistics
 import tempfile
 import time
-from collections.abc import Callable
 from typing import Any
 
-import jax
 from absl import flags
 
 from benchmarks import command, pages
+from benchmarks.sides import language
 from disco._src.language.llama import PROJECTIONS
 from disco._src.language.run.language_run import LanguageRun
-from disco._src.language.run.tasks import TaskSource
-from disco._src.language.shell.tasks import Task
 from disco._src.runs.process import prepare_process
 from disco._src.runtime import allocator
 
@@ -27,20 +24,6 @@ _REPEATS = flags.DEFINE_integer("repeats", 3, "Timed steps of each side.", 1)
 _TOKENS = flags.DEFINE_integer("tokens", 24, "Of each completion.", 1)
 _DTYPES = flags.DEFINE_list("dtypes", ["float32", "bfloat16"], "Of the frozen weights.")
 _UNTIMED = 2  # Steps, in which ours compiles.
-
-
-def our_step(run: LanguageRun, tasks: list[Task]) -> Callable[[], None]:
-    run.sampler.chat.ends = set()
-    state, step = run.learner.init(run.initial_params), 0
-
-    def take() -> None:
-        nonlocal state, step
-        episodes = run.sampler.play(state.params, tasks, run.config.group_size, [step := step + 1])
-        for episode in episodes:
-            episode.reward = len(episode.conversation.messages[-1].content)
-        state = jax.block_until_ready(run.learner.update(state, episodes, 1, _TOKENS.value)[0])
-
-    return take
 
 
 def _lengths(completions: Any, **_: Any) -> list[float | None]:
@@ -53,13 +36,13 @@ def seconds_of_both(dtype: str) -> tuple[list[float], list[float]]:
     import transformers
     import trl
 
-    lengths = {"max_turns": 1, "max_turn_tokens": _TOKENS.value}
-    plain = {"entropy_cost": 0, "kl_cost": 0, "forward_kl": False}  # As TRL's defaults are.
-    changes = {"model.dtype": dtype, "warmup.steps": 0, "episodes": lengths, "rule": plain}
+    changes = {"model.dtype": dtype, **language.one_turn(_TOKENS.value)}
     (run := LanguageRun("shell", changes, False)).load()
     config, model = run.config, run.model
-    tasks = TaskSource(config.tasks.train, False).batch("timed", 0, config.num_groups)
-    take, ours, theirs = our_step(run, tasks), list[float](), list[float]()
+    tasks = language.tasks_of(run)
+    take = language.our_step(run, tasks, _TOKENS.value)
+    ours: list[float] = []
+    theirs: list[float] = []
 
     class TakingTurns(transformers.TrainerCallback):
         def on_step_begin(self, *_: Any, **__: Any) -> None:

@@ -4,8 +4,11 @@ import concurrent.futures
 import contextlib
 import multiprocessing
 import os
+import signal
+import subprocess
 import time
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
@@ -15,6 +18,7 @@ from disco._src.runtime import compilation
 
 _held: dict[str, Any] = {}  # In a side's process: the side, and the work that it has prepared.
 
+_ROOT = Path(__file__).parents[2]
 _PAUSE_SECONDS, _MOST_PAUSES = 0.01, 200
 
 
@@ -68,6 +72,22 @@ def alternate(sides: Sequence[Any], repeats: int, warm_up: int = 2) -> list[list
     """Each side's seconds, after a warm-up. They take turns, so a slow spell falls on all."""
     rounds = [[side.run() for side in sides] for _ in range(warm_up + repeats)]
     return [list(seconds) for seconds in zip(*rounds[warm_up:], strict=True)]
+
+
+def run_within(arguments: list[str], seconds: float) -> int | None:
+    """The command's exit status, or None if it and its children had to be ended."""
+    paths = os.pathsep.join(filter(None, [str(_ROOT), os.environ.get("PYTHONPATH")]))
+    child = subprocess.Popen(
+        arguments, env=os.environ | {"PYTHONPATH": paths}, start_new_session=True
+    )
+    try:
+        return child.wait(seconds)
+    except subprocess.TimeoutExpired:
+        return None
+    finally:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(child.pid, signal.SIGKILL)
+        child.wait()
 
 
 def _start(make: Callable[..., Any], arguments: tuple[Any, ...], ours: bool) -> None:

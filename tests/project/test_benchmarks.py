@@ -1,5 +1,6 @@
 """The benchmarks' bookkeeping. Their timings are not tested."""
 
+import contextlib
 import json
 import re
 import subprocess
@@ -8,7 +9,9 @@ from pathlib import Path
 from unittest import mock
 
 import jax
+import psutil
 import pytest
+from tiny_models import needs_sandbox, write_model
 
 from benchmarks import command
 from benchmarks.sides import process
@@ -68,19 +71,54 @@ def test_a_spread_is_the_median_and_the_ends_to_three_figures():
     assert command.spread([1596.3]) == "1,596"
 
 
-@pytest.mark.slow
-def test_the_accelerator_benchmark_runs_on_any_device_and_keeps_other_devices_tables(tmp_path):
-    page = tmp_path / "page.md"
+def accelerator(page, *flags):
+    """What it printed, and the page that it wrote."""
     page.write_text(
         "A\n<!-- accelerator -->\n### CPU\n\nstale\n\n### X1\n\nkept\n\n<!-- end -->\nB\n"
     )
-    run = [sys.executable, "-m", "benchmarks.accelerator", "--tiny", f"--page={page}"]
-    done = subprocess.run(run, cwd=ROOT, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    text = page.read_text()
+    run = [sys.executable, "-m", "benchmarks.accelerator", "--tiny", f"--page={page}", *flags]
+    return subprocess.run(run, cwd=ROOT, capture_output=True, text=True), page.read_text()
+
+
+@pytest.mark.slow
+def test_the_accelerator_benchmark_outlives_a_failure_and_keeps_other_devices_tables(tmp_path):
+    flags = "--only=accuracy,language_model,release", f"--model={tmp_path}"
+    done, text = accelerator(tmp_path / "page.md", *flags)
+    assert done.returncode == 2
+    assert "these did not end: language_model;" in done.stderr
     assert ("stale" in text) == (jax.default_backend() != "cpu")
-    assert re.fullmatch(r"A\n.*### X1\n\nkept\n.*lifetimes a second.*\n\| 4 \| .*\nB\n", text, re.S)
+    assert re.fullmatch(
+        r"A\n.*### X1\n\nkept\n.*language_model` \| failed: .*peer.*\nB\n", text, re.S
+    )
     assert 0 < float(re.search(r"(\S+) in the meta-gradient", text)[1]) < 1e-4
+
+
+@pytest.mark.benchmarks
+@needs_sandbox
+def test_every_part_of_the_accelerator_benchmark_runs(tmp_path):
+    model = write_model(tmp_path / "tiny")
+    done, text = accelerator(tmp_path / "page.md", f"--model={model}", "--minutes=60")
+    assert done.returncode == 0, done.stderr
+    for word in (
+        "2 environments",
+        "checkpoint",
+        "generation",
+        "tune",
+        "gymnasium",
+        "GRPO",
+        "rejax",
+    ):
+        assert word in text
+
+
+def test_a_command_that_overruns_is_ended_with_its_children(tmp_path):
+    script = f"sleep 600 & echo $! > {tmp_path}/child; wait"
+    assert process.run_within(["bash", "-c", script], seconds=1) is None
+    with contextlib.suppress(psutil.NoSuchProcess):
+        child = psutil.Process(int((tmp_path / "child").read_text()))
+        psutil.wait_procs([child], timeout=1)
+        assert child.status() == psutil.STATUS_ZOMBIE
+    assert process.run_within(["bash", "-c", "exit 3"], seconds=60) == 3
 
 
 @pytest.mark.slow
