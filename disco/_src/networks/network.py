@@ -102,6 +102,14 @@ class Features(NamedTuple):
     candidates: Array | None = None  # [T, B, K, D]
 
 
+class LinearShapes(NamedTuple):
+    """Of the linear layers that read the embedding."""
+
+    per_state: Shapes  # The policy's head too.
+    per_action: Shapes  # Each [A, ...].
+    cell_size: int  # Of the input to the layer that reads an action. 0 if no head needs one.
+
+
 class Network:
     """Pure functions over one set of Haiku parameters, packed or not."""
 
@@ -115,6 +123,19 @@ class Network:
         count = self.space.size if isinstance(self.space, Discrete) else candidates
         shapes = {name: (count,) * x.per_action + x.shape for name, x in self.heads.items()}
         return {"logits": (self.space.policy_size,), **shapes}
+
+    @property
+    def linear_shapes(self) -> LinearShapes:
+        settings = self._settings
+        per_state = self._policy_head
+        per_action = {}
+        for name, head in self.heads.items():
+            if not head.per_action:
+                per_state[name] = head.shape
+            elif settings.action_heads == "linear" and isinstance(self.space, Discrete):
+                per_action[name] = (self.space.size, *head.shape)
+        reads_actions = any(name not in per_state | per_action for name in self.heads)
+        return LinearShapes(per_state, per_action, reads_actions * settings.action_lstm_size)
 
     def init(self, key: Key, observation: Tree) -> Packed:
         """Fresh parameters for observations like `observation` [B, ...]."""
@@ -159,9 +180,8 @@ class Network:
 
         def logits(observation: Tree, first: Array) -> tuple[Array, Tree]:
             inputs = self._inputs(observation, units.of(params))
-            shapes = self._policy_head
-            embedding, next_memory = self._embed(inputs, first, memory, shapes["logits"][0], True)
-            return self._policy(self._linear_heads(embedding, shapes, {})["logits"]), next_memory
+            head, next_memory = self._policy_output(inputs, first, memory)
+            return self._policy(head), next_memory
 
         one_step = jax.tree.map(lambda x: x[None], (observation, first))
         return self._apply(logits, params, *one_step)
@@ -282,29 +302,13 @@ class Network:
         memory: Tree,
         candidates: Candidates | None,
     ) -> tuple[Features, Tree]:
-        settings = self._settings
-        inputs = self._inputs(observation, in_units)
-        per_state: Shapes = {} if settings.has_two_torsos else self._policy_head
-        per_action = {}
-        for name, head in self.heads.items():
-            if not head.per_action:
-                per_state[name] = head.shape
-            elif settings.action_heads == "linear" and isinstance(self.space, Discrete):
-                per_action[name] = (self.space.size, *head.shape)
-        reads_actions = any(name not in per_state | per_action for name in self.heads)
-        readers = sum(map(math.prod, (per_state | per_action).values()))
-        readers += reads_actions * settings.action_lstm_size
-
-        embedding, after = self._embed(inputs, first, memory, readers)
-        heads = dict(self._linear_heads(embedding, per_state, per_action))
-        if settings.has_two_torsos:
-            own, _ = self._embed(inputs, first, memory, self._policy_head["logits"][0], True)
-            heads |= self._linear_heads(own, self._policy_head, {})
+        heads, cell, after = self._outputs(self._inputs(observation, in_units), first, memory)
         heads["logits"] = self._policy(heads["logits"])
+        per_action = self.linear_shapes.per_action
         features = Features(
             {name: x for name, x in heads.items() if name not in per_action},
             {name: heads[name] for name in per_action},
-            self._start_action_layer(embedding) if reads_actions else None,
+            None if cell is None else self._start_action_layer(cell),
         )
         features = jax.tree.map(lambda x: x.reshape(*first.shape, *x.shape[1:]), features)
         if candidates is not None:
@@ -312,6 +316,29 @@ class Network:
             per_candidate = {**features.per_state, "logits": logits}
             features = features._replace(per_state=per_candidate, candidates=candidates.action)
         return features, after
+
+    def _outputs(
+        self, inputs: Tree, first: Array, memory: Tree
+    ) -> tuple[dict[str, Array], Array | None, Tree]:
+        """The linear heads [N, ...], any action layer's input [N, H], and the next memory."""
+        per_state, per_action, cell_size = self.linear_shapes
+        if self._settings.has_two_torsos:
+            del per_state["logits"]
+        readers = sum(map(math.prod, (per_state | per_action).values())) + cell_size
+        embedding, after = self._embed(inputs, first, memory, readers)
+        heads = dict(self._linear_heads(embedding, per_state, per_action))
+        if self._settings.has_two_torsos:
+            heads["logits"], _ = self._policy_output(inputs, first, memory)
+        if not cell_size:
+            return heads, None, after
+        layer = Linear("action_cell", embedding.width, cell_size)
+        return heads, embedding.through(layer.w, layer.b), after
+
+    def _policy_output(self, inputs: Tree, first: Array, memory: Tree) -> tuple[Array, Tree]:
+        """The policy's linear head [N, H] alone, and the next memory."""
+        shapes = self._policy_head
+        embedding, after = self._embed(inputs, first, memory, shapes["logits"][0], True)
+        return self._linear_heads(embedding, shapes, {})["logits"], after
 
     def _read(self, features: Features, action: Array | None) -> Heads:
         heads = dict(features.per_state)
@@ -349,13 +376,8 @@ class Network:
         for name, shape in (shapes := shapes | per_action).items():
             weights[name] = layer(name, shape)
             if name in per_action and settings.dueling is not None:
-                weights[name] = jax.tree.map(
-                    lambda own, shared: (
-                        jnp.tile(shared, self.space.policy_size) + settings.dueling * own
-                    ),
-                    weights[name],
-                    layer(f"{name}_shared", shape[1:]),
-                )
+                shared = layer(f"{name}_shared", shape[1:])
+                weights[name] = jax.tree.map(self._dueling, weights[name], shared)
         # A narrow product costs nearly as much as a wider one, so narrow heads share one.
         narrow = {name: len(b) for name, (_, b) in weights.items() if len(b) <= _NARROW_HEAD}
         outputs = {name: embedding.through(*weights[name]) for name in shapes if name not in narrow}
@@ -365,11 +387,14 @@ class Network:
             outputs.update(zip(narrow, parts, strict=True))
         return {name: outputs[name].reshape(-1, *shape) for name, shape in shapes.items()}
 
-    def _start_action_layer(self, embedding: Embedding) -> tuple[Array | None, Array]:
+    def _dueling(self, own: Array, shared: Array) -> Array:
+        """[..., A * S], from each action's `own` [..., A * S] and what all share [..., S]."""
+        assert self._settings.dueling is not None
+        return jnp.tile(shared, self.space.policy_size) + self._settings.dueling * own
+
+    def _start_action_layer(self, x: Array) -> tuple[Array | None, Array]:
         """An LSTM's cell [N, H], and the part of the layer's sums that every action shares."""
         size = self._settings.action_lstm_size
-        layer = Linear("action_cell", embedding.width, size)
-        x = embedding.through(layer.w, layer.b)
         if self._settings.action_heads == "linear":
             return None, x
         return x, Linear("action_lstm", size, 4 * size, self._lstm_deviation)(jnp.tanh(x))
