@@ -14,6 +14,7 @@ extra_css: [site/names.css]
 extra_javascript: [site/search.js]
 exclude_docs: |
   *.py
+  !guides/*_loop.py
   *.txt
   __pycache__
 validation:
@@ -28,6 +29,7 @@ nav:
       - guides/specialize.md
       - guides/own_environment.md
       - guides/first_rule.md
+      - guides/own_loss.md
       - guides/own_rule.md
       - guides/change_the_method.md
       - guides/study.md

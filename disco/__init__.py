@@ -39,9 +39,11 @@ with _importing():
     from disco._src.meta.run.discover import discover
     from disco._src.meta.settings import DiscoverySettings
     from disco._src.meta.step import MetaGradient
+    from disco._src.own_loop.coach import Coach
     from disco._src.rules.base import Rule
     from disco._src.rules.disco.encoder import MetaInputs
     from disco._src.rules.disco.rule import DiscoRule
+    from disco._src.rules.functions import loss_for
     from disco._src.rules.loading import make_rule
     from disco._src.rules.optional import Advantages
     from disco._src.runs.process import prepare_process
@@ -56,6 +58,7 @@ __all__ = [
     "AgentSettings",
     "Box",
     "Call",
+    "Coach",
     "Convention",
     "Conversation",
     "DiscoRule",
@@ -93,6 +96,7 @@ __all__ = [
     "lambda_returns",
     "load_agent",
     "load_rule",
+    "loss_for",
     "make_env",
     "make_rule",
     "mask_logits",

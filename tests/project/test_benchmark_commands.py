@@ -113,6 +113,12 @@ def test_coverage(run, tmp_path):
 
 
 @benchmark
+def test_own_loop(run, tmp_path):
+    run(cuts="STEPS, SEEDS = 256, 1")
+    assert rows(blocks(tmp_path)["own loop"]) == rows(blocks(ROOT)["own loop"])
+
+
+@benchmark
 def test_random_scores(run):
     measured, held = map(float, re.findall(r"(\S+) (?:measured|held)", run("gymnax/CartPole-v1")))
     assert measured == pytest.approx(held, abs=1)

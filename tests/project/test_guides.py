@@ -170,6 +170,22 @@ def test_a_researcher_sweeps_is_interrupted_resumes_and_gets_a_figure(monkeypatc
         assert Path(f"runs/figures/{name}.pdf").read_bytes().startswith(b"%PDF")
 
 
+@pytest.mark.slow
+def test_a_researcher_tunes_evolves_and_scores_a_loss_of_a_few_lines():
+    tune, discover, evaluate = follow("own_loss.md")
+    assert len(Path("soft.py").read_text().splitlines()) < 15
+    fixed = ["--space=agent.num_envs=off", "--space=agent.rollout_length=off"]
+    assert main([*tune, *fixed, "--trials=2", "--steps=1024", "--seeds=1", "--test_seeds=0"]) == 0
+    small = ["--config.meta_steps=1", "--config.envs=catch/3x3", "--config.validation.envs=()"]
+    small += ["--config.population.size=2", "--config.population.lifetimes=3072"]
+    assert main([*discover, *small]) == 0
+    assert main([*evaluate, "--steps=1024", "--seeds=1"]) == 0
+    evolved = disco.load_rule("runs/soft/rule.npz", allow_import=True)
+    assert evolved.agent == disco.load_rule("ppo").agent
+    assert evolved.rule.numbers(evolved.params)["penalty"] != 1
+    assert "rule/penalty" in read_metrics(Path("runs/soft"))[-1]
+
+
 def test_a_researcher_changes_the_inputs_the_network_the_objective_and_the_estimator():
     discover, evaluate, _ = follow("change_the_method.md")
     assert "_src" not in Path("method.py").read_text() + Path("estimator.py").read_text()

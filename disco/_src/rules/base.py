@@ -2,7 +2,7 @@
 
 import abc
 from collections.abc import Mapping
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from disco._src.core.errors import InputError
 from disco._src.core.settings import Settings
@@ -36,6 +36,9 @@ class Rule(Needs, Memory, Acting, StepShaping, Tuning, MetaLearning, Reporting, 
 
     # A subclass of Settings, whose fields become the keys under `rule`.
     settings_type: ClassVar[type[Settings]] = Settings
+    # The agent that it trains: `AgentSettings`, a dictionary of them, or a name such as "ppo", for
+    # that rule's on every suite. With None, `evaluate` takes actor_critic's.
+    default_agent: ClassVar[str | Settings | Mapping[str, Any] | None] = None
 
     def __init__(self, settings: Settings | None = None):
         self.settings = self.settings_type() if settings is None else settings

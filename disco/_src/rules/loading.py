@@ -1,5 +1,6 @@
 """Makes a rule from the name of its kind."""
 
+import inspect
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -14,20 +15,13 @@ def make_rule(kind: str, settings: Mapping[str, Any] | None = None) -> Rule:
 
     Args:
         kind: disco, control, controller, disco_controller, lpg, lpo, group_objective, a baseline's
-            name, or a Rule's import path.
+            name, or the import path of a Rule or of a function under `loss_for`.
         settings: Changes to its default hyperparameters.
 
     Returns:
         The rule. Its `init_params` draws meta-parameters.
     """
-    if kind in KINDS:
-        rule_type = KINDS[kind]
-    elif is_import_path(kind):
-        rule_type = import_object(kind)
-    else:
-        raise unknown_name("kind of rule", kind, KINDS)
-    if not (isinstance(rule_type, type) and issubclass(rule_type, Rule)):
-        raise InputError(f"{kind} is not a subclass of disco.Rule")
+    rule_type = rule_type_of(kind)
     if kind in KINDS:
         _check_keys(kind, settings or {})
     checked = rule_type.settings_type.from_dict(settings or {}, prefix="rule.")
@@ -35,6 +29,23 @@ def make_rule(kind: str, settings: Mapping[str, Any] | None = None) -> Rule:
         return rule_type(checked)
     except TypeError as error:
         raise InputError(f"cannot make the rule {kind}: {describe(error)}") from error
+
+
+def rule_type_of(kind: str) -> type[Rule]:
+    if kind in KINDS:
+        return KINDS[kind]
+    if not is_import_path(kind):
+        raise unknown_name("kind of rule", kind, KINDS)
+    found = import_object(kind)
+    if not (isinstance(found, type) and issubclass(found, Rule)):
+        raise InputError(f"{kind} is not a subclass of disco.Rule{function_hint(found)}")
+    return found
+
+
+def function_hint(given: Any) -> str:
+    """The end of a message that refuses what was `given` as a rule."""
+    hint = '; to make a rule of a function, put @disco.loss_for("ppo") above it'
+    return hint if inspect.isfunction(given) else ""
 
 
 def _check_keys(kind: str, keys: Iterable[str]) -> None:

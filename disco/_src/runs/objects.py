@@ -13,6 +13,7 @@ from disco._src.envs.loading import make_env
 from disco._src.envs.names import is_test_split
 from disco._src.envs.suite_file import Game, Split, SuiteFile
 from disco._src.rules.base import Rule
+from disco._src.rules.loading import function_hint
 from disco._src.rules.table import BASELINES, KINDS
 from disco._src.runs.rule_file import StoredRule, check_rebuilds, load_rule
 from disco._src.runs.suite_file import SuiteGame, find_games
@@ -22,7 +23,10 @@ def rule_config(rule: Any) -> dict[str, Any]:
     """A Rule or its class as a config's `rule`: the kind, and the hyperparameters that were set."""
     rule_type = type(rule) if isinstance(rule, Rule) else rule
     if not (isinstance(rule_type, type) and issubclass(rule_type, Rule)):
-        raise InputError(f"a rule is a name, a file, a disco.Rule or its class, not {rule!r:.40}")
+        raise InputError(
+            f"a rule is a name, a file, a disco.Rule or its class, not {rule!r:.40}"
+            + function_hint(rule)
+        )
     kind = next((name for name, known in KINDS.items() if known is rule_type), name_of(rule_type))
     if rule is rule_type:
         return {"kind": kind}

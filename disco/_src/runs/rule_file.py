@@ -11,12 +11,12 @@ import jax
 import pydantic
 
 from disco._src.agents.settings import AgentSettings
-from disco._src.core.errors import InputError, unknown_name, warn
+from disco._src.core.errors import InputError, check_known, unknown_name, warn
 from disco._src.core.fingerprint import fingerprint, is_users
 from disco._src.core.imports import Trust, check_trusted, is_import_path
 from disco._src.core.paths import user_path
 from disco._src.core.settings import Settings, merge
-from disco._src.core.spaces import box_of
+from disco._src.core.spaces import ActionSpace, box_of
 from disco._src.core.trees import digest, named_leaves
 from disco._src.core.types import Tree
 from disco._src.envs.base import AnyEnvironment, action_space_of
@@ -30,7 +30,8 @@ from disco._src.migrations.rules import (
 )
 from disco._src.rules import defaults
 from disco._src.rules.base import Rule
-from disco._src.rules.loading import make_rule
+from disco._src.rules.functions import FunctionRule
+from disco._src.rules.loading import make_rule, rule_type_of
 from disco._src.rules.table import NAMED, Baseline, Published, Shipped
 from disco._src.runs import published
 from disco._src.storage import archives
@@ -40,6 +41,7 @@ FORMAT = "disco.rule"
 FORMAT_VERSION = 4
 _PARAMS = "params/"
 _GROUPS = {*SUITES, "box"}
+_UNDECLARED = defaults.Defaults(defaults.ACTOR_CRITIC.agent, {}, ())
 
 
 @dataclasses.dataclass(frozen=True)
@@ -66,11 +68,11 @@ class StoredRule:
 
         Given the `env` itself, it has those for real-valued actions too, where they apply.
         """
-        envs = [key for key in self.suites if key not in _GROUPS]
-        if (own := closest_name(name, envs)) is None and envs and name not in SUITES:
-            warn(f"this rule was tuned for each of {', '.join(envs)}, and is untuned on {name}")
-        keys = env and box_of(action_space_of(env)) and "box", suite_of(name), own
-        changes = functools.reduce(merge, (self.suites.get(str(key), {}) for key in keys))
+        return self.for_actions(None if env is None else action_space_of(env), name)
+
+    def for_actions(self, space: ActionSpace | None, name: str) -> "StoredRule":
+        """As `for_env`, where only the environment's `name` and its actions are known."""
+        changes = suite_changes(self.suites, name, space)
         settled = self.updated(changes.get("rule", {}), changes.get("agent", {}))
         return dataclasses.replace(settled, suites={})
 
@@ -107,6 +109,42 @@ class StoredRule:
         if any(same_environment(env, name) for name in expand(trained)):
             return "training"
         return "tuning" if any(same_environment(env, name) for name in expand(tuned)) else None
+
+
+def suite_changes(
+    suites: Mapping[str, Any], name: str, space: ActionSpace | None
+) -> dict[str, Any]:
+    """What a rule's `suites` hold for the environment `name`, whose actions may be known."""
+    envs = [key for key in suites if key not in _GROUPS]
+    if (own := closest_name(name, envs)) is None and envs and name not in SUITES:
+        warn(f"this rule was tuned for each of {', '.join(envs)}, and is untuned on {name}")
+    keys = space and box_of(space) and "box", suite_of(name), own
+    return functools.reduce(merge, (suites.get(str(key), {}) for key in keys))
+
+
+def declared_agent(rule_type: type[Rule]) -> defaults.Defaults | None:
+    """What a class's `default_agent` stands for, with every setting of the agent."""
+    declared, key = rule_type.default_agent, f"{rule_type.__name__}.default_agent"
+    if declared is None:
+        return None
+    if isinstance(declared, AgentSettings):
+        return defaults.Defaults(declared.model_dump(), {}, ())
+    if isinstance(declared, Mapping):
+        return defaults.Defaults(AgentSettings.from_dict(declared, f"{key}.").model_dump(), {}, ())
+    if not isinstance(declared, str):
+        raise InputError(f"{key} is a rule's name, AgentSettings or a dictionary of them")
+    check_known(f"rule in {key}", [declared], NAMED)
+    other = load_rule(declared)
+    inherited = rule_type.inherited_settings() if issubclass(rule_type, FunctionRule) else ()
+    suites = {
+        name: {
+            "agent": changes.get("agent", {}),
+            "rule": {key: x for key, x in changes.get("rule", {}).items() if key in inherited},
+        }
+        for name, changes in other.suites.items()
+    }
+    tuned_on = tuple(other.provenance.get("tuning_envs", ()))
+    return defaults.Defaults(other.agent.model_dump(), suites, tuned_on)
 
 
 def check_rebuilds(kind: str, rule: Rule) -> None:
@@ -168,7 +206,7 @@ def load_rule(source: str | os.PathLike[str], allow_import: Trust = False) -> St
     Args:
         source: A rule file; `minidisco2` or its `control2`; `minidisco` or its `control`;
             `disco103` (Oh et al. 2025) or the path of its weights; a baseline's name; or the import
-            path of a Rule without meta-parameters.
+            path of a function under `loss_for`, or of a Rule without meta-parameters.
         allow_import: Import the rule, network or optimiser that a file names: any, or these import
             paths.
 
@@ -180,15 +218,14 @@ def load_rule(source: str | os.PathLike[str], allow_import: Trust = False) -> St
         case Published():
             return _read(published.fetch(), allow_import)
         case Baseline(defaults=own):
-            provenance = {"tuning_envs": own.tuned_on}
-            return dataclasses.replace(_plain(name, own), provenance=provenance, suites=own.suites)
+            return _plain(name, own)
         # A user's file may bear the name of a variant, such as control.
         case Shipped() as row if name == row.file.stem or not path.is_file():
             return _shipped(name, row)
     if path.is_file():
         return _read(path, allow_import)
     if is_import_path(name):
-        return _plain(name, defaults.ACTOR_CRITIC)
+        return _plain(name, declared_agent(rule_type_of(name)) or _UNDECLARED)
     if path.is_dir():
         hint = f"; did you mean {path / 'rule.npz'}?" if (path / "rule.npz").is_file() else ""
         raise InputError(f"{name} is a directory, not a rule file{hint}")
@@ -198,12 +235,17 @@ def load_rule(source: str | os.PathLike[str], allow_import: Trust = False) -> St
 
 
 def _plain(kind: str, own: defaults.Defaults) -> StoredRule:
-    """A rule that has no meta-parameters."""
+    """A rule that needs no discovery."""
     rule = make_rule(kind)
     params = jax.eval_shape(rule.init_params, jax.random.key(0))
-    if jax.tree.leaves(params):
+    if isinstance(rule, FunctionRule):
+        params = rule.init_params(jax.random.key(0))
+    elif jax.tree.leaves(params):
         raise InputError(f"{kind} has parameters: discover them, then give the rule file")
-    return StoredRule(kind, rule, params, AgentSettings.from_dict(own.agent))
+    provenance = {"tuning_envs": own.tuned_on} if own.tuned_on else {}
+    return StoredRule(
+        kind, rule, params, AgentSettings.from_dict(own.agent), provenance, own.suites
+    )
 
 
 def _shipped(name: str, row: Shipped) -> StoredRule:

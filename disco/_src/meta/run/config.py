@@ -26,6 +26,7 @@ from disco._src.core.settings import (
 from disco._src.envs import suites
 from disco._src.envs.suite_file import Game, Split
 from disco._src.evaluation.lifetimes.programs import ScoringSettings
+from disco._src.meta.run.own_agent import OwnAgent, own_agent
 from disco._src.meta.settings import DiscoverySettings
 from disco._src.migrations import runs as migrations
 from disco._src.runs import objects, workdir
@@ -114,7 +115,7 @@ class MetaTrainConfig(DiscoverySettings):
     must give meta_steps. This one goes on from its meta-parameters."""
     rule: dict[str, Any] = {}  # noqa: RUF012
     """The rule's hyperparameters. `rule.kind` is disco (default), controller, disco_controller,
-    lpg, lpo, group_objective or an import path."""
+    lpg, lpo, group_objective, or the import path of a Rule or of a function under `loss_for`."""
     agent: AgentSettings = AgentSettings()
     evaluation_agent: dict[str, Any] = {}  # noqa: RUF012
     """Changes to `agent` for using the rule: in validation, and as the default in rule.npz."""
@@ -133,6 +134,7 @@ class LoadedConfig(NamedTuple):
     validation_envs: dict[str, Any]
     flagged: set[str]  # The dotted keys that the flags gave.
     configured: set[str]  # Those that the config gave, unless it is one that a run stored.
+    own_agent: OwnAgent | None
 
 
 def load_discovery_config(
@@ -151,6 +153,9 @@ def load_discovery_config(
         map(find_config(source)[0].samefile, bundled_configs().values())
     )
     kind = changes["rule"].get("kind")
+    own = own_agent(kind or given["rule"].get("kind"), parent)
+    if own and bundled and (kind or parent):  # The recipe's rule and agent were for another rule.
+        given = {key: x for key, x in given.items() if not key.endswith("agent")} | {"rule": {}}
     if parent and changes.get("init_rule") not in (None, given.get("init_rule")):
         given["rule"] = _for_other_start(given["rule"], changes["rule"], parent, bundled)
     elif kind not in (None, given["rule"].get("kind") or "disco"):
@@ -160,7 +165,7 @@ def load_discovery_config(
     configured = set() if is_stored else _keys(given) | _keys(given.get("earlier_stage"))
     live = _take_live_envs(values)
     stated = dict(values)
-    beneath: dict[str, Any] = {}
+    beneath: dict[str, Any] = own.general["agent"] if own else {}
     if parent is not None:
         is_path = isinstance(start, str | os.PathLike)
         values["init_rule"] = os.fspath(start) if is_path else f"<{parent.digest}>"
@@ -172,6 +177,10 @@ def load_discovery_config(
 
     config = MetaTrainConfig.from_dict(merge({"agent": beneath}, values))
     envs = opened(config.envs, "train")
+    if own is not None:
+        own = own.trained_on(envs)
+        beneath = merge(own.general["agent"], own.in_training.get("agent", {}))
+        values["rule"] = merge(own.in_training.get("rule", {}), values["rule"])
     beneath = merge(beneath, _suites_agent(envs, stated.get("agent", {})))
     config = MetaTrainConfig.from_dict(merge({"agent": beneath}, values))
 
@@ -191,7 +200,7 @@ def load_discovery_config(
     objects.check_held_out(envs, validation_envs, "discovery")
     objects.check_held_out(validation_envs, envs, "validation")
     config, envs = _on_first_envs(config, envs)
-    return LoadedConfig(config, parent, envs, validation_envs, _keys(changes), configured)
+    return LoadedConfig(config, parent, envs, validation_envs, _keys(changes), configured, own)
 
 
 def _on_first_envs(

@@ -57,7 +57,7 @@ class DiscoveryRun:
     ):
         self._given = source, overrides or {}, allow_import
         loaded = load_discovery_config(source, overrides, allow_import, resumed, stages_back)
-        config, parent, self.envs, self._validation_envs, flagged, configured = loaded
+        config, parent, self.envs, self._validation_envs, flagged, configured, self._own = loaded
         settings = dict(config.rule)
         self.kind = str(settings.pop("kind", None) or (parent.kind if parent else "disco"))
         self._parent = parent and parent.as_kind(self.kind, settings)
@@ -276,7 +276,8 @@ class DiscoveryRun:
             provenance["init_rule"] = {"name": workdir.EARLIER_STAGE, **before}
         elif self._parent is not None:
             provenance["init_rule"] = {"name": self.config.init_rule, **self._parent.provenance}
-        return StoredRule(self.kind, self.rule, params, self._agent, provenance)
+        stored = StoredRule(self.kind, self.rule, params, self._agent, provenance)
+        return self._own.kept_in(stored) if self._own else stored
 
 
 def _has_idle_setting(source: Config, allow_import: Trust) -> bool:
