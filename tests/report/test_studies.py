@@ -203,7 +203,7 @@ def test_two_studies_keep_their_conditions_apart_and_share_their_baseline():
         (["envs=generated/train/grid,generated/train/graph"], ["envs=grid", "envs=graph"]),
         (
             ["a.max_rate=1,2", "b.max_rate=3,4"],
-            [f"a.max_rate={a}, b.max_rate={b}" for a in "12" for b in "34"],
+            [f"a.max_rate={a},b.max_rate={b}" for a in "12" for b in "34"],
         ),
     ],
 )

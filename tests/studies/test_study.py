@@ -168,8 +168,8 @@ def test_a_failed_discovery_is_shown_and_tried_again(monkeypatch):
         assert "3 of 4 discoveries failed" in text
         assert "meta_steps=2,seed=1 failed: RuntimeError: the node went down" in text
         assert "One discovery cannot show how discoveries vary" in text
-    marks = [text.get_text() for text in result.figure().axes[0].texts]
-    assert marks == ["2 of 2 failed", "1 of 2 failed"]
+    marks = [x for x in result.figure().axes[0].lines if x.get_label() == "failed discovery"]
+    assert [mark.get_xdata()[0] for mark in marks] == [0, 0, 1]
 
     monkeypatch.setattr("disco._src.studies.sweep.report", lambda *_: None)
     result = disco.sweep(config, {"meta_steps": [2]}, workdir="w", **options)

@@ -43,7 +43,7 @@ def conditions_of(study: Study) -> list[Condition]:
     found: dict[str, Condition] = {}
     for point in study.points:
         values = {axis.key: point.values.get(axis.key, "") for axis in axes}
-        label = ", ".join(f"{x.title}={x.labels[values[x.key]]}" for x in shown)
+        label = ",".join(f"{x.title}={x.labels[values[x.key]]}" for x in shown)
         label = label or _SOLE_LABEL + " here" * (_SOLE_LABEL in study.baselines)
         found.setdefault(label, Condition(label, values, [])).points.append(point)
     return list(found.values())

@@ -132,7 +132,8 @@ def sweep(
         workdir: Where to save, and resume from. A study writes its report there.
         overrides: Changes to `config` for every point, by dotted key.
         parallel: Run so many points at once, each in a process that takes names and no objects.
-            Without this or `slurm`, they run in this process, one after another.
+            Without this or `slurm`, they run in this process, one after another. With
+            either, this process may still hold an accelerator, which the command does not.
         slurm: Run them on Slurm, with options as for the command.
         overwrite: Start afresh, replacing the results in `workdir`.
 
