@@ -105,7 +105,7 @@ def seconds(arguments: list[str], checkout: Path, scratch: Path, cold: bool = Fa
     if cold:
         shutil.rmtree(cache, ignore_errors=True)
     variables = {name: x for name, x in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
-    variables |= {"DISCO_CACHE_DIR": str(cache), "PYTHONPATH": str(checkout)}
+    variables["DISCO_CACHE_DIR"] = str(cache)
     with tempfile.TemporaryDirectory(dir=scratch) as out:
         placed = [x.replace("OUT", out).replace("IN/", f"{scratch}/") for x in arguments]
         started = time.perf_counter()

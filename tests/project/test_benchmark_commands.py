@@ -42,7 +42,7 @@ def rows(text):
 @pytest.fixture
 def run(tmp_path, request):
     """Runs the benchmark that the test is named for, after `cuts`, and gives what it printed."""
-    for folder in ("benchmarks", "configs", "docs"):
+    for folder in ("benchmarks", "configs", "docs", "experiments"):
         shutil.copytree(ROOT / folder, tmp_path / folder)
     for page in pages(tmp_path):
         page.write_text(re.sub(_BLOCK, r"\1", page.read_text("utf-8"), flags=re.S), "utf-8")
@@ -116,6 +116,12 @@ def test_coverage(run, tmp_path):
 def test_own_loop(run, tmp_path):
     run(cuts="STEPS, SEEDS = 256, 1")
     assert rows(blocks(tmp_path)["own loop"]) == rows(blocks(ROOT)["own loop"])
+
+
+@benchmark
+def test_waiting(run):
+    cuts = "JOBS = [JOBS[0], *(x for x in JOBS if x.command == 'play')]\n_INPUTS['large'] = _SMALL"
+    assert rows(run(cuts=cuts)) == ["evaluate", "play", "play"]
 
 
 @benchmark
