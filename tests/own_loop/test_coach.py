@@ -235,6 +235,14 @@ def blank_rollout(**changes):
     return dataclasses.replace(rollout, **{"observation": np.zeros((6, 4, 2))} | changes)
 
 
+@pytest.mark.parametrize("rule", ["minidisco2", "control2", f"{__name__}:penalised"])
+def test_a_coach_can_be_made_inside_a_compiled_function(rule):
+    def rollouts():
+        return jnp.zeros(disco.Coach(rule, disco.Box([0.0], [1.0]), 2048).num_rollouts)
+
+    assert jax.eval_shape(rollouts).size == 2048 // disco.load_rule(rule).agent.steps_per_rollout
+
+
 def test_seeds_train_side_by_side_under_vmap():
     coach = disco.Coach(small("actor_critic", SMALL), 3, 1000)
     rollout = randomized(blank_rollout(), np.random.default_rng(0))

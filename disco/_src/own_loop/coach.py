@@ -72,7 +72,8 @@ class Coach:
                 f"actions is their number, a disco.Box, a disco.MultiDiscrete or a disco.Mixed, "
                 f"and not {shown(actions)}"
             )
-        self._stored = as_stored_rule(rule, allow_import).for_actions(space, "your environment")
+        with jax.ensure_compile_time_eval():  # A whole training may be under `jit`.
+            self._stored = as_stored_rule(rule, allow_import).for_actions(space, "your environment")
         self._steps = _Budget.from_dict({"steps": steps}).steps
         check_fit(space, self._stored.rule, self._stored.agent)
         self._built_in = network_for(self._stored.rule, self._stored.agent, space)
