@@ -16,6 +16,7 @@ from disco._src.agents.settings import AgentSettings
 from disco._src.agents.tape import Record, Tape
 from disco._src.core import trees
 from disco._src.core.errors import InputError, warn
+from disco._src.core.packing import pack, unpacked
 from disco._src.core.spaces import ActionSpace
 from disco._src.core.types import Key, Rollout, Tree
 from disco._src.maths.groups import with_groups
@@ -96,11 +97,12 @@ class Learning:
                 done = self.learner.update(rule_params, learner, batch, rate, order, tape=tape)
             after = done.state
             kept = tape.record(most_bytes=trees.num_bytes(learner))
-            record = Updates(learner, batch, rate, order, ready, done.scalars, kept)
+            record = Updates(learner, batch, rate, order, ready, _stacked(done.scalars), kept)
             return after if ready is None else trees.where(ready, after, learner), record
 
         keys = jax.random.split(key, settings.updates_per_rollout)
         learner, updates = jax.lax.scan(update, learner, keys)
+        updates = updates._replace(scalars=unpacked(updates.scalars))
         return learner.holding(statistics), replay, updates
 
     def as_choices(self, params: Tree, batch: Rollout, key: Key) -> Rollout:
@@ -128,6 +130,11 @@ class Learning:
             is_scale_free = self.learner.rule.ignores_reward_scale
             reward /= units.extreme_reward_unit(in_units) if is_scale_free else unit
         return dataclasses.replace(batch, reward=reward)
+
+
+def _stacked(scalars: dict[str, jax.Array]) -> Tree:
+    """A loop takes a kernel to write each of its results, and a rule may log dozens."""
+    return pack(scalars) if scalars else scalars
 
 
 def check_fit(space: ActionSpace, rule: Rule, settings: AgentSettings) -> None:

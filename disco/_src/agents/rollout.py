@@ -15,7 +15,7 @@ from disco._src.core.types import Array, Key, Rollout, Tree
 from disco._src.envs.base import AnyEnvironment, Environment, action_space_of
 from disco._src.envs.batch import Batch, GroupedBatch, JittedBatch
 from disco._src.envs.host import HostBatch, HostEnvironment
-from disco._src.maths import categorical
+from disco._src.maths import categorical, loops
 from disco._src.maths.distributions import policy_distribution
 from disco._src.maths.groups import with_groups
 from disco._src.runtime.caching import memo
@@ -189,7 +189,7 @@ def play(
         return actor, (row, episode_return - running_return)
 
     with jax.named_scope(ROLLOUT):
-        last, (rows, returns) = jax.lax.scan(advance, actor, draws)
+        last, (rows, returns) = loops.scan(advance, actor, draws)
 
     observation, first, action_mask = jax.tree.map(
         lambda steps, end: jnp.concatenate([steps, end[None]]),

@@ -12,6 +12,10 @@ from disco._src.core.types import Array, Tree
 from disco._src.runtime import cpu
 
 Precision: TypeAlias = Literal["float32", "bfloat16"]
+# On an accelerator a library's product is a kernel of its own, and under `vmap` its bias takes two
+# more. With few weights, those launches take longer than the arithmetic.
+_MOST_FUSED_WEIGHTS = 128
+_MOST_SMALL_WEIGHTS = 2**14
 
 
 def product(x: Array, w: Array, exact: bool = False) -> Array:
@@ -19,6 +23,8 @@ def product(x: Array, w: Array, exact: bool = False) -> Array:
 
     `exact` holds to float32 even where an accelerator is allowed fewer bits.
     """
+    if _fuses(x, w):
+        return matmul(x, w)
     # With more than two axes, XLA would transpose a copy to get the weights' gradient.
     rows = x.reshape(-1, x.shape[-1])
     if w.dtype != jnp.bfloat16:
@@ -30,10 +36,21 @@ def product(x: Array, w: Array, exact: bool = False) -> Array:
     return result.reshape(*x.shape[:-1], -1)
 
 
+def matmul(x: Array, w: Array) -> Array:
+    """`x` [..., I] @ `w` [I, O]. On an accelerator, a tiny one joins the kernels around it."""
+    return jnp.sum(x[..., None] * w, axis=-2) if _fuses(x, w) else x @ w
+
+
+def _fuses(x: Array, w: Array) -> bool:
+    return not cpu.in_use() and w.dtype == x.dtype and w.size <= _MOST_FUSED_WEIGHTS
+
+
 def affine(x: Array, w: Array, b: Array) -> Array:
     """`x` [..., I] @ `w` [I, O] + `b` [O]."""
     if cpu.prefers_small_affine(x, w):
         return cpu.small_affine(x.reshape(-1, len(w)), w, b).reshape(*x.shape[:-1], -1)
+    if not cpu.in_use() and _MOST_FUSED_WEIGHTS < w.size <= _MOST_SMALL_WEIGHTS:
+        return jax.lax.optimization_barrier(product(x, w)) + b  # The next kernel adds the bias.
     return product(x, w) + b
 
 

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax.custom_batching import custom_vmap
 from jax.extend import core
+from jax.flatten_util import ravel_pytree
 
 from disco._src.core import trees
 from disco._src.core.types import Array, Tree
@@ -15,6 +16,7 @@ from disco._src.runtime import cpu
 
 _MOST_UNROLLED = 8  # Rounds of a loop over a few numbers, which then fuse into one kernel.
 _FEW_NUMBERS = 64
+_MOST_JOINED = 1024  # Numbers in a result of one round.
 
 
 @custom_vmap
@@ -29,6 +31,40 @@ def largest_in_batch(x: Array) -> Array:
 @largest_in_batch.def_vmap
 def _largest_of_all(size: int, is_batched: Tree, x: Array) -> tuple[Array, bool]:
     return largest_in_batch(x.max(axis=0)), False
+
+
+def scan(
+    body: Callable[[Tree, Tree], tuple[Tree, Tree]], carry: Tree, xs: Tree
+) -> tuple[Tree, Tree]:
+    """`lax.scan`. An accelerator takes a kernel to write each result, so small ones are joined."""
+    if cpu.in_use():
+        return jax.lax.scan(body, carry, xs)
+    separate: Callable[[Tree], Tree]
+
+    def joining(carry: Tree, x: Tree) -> tuple[Tree, Tree]:
+        nonlocal separate
+        carry, results = body(carry, x)
+        joined, separate = _joined(results)
+        return carry, joined
+
+    carry, joined = jax.lax.scan(joining, carry, xs)
+    return carry, jax.vmap(separate)(joined)
+
+
+def _joined(tree: Tree) -> tuple[list[Array], Callable[[list[Array]], Tree]]:
+    """A vector for the small leaves of each type and for each other leaf, and the way back."""
+    leaves, structure = jax.tree.flatten(tree)
+    groups: dict[object, dict[int, Array]] = {}
+    for place, leaf in enumerate(leaves):
+        groups.setdefault(leaf.dtype.name if leaf.size <= _MOST_JOINED else place, {})[place] = leaf
+    vectors, unravels = zip(*map(ravel_pytree, groups.values()), strict=True)
+
+    def separate(vectors: list[Array]) -> Tree:
+        pairs = zip(unravels, vectors, strict=True)
+        found = {place: x for unravel, vector in pairs for place, x in unravel(vector).items()}
+        return jax.tree.unflatten(structure, [found[place] for place in sorted(found)])
+
+    return list(vectors), separate
 
 
 def while_loop(

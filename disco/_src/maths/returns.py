@@ -11,6 +11,7 @@ import rlax
 from disco._src.core.types import Array, Rollout
 from disco._src.maths import categorical
 from disco._src.maths.distributions import Distribution, behaviour_log_prob
+from disco._src.runtime import cpu
 
 
 def _discounts(rollout: Rollout, discount: float) -> Array:
@@ -21,6 +22,25 @@ def _discounts(rollout: Rollout, discount: float) -> Array:
 def _importance_ratio(rollout: Rollout, policy: Distribution) -> Array:
     """[T, B]: π(a_t) / μ(a_t), clipped at 1."""
     return jnp.exp(jnp.minimum(policy.log_prob(rollout.action) - behaviour_log_prob(rollout), 0))
+
+
+def traced_returns(q: Array, v: Array, reward: Array, discount: Array, trace: Array) -> Array:
+    """[T, B]: Gₜ = rₜ + γₜ (vₜ₊₁ + cₜ₊₁ (Gₜ₊₁ − qₜ₊₁)), which ends at r + γ v.
+
+    `v` is of the next observation. It is [T, B], as are `reward` and `discount`. `q` and the
+    `trace` c are of the next step, and [T−1, B].
+    """
+    if cpu.in_use():
+        over_batch = jax.vmap(rlax.general_off_policy_returns_from_q_and_v, in_axes=1, out_axes=1)
+        return over_batch(q, v, reward, discount, trace)
+    # A loop would launch kernels at each step. Here Gₜ = totalₜ + carriedₜ Gₜ₊ₙ, and n doubles.
+    q, trace = (jnp.pad(x, ((0, 1), (0, 0))) for x in (q, trace))
+    total = reward + discount * (v - trace * q)
+    carried = discount * trace
+    for n in (2**i for i in range((len(total) - 1).bit_length())):
+        total += carried * jnp.pad(total[n:], ((0, n), (0, 0)))
+        carried *= jnp.pad(carried[n:], ((0, n), (0, 0)))
+    return total
 
 
 def lambda_returns(rollout: Rollout, v: Array, discount: float, trace_decay: float) -> Array:
@@ -37,9 +57,12 @@ def lambda_returns(rollout: Rollout, v: Array, discount: float, trace_decay: flo
     Returns:
         [T, B]: the return from each step.
     """
-    over_batch = jax.vmap(rlax.lambda_returns, in_axes=1, out_axes=1)
     lambda_t = trace_decay * rollout.continues.astype(v.dtype)
-    return over_batch(rollout.reward, _discounts(rollout, discount), v[1:], lambda_t)
+    discount_t = _discounts(rollout, discount)
+    if not cpu.in_use():
+        return traced_returns(v[1:-1], v[1:], rollout.reward, discount_t, lambda_t[:-1])
+    over_batch = jax.vmap(rlax.lambda_returns, in_axes=1, out_axes=1)
+    return over_batch(rollout.reward, discount_t, v[1:], lambda_t)
 
 
 def retrace(
@@ -51,9 +74,7 @@ def retrace(
     """
     q_t = categorical.at_action(q[:-1], rollout.action)[1:]
     c_t = jnp.where(rollout.continues[:-1], trace_decay * _importance_ratio(rollout, policy)[1:], 0)
-    discount_t = _discounts(rollout, discount)
-    over_batch = jax.vmap(rlax.general_off_policy_returns_from_q_and_v, in_axes=1, out_axes=1)
-    return over_batch(q_t, v[1:], rollout.reward, discount_t, c_t)
+    return traced_returns(q_t, v[1:], rollout.reward, _discounts(rollout, discount), c_t)
 
 
 def vtrace(

@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import rlax
 
 from disco._src.core.types import Array, Heads, Rollout
 from disco._src.maths import categorical, transforms
 from disco._src.maths.distributions import behaviour_log_prob, behaviour_logits
+from disco._src.maths.returns import traced_returns
 from disco._src.maths.statistics import masked_mean
 from disco._src.rules.action_values import REWARD_DECAY, value_of
 from disco._src.rules.controller.counts import TABLE_SIZE, Counts
@@ -118,5 +118,4 @@ def _returns(
     endless = jnp.where(rollout.terminated & ~rollout.first[1:], 0, c.novelty_discount)
     discounts = jnp.stack([jnp.where(rollout.terminated, 0, c.discount), endless])
     taken = jax.vmap(categorical.at_action, (0, None))(q[:, 1:-1], rollout.action[1:])
-    over_batch = jax.vmap(rlax.general_off_policy_returns_from_q_and_v, 1, 1)
-    return jax.vmap(over_batch, (0, 0, 0, 0, None))(taken, v[:, 1:], rewards, discounts, traces)
+    return jax.vmap(traced_returns, (0, 0, 0, 0, None))(taken, v[:, 1:], rewards, discounts, traces)

@@ -11,9 +11,10 @@ import jax.numpy as jnp
 
 from disco._src.core.types import Array, Tree
 from disco._src.maths.categorical import expectation
-from disco._src.maths.linear import Linear, product, product_in_loop
-from disco._src.maths.lstm import lstm_step
+from disco._src.maths.linear import Linear, matmul, product, product_in_loop
+from disco._src.maths.lstm import lstm_step, unrolled_backward
 from disco._src.maths.statistics import masked_mean
+from disco._src.runtime import cpu
 from disco._src.runtime.precision import tensor_cores
 
 
@@ -47,10 +48,10 @@ def action_block(
     layer = Linear(name, 2 * (common_size + x.shape[-1]), channels)
     w_own, w_mean = jnp.split(layer.w, 2)
     mean = masked_mean(x, None if legal is None else legal[..., None], axis=-2)
-    shared = mean @ w_mean[common_size:] + layer.b
+    shared = matmul(mean, w_mean[common_size:]) + layer.b
     if common is not None:
-        shared += common @ (w_own[:common_size] + w_mean[:common_size])  # It is its own mean.
-    return jax.nn.relu(x @ w_own[common_size:] + shared[..., None, :])
+        shared += matmul(common, w_own[:common_size] + w_mean[:common_size])  # It is its own mean.
+    return jax.nn.relu(matmul(x, w_own[common_size:]) + shared[..., None, :])
 
 
 def backward_lstm(name: str, size: int, x: Array, continues: Array) -> Array:
@@ -91,5 +92,10 @@ def _scan_backward(kept: Tree, cotangent: Array) -> tuple[Array, Array, None]:
     return by_gates, earlier.T @ later.astype(earlier.dtype), None
 
 
-_recur = jax.custom_vjp(_scan)
+@jax.custom_vjp
+def _recur(from_input: Array, w_hidden: Array, keep: Array) -> Array:
+    """`_scan`. A derivative goes through the loop, as it would be slow to compile unrolled."""
+    return (_scan if cpu.in_use() else unrolled_backward)(from_input, w_hidden, keep)
+
+
 _recur.defvjp(_scan_forward, _scan_backward)
