@@ -16,6 +16,7 @@ from gymnasium import spaces
 
 from disco import (
     AgentSettings,
+    Discovery,
     Evaluator,
     InputError,
     ScoringSettings,
@@ -28,6 +29,7 @@ from disco._src.agents.learner import LearnerState
 from disco._src.envs.adapters.gymnasium.adapter import Gymnasium
 from disco._src.evaluation.lifetimes.overlap import train_overlapped
 from disco._src.evaluation.lifetimes.scoring import score_policy
+from disco._src.meta.run.config import MetaTrainConfig
 from experiments import meta_train
 
 AGENT = AgentSettings().updated({"network": {"torso": ()}, "num_envs": 2, "rollout_length": 2})
@@ -230,6 +232,26 @@ def test_a_discovery_on_both_kinds_of_environment_learns_resumes_and_leaks_no_ga
     stored = load_rule(tmp_path / "rule.npz", allow_import=True)
     assert stored.params["weight"] > 0
     assert stored.has_seen("games:HostCounter") == "training"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("estimator", ["meta_gradient", "evolution"])
+def test_a_discovery_batches_its_host_agents_alike_and_its_padding_leaks_no_games(estimator):
+    def discover(at_once):
+        population = {"size": 3, "lifetimes": (32, 64), "agents_at_once": at_once}
+        changes = {"estimator": estimator, "population": population}
+        config = MetaTrainConfig.from_dict(tiny.get_config()).updated(changes)
+        env = make_env("games:HostCounter:terminate_at=2,reward=-1,bonus=1")
+        discovery = Discovery(tiny.Reinforce(), {"": env}, config.agent, config)
+        state = discovery.init(jax.random.key(0))
+        for _ in range(5):
+            state, _ = discovery.step(state)
+        return jax.device_get(state.rule_params), len(env.running)
+
+    (together, games), (in_turn, expected) = discover(2), discover(1)
+    assert games == expected
+    assert abs(together["weight"] + 0.3) > 0.01
+    assert together["weight"] == pytest.approx(in_turn["weight"], abs=1e-4)
 
 
 @pytest.mark.slow

@@ -16,10 +16,12 @@ import disco
 from disco._src.core import trees
 from disco._src.meta.machine import footprint, layout
 from disco._src.meta.machine.blocks import Blocks
+from disco._src.meta.machine.launches import serial_launches
 from disco._src.meta.machine.placement import Load, place
 from disco._src.meta.run.discovery_run import DiscoveryRun
 from disco._src.runtime import cpu
 from disco._src.runtime.devices import AXIS, Devices
+from disco._src.runtime.gpu.launches import Launches, Wait
 
 
 def imagined(count):
@@ -143,3 +145,17 @@ def test_by_default_an_accelerator_takes_its_agents_in_parts_that_fit(monkeypatc
     used, in_parts = step_within(at_once // 2)
     assert at_once / 8 < used < at_once / 2
     assert_close(in_parts, together, 1e-4)
+
+
+def test_the_busiest_device_launches_its_own_cohorts_lifetimes():
+    demands = [
+        layout.Demand(range(4 * i, 4 * i + 4), None, x, 9, True, 9) for i, x in enumerate((10, 30))
+    ]
+    apart = layout.Layout(demands, 0, imagined(2))
+    waits = []
+    for cohort, (arm, rollout) in enumerate([(120, 100), (70, 50)]):
+        skip = f"jit(meta_step)/environment_{cohort}/while/body/skip_padding/cond"
+        waits += [Wait("branch", skip, 1, False, arm)]
+        waits += [Wait("loop", f"{skip}/branch_1_fun/lifetime/while", 1, False, rollout)]
+    counted = Launches(5 + 120 + 70, tuple(waits))
+    assert serial_launches(apart, counted) == 5 + 20 + 30 * 50

@@ -20,7 +20,6 @@ from disco._src.core.settings import Settings
 from disco._src.core.spaces import ActionSpace
 from disco._src.core.types import Key, Rollout, Tree
 from disco._src.envs.base import AnyEnvironment, action_space_of
-from disco._src.envs.host import HostEnvironment
 from disco._src.networks.network import Network
 from disco._src.rules.base import Rule, needs_candidates
 from disco._src.runtime import cpu
@@ -164,8 +163,6 @@ class Agent(Learning):
 
     def at_once(self, count: int, asked: int | None = None) -> int:
         """How many of `count` such agents to batch under `vmap`. The rest wait in a loop."""
-        if isinstance(self.env, HostEnvironment):  # JAX cannot batch a loop that has callbacks.
-            return 1
         return asked or cpu.batch_size(count)
 
     def policy(self, params: Tree) -> Policy:

@@ -13,6 +13,7 @@ from disco._src.agents.agent import Agent, AgentState, Experience, Hyperparamete
 from disco._src.agents.rollout import ActorState, Episodes
 from disco._src.core import trees
 from disco._src.core.types import Array, Key, Tree
+from disco._src.maths.loops import largest_in_batch
 
 CURVE_POINTS = 20
 
@@ -135,7 +136,9 @@ def _loop(
         kept = trees.where(is_over, _storing(before, None), _storing(after, None))
         return _storing(kept, replay.trajectories)
 
-    return jax.lax.fori_loop(0, _longest(count), step_unless_over, first)
+    longest = largest_in_batch(count)
+    with jax.named_scope("lifetime"):
+        return jax.lax.fori_loop(0, longest, step_unless_over, first)
 
 
 def _storing(lifetime: Lifetime, trajectories: Any) -> Lifetime:
@@ -143,17 +146,6 @@ def _storing(lifetime: Lifetime, trajectories: Any) -> Lifetime:
     assert replay is not None
     replay = replay._replace(trajectories=trajectories)
     return lifetime._replace(state=lifetime.state._replace(replay=replay))
-
-
-@jax.custom_batching.custom_vmap
-def _longest(count: Array) -> Array:
-    """[]: `count`, or under `vmap` the batch's largest."""
-    return count
-
-
-@_longest.def_vmap
-def _longest_of_batch(size: int, batched: Any, counts: Array) -> tuple[Array, bool]:
-    return _longest(counts.max()), False
 
 
 @jax.custom_batching.custom_vmap

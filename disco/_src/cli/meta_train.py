@@ -16,8 +16,9 @@ from disco._src.meta.run.config import MetaTrainConfig
 from disco._src.meta.run.discover import run_discovery
 from disco._src.meta.run.discovery_run import DiscoveryRun
 from disco._src.meta.run.dry_run import describe_run
+from disco._src.meta.run.fork import with_fork
 from disco._src.rules.disco.settings import DiscoSettings
-from disco._src.runs.config import bundled_configs
+from disco._src.runs.config import Config, Overrides, bundled_configs
 from disco._src.runs.workdir import RULE
 from disco._src.runtime.devices import is_leader
 from disco._src.runtime.progress import say
@@ -36,14 +37,18 @@ class DiscoveryFlags(RunFlags):
 
 
 class MetaTrainFlags(DiscoveryFlags, DryRunFlags, ProcessFlags):
-    pass
+    fork: str | None = None
+    """Go on from RUN/checkpoints/STEP, or from RUN's newest, with its optimiser and population.
+    --config is then by default that run's."""
 
 
 def prepare(flags: DiscoveryFlags) -> DiscoveryRun:
     resumed = flags.path("workdir") if flags.workdir and not flags.overwrite else None
-    return DiscoveryRun(
-        flags.config, flags.overrides, flags.allow_import, resumed, allow_idle=flags.allow_idle
-    )
+    given: tuple[Config, Overrides] = flags.config, flags.overrides
+    if isinstance(flags, MetaTrainFlags) and flags.fork is not None:
+        config = flags.config if "config" in flags.model_fields_set else None
+        given = with_fork(config, flags.overrides, flags.fork)
+    return DiscoveryRun(*given, flags.allow_import, resumed, allow_idle=flags.allow_idle)
 
 
 def _run(flags: MetaTrainFlags) -> None:

@@ -29,9 +29,11 @@ from disco._src.meta.settings import DiscoverySettings, lifetimes_by_env
 from disco._src.meta.step import DiscoveryState, MetaGradient, StepReport, meta_step
 from disco._src.rules.base import Rule
 from disco._src.runs.metrics_log import Metrics
+from disco._src.runtime import cpu
 from disco._src.runtime.caching import memo
 from disco._src.runtime.compilation import Compiled, Cost
 from disco._src.runtime.devices import COPIED, SPLIT, Devices
+from disco._src.runtime.limits import device_memory
 from disco._src.runtime.precision import full_precision
 from disco._src.runtime.threads import alone_on_cpu
 from disco._src.storage.rows import Rows
@@ -50,7 +52,7 @@ class SavedState(NamedTuple):
     key_data: Array
     rule_params: Tree
     optimizer_state: Tree
-    members: Tree  # Rows for each environment. Empty if no agent outlives a meta-step.
+    members: Tree  # Rows for each environment, of which there are none if no agent outlives a step.
     regrets: Tree
 
 
@@ -104,9 +106,10 @@ class Discovery:
         self._optimizer = rule_optimizer(settings.meta_optimizer, settings.meta_steps)
         self._init = mesh.map(self._init_on_device, COPIED, _LAYOUT)
         own = {key: getattr(settings, key) for key in DiscoverySettings.model_fields}
+        room = None if cpu.in_use() else device_memory()  # It decides the size of a part.
         self._recipe = recipe = None
         if all(isinstance(env, Environment) for env in envs.values()):
-            self._recipe = recipe = memo.recipe_of(rule, envs, agent, own, mesh.count)
+            self._recipe = recipe = memo.recipe_of(rule, envs, agent, own, mesh.count, room)
         self._compiled_init = Compiled(self._init, "the rule and its population", recipe=recipe)
         evolves = issubclass(kind, Evolution)
         self._compiled_step = Compiled(
@@ -139,14 +142,13 @@ class Discovery:
                 nearly_free=max(_NEARLY_FREE // forward, 1),
             )
             demands.append(demand)
-        normalizer = jax.eval_shape(self._new_normalizer, self._rule_shapes)
-        return Layout(demands, trees.num_bytes(normalizer), self.devices)
+        return Layout(demands, trees.num_bytes(self._kept_normalizer), self.devices)
 
     def agents(self, state: DiscoveryState) -> tuple[Rows, ...]:
         """For each environment, the agents of `state` that are on this process's devices."""
-        if not self._cohorts[0].keeps_members:
-            return ()
-        return saving.agents_of(self.layout, state.members, state.normalizers)
+        if self._cohorts[0].keeps_members:
+            return saving.agents_of(self.layout, state.members, state.normalizers)
+        return tuple(saving.no_agents(member, self._normalizer) for member in self.member_shapes)
 
     def with_agents(self, state: DiscoveryState, agents: Sequence[Rows]) -> DiscoveryState:
         """The inverse of `agents`. Those that are not given are born in the next meta-step."""
@@ -156,24 +158,20 @@ class Discovery:
 
     def saved(self, state: DiscoveryState) -> SavedState:
         """For a checkpoint. `state` may be shapes."""
-        return SavedState(*state[:4], tuple(map(_living, self.agents(state))), state.regrets)
+        return SavedState(*state[:4], tuple(map(living, self.agents(state))), state.regrets)
 
     @property
     def checkpoint_bytes(self) -> int:
         """The most that one holds, before compression."""
         state = self.state_shapes()
-        normalizer = (
-            trees.num_bytes(state.normalizers) // self.layout.num_slots // self.devices.count
-        )
-        agents = (
-            len(x.indices) * (trees.num_bytes(x.shapes) + normalizer) for x in self.layout.demands
-        )
-        return sum(agents) + trees.num_bytes(state._replace(members=None, normalizers=None))
+        shared = state._replace(members=None, normalizers=None)
+        agents = [(len(x.indices), (x.shapes, self._kept_normalizer)) for x in self.layout.demands]
+        return trees.num_bytes(shared) + sum(count * trees.num_bytes(x) for count, x in agents)
 
     def resumed(self, saved: SavedState) -> DiscoveryState:
         """The inverse of `saved`."""
         state = DiscoveryState(*saved[:4], None, None, saved.regrets)
-        return self.with_agents(state, saved.members)
+        return self.with_agents(state, list(map(_in_whole_steps, self._cohorts, saved.members)))
 
     def init(self, key: Key, rule_params: Tree = None) -> DiscoveryState:
         """The state before the first meta-step, which initialises the population.
@@ -238,30 +236,45 @@ class Discovery:
     def _init_on_device(self, key_data: Array, params: Tree) -> DiscoveryState:
         rule_key, run_key = jax.random.split(jax.random.wrap_key_data(key_data))
         params = self._rule.init_params(rule_key) if params is None else params
-        normalizer = jax.eval_shape(self._new_normalizer, params)
         return DiscoveryState(
             step=jnp.int32(0),
             key_data=jax.random.key_data(run_key),
             rule_params=params,
             optimizer_state=self._optimizer.init(pack(params)),
             members=self.layout.blank(),
-            normalizers=trees.zeros(normalizer, self.layout.num_slots),
+            normalizers=trees.zeros(self._kept_normalizer, self.layout.num_slots),
             regrets=tuple(cohort.no_regrets() for cohort in self._cohorts),
         )
 
-    def _new_normalizer(self, rule_params: Tree) -> Tree:
-        """What is kept of one agent's."""
-        if not self._cohorts[0].keeps_members:
-            return None
-        return per_agent_normalizer(self._settings.meta_optimizer).init(pack(rule_params))
+    @functools.cached_property
+    def _normalizer(self) -> Tree:
+        """The shapes of one agent's."""
+        normalizer = per_agent_normalizer(self._settings.meta_optimizer)
+        return jax.eval_shape(lambda params: normalizer.init(pack(params)), self._rule_shapes)
+
+    @property
+    def _kept_normalizer(self) -> Tree:
+        return self._normalizer if self._cohorts[0].keeps_members else None
 
 
-def _living(agents: Rows) -> Rows:
+def living(agents: Rows) -> Rows:
     """Of an agent that the next meta-step resets, only its count of births matters."""
 
     def get(number: int) -> dict[str, Any]:
         agent = agents.get(number)
         return {"births": agent["births"]} if agent["clock"].is_over else agent
+
+    return dataclasses.replace(agents, get=get)
+
+
+def _in_whole_steps(cohort: Cohort, agents: Rows) -> Rows:
+    """Each lifetime ends with a meta-step, even if a fork has changed the rollouts of one."""
+
+    def get(number: int) -> dict[str, Any]:
+        agent = agents.get(number)
+        lived, lifetime = agent["clock"]
+        rest = (lived - lifetime) % cohort.estimator.rollouts if lived < lifetime else 0
+        return agent | {"clock": agent["clock"]._replace(lifetime=lifetime + rest)}
 
     return dataclasses.replace(agents, get=get)
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from disco._src.envs.base import AnyEnvironment
+from disco._src.meta.signal import signal_metrics
 from disco._src.meta.step import StepReport
 from disco._src.runs.metrics_log import Metrics
 
@@ -44,4 +45,4 @@ def summarize(envs: Mapping[str, AnyEnvironment], step: StepReport) -> Metrics:
             norms = report.gradient_norm[here]
             metrics[f"gradient_norm/{label}"] = float(norms.mean()) if norms.size else None
             metrics[f"episode_return/{label}"] = float(total / count) if count else None
-    return metrics
+    return metrics | signal_metrics(list(envs), step.halves, int(step.step))

@@ -79,9 +79,11 @@ class Cohort:
 
     @property
     def rollouts_per_step(self) -> float:
-        """The mean number that an agent trains for in one meta-step."""
-        mean_lifetime = statistics.harmonic_mean(self._lifetimes)
-        return self.estimator.rollouts or mean_lifetime / self.agent.settings.steps_per_rollout
+        """The mean number that a batch trains for in one meta-step."""
+        population = self.settings.population
+        waits = not population.lockstep and self.agent.at_once(2, population.agents_at_once) > 1
+        lifetime = max(self._lifetimes) if waits else statistics.harmonic_mean(self._lifetimes)
+        return self.estimator.rollouts or lifetime / self.agent.settings.steps_per_rollout
 
     def no_regrets(self) -> Regrets | None:
         return self.curriculum.empty() if self.curriculum else None

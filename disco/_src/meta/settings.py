@@ -38,7 +38,7 @@ class PopulationSettings(Settings):
     """For each environment, its share of those agents, as in (2, 1, 1). None means even shares."""
     agents_at_once: Size | None = None
     """The most agents that a device computes together, in parts of equal size. None means one on
-    a CPU, or an evolution's pair of small ones, and all elsewhere."""
+    a CPU, or an evolution's pair of small ones, and elsewhere as many as fit."""
 
 
 def lifetimes_by_env(population: PopulationSettings, num_envs: int) -> list[tuple[int, ...]]:

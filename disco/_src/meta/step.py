@@ -38,6 +38,7 @@ from disco._src.meta.objective import make_objective
 from disco._src.meta.optimizer import agreement, only_trained, per_agent_normalizer
 from disco._src.meta.population import Cohort, Member, Report
 from disco._src.meta.settings import DiscoverySettings
+from disco._src.meta.signal import Halves, halves
 
 
 class DiscoveryState(NamedTuple):
@@ -51,9 +52,11 @@ class DiscoveryState(NamedTuple):
 
 
 class StepReport(NamedTuple):
+    step: Array  # [] int: meta-steps taken, with this one.
     agents: tuple[Report, ...]  # [N] for each environment.
     gradient: Packed  # The mean of the agents' normalised meta-gradients.
     agreement: Array  # []
+    halves: Halves  # Of the normalised meta-gradients.
 
 
 def meta_step(
@@ -110,7 +113,8 @@ def meta_step(
         report._replace(gradient_norm=report.gradient_norm * abs(weights[np.array(x.indices)]))
         for x, report in zip(cohorts, reports, strict=True)
     )
-    return state, StepReport(weighted, mean, agreement(raw, counted))
+    split = halves(layout, normalized, counted)
+    return state, StepReport(state.step, weighted, mean, agreement(raw, counted), split)
 
 
 def agent_step(
@@ -153,7 +157,8 @@ def agent_step(
         trial, regret = cohort.curriculum.follow(
             trial, member.task, member.clock, clock, found.episodes, baseline_key
         )
-    clock = clock._replace(lived=jnp.where(finite, clock.lived, clock.lifetime))
+    lives_on = finite & (index < cohort.indices.stop)  # Padding must close its host environments.
+    clock = clock._replace(lived=jnp.where(lives_on, clock.lived, clock.lifetime))
     member = member._replace(agent=found.agent, estimator=found.state, trial=trial, clock=clock)
     cohort.stop(member)
 

@@ -1,6 +1,6 @@
 """Older checkpoints. An array that one lacks starts from zeros."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
@@ -16,13 +16,6 @@ _CHANGES = {
     5: (".beside.",),
 }
 ROWS_SINCE = 6  # Before, each array of the agents had a leading axis for them and their padding.
-
-
-def without_dead_agents(layout: Mapping[str, str], wanted: Iterable[str]) -> dict[str, str]:
-    """Evolution on whole lifetimes used to store its agents, which the next step reset."""
-    if any(name.startswith("members.") for name in wanted):
-        return dict(layout)
-    return {name: x for name, x in layout.items() if not name.startswith("members.")}
 
 
 def row_of(array: np.ndarray, number: int, shape: tuple[int, ...]) -> np.ndarray:

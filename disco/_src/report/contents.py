@@ -16,6 +16,7 @@ from disco._src.evaluation.summary.differences import ABSENT, differences, uprig
 from disco._src.evaluation.summary.scores import Records, group_by
 from disco._src.evaluation.summary.standings import Standing, standings
 from disco._src.evaluation.summary.statistics import MIN_RAW_AGENTS, MIN_RAW_SEEDS, MIN_SEEDS
+from disco._src.report import inside
 from disco._src.report.pooling import Pool, method_settings, settings_by_method
 from disco._src.report.runs import Run
 from disco._src.report.study import StudyScores
@@ -98,6 +99,25 @@ def _discovery(runs: Sequence[Run]) -> Iterator[Section]:
         )
         figures = plots.discovery_pages({run.name: run.metrics for run in runs})
         yield Section("Discovery curves", note, figures, rows)
+        yield from _inside({run.name: run.metrics for run in runs})
+
+
+def _inside(runs: inside.Runs) -> Iterator[Section]:
+    if figures := inside.curve_pages(runs, "episode_return", "training return"):
+        yield Section("Returns in discovery", inside.RETURNS_NOTE, figures)
+    if figures := inside.curve_pages(runs, "gradient_norm", "norm", logarithmic=True):
+        yield Section("Meta-gradient norms", inside.NORMS_NOTE, figures)
+    if rows := inside.signal_rows(runs):
+        title = "Signal and noise"
+        yield Section(title, inside.SIGNAL_NOTE, [inside.signal_figure(runs)], rows, title)
+    if pairs := {name: found for name, x in runs.items() if (found := inside.pairs_of(x))}:
+        title = "Agreement between environments"
+        rows = inside.agreement_rows(pairs)
+        figures = inside.agreement_figures(pairs)
+        answer = inside.conflicts(pairs)
+        yield Section(
+            title, inside.AGREEMENT_NOTE, figures, rows, title * bool(rows), answer=answer
+        )
 
 
 def _tuning(run: Run, is_one_of_several: bool) -> Iterator[Section]:

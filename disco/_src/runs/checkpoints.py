@@ -34,12 +34,14 @@ _HEADER_BYTES = 4096  # The most that an array's header takes in one of those.
 _DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
-def latest_step(directory: Path, before: float = math.inf) -> int | None:
-    """The newest whole checkpoint. Orbax gives one its number for a name only when it is whole."""
+def kept_steps(directory: Path) -> list[int]:
+    """Of the whole checkpoints. Orbax gives one its number for a name only when it is whole."""
     names = (path.name for path in (directory / workdir.CHECKPOINTS).glob("*"))
-    return max(
-        (int(name) for name in names if name.isdecimal() and int(name) < before), default=None
-    )
+    return sorted(int(name) for name in names if name.isdecimal())
+
+
+def latest_step(directory: Path, before: float = math.inf) -> int | None:
+    return max((step for step in kept_steps(directory) if step < before), default=None)
 
 
 def has_layer(directory: Path, name: str) -> bool:
@@ -52,10 +54,10 @@ class Checkpoints:
     """Checkpoints of states that have the `shapes` given, each marked with its devices.
 
     A state may also hold `Rows`. Every process must make the same calls. Leaving the `with`
-    waits for the last write.
+    waits for the last write. The newest two are kept, and those at multiples of `keep_every`.
     """
 
-    def __init__(self, directory: Path, shapes: Tree):
+    def __init__(self, directory: Path, shapes: Tree, keep_every: int | None = None):
         import orbax.checkpoint as ocp  # It takes seconds, and most commands never need it.
 
         self._ocp = ocp
@@ -63,6 +65,7 @@ class Checkpoints:
         self._shapes = shapes
         options = ocp.CheckpointManagerOptions(
             max_to_keep=_KEPT,
+            keep_period=keep_every,
             cleanup_tmp_directories=True,
             async_options=ocp.AsyncOptions(post_finalization_callback=self._add_checksums),
         )
@@ -92,7 +95,7 @@ class Checkpoints:
         content = {"state": args.PyTreeSave(arrays), "about": args.JsonSave(about)}
         with self._writing():
             self._manager.wait_until_finished()  # So that the host holds one copy at a time.
-            if every := _rows(state):
+            if every := {name: rows for name, rows in _rows(state).items() if rows.count}:
                 files = {
                     _row_file(name, number): trees.named_leaves(rows.get(number), ".")
                     for name, rows in every.items()
@@ -136,6 +139,12 @@ class Checkpoint:
         self._version = about["format_version"]
         self.layout: dict[str, str] = about["arrays"]  # The type and shape of each, by name.
 
+    def has_rows(self, name: str) -> bool:
+        """Whether it holds any row of the Rows at this place in the state."""
+        if self._version < migrations.ROWS_SINCE:
+            return any(key.startswith(f"{name}.") for key in self.layout)
+        return any((self._path / _ROWS).glob(f"{name}.*.npz"))
+
     def restore(
         self,
         shapes: Tree,
@@ -156,7 +165,8 @@ class Checkpoint:
             for name, x in wanted.items()
         }
         if self._version < migrations.ROWS_SINCE:
-            whole = {name: x for name, x in _row_arrays(shapes).items() if name in names}
+            held = {name: rows for name, rows in _rows(shapes).items() if rows.count}
+            whole = _row_arrays(held).keys() & names
             how |= dict.fromkeys(whole, self._ocp.RestoreArgs(restore_type=np.ndarray))
             wanted |= dict.fromkeys(whole, 0)
         content = self._ocp.args.PyTreeRestore(wanted, restore_args=how, partial_restore=True)
@@ -172,8 +182,6 @@ class Checkpoint:
     def _comparable(self, here: dict[str, str], unwanted: tuple[str, ...], advice: str) -> set[str]:
         """The names of the arrays to read, which must be alike on both sides."""
         there = {name: x for name, x in self.layout.items() if not name.startswith(unwanted)}
-        if self._version < migrations.ROWS_SINCE:
-            there = migrations.without_dead_agents(there, here)
         there = upgraded_layout(there, here)
         names = migrations.comparable_arrays(here | there, self._version, self._path)
         for name in names:

@@ -24,6 +24,7 @@ class Steps(abc.ABC):
     unit = "step"  # What a message calls one.
     total: int
     shapes: Tree  # Of the state as it is saved, each marked with its devices.
+    keep_every: int | None = None  # Checkpoints at multiples of this are never removed.
 
     @abc.abstractmethod
     def start(self) -> Tree:
@@ -78,7 +79,7 @@ def run_steps(steps: Steps, outputs: Outputs, more_follows: bool) -> Tree:
     does so only if `more_follows`.
     """
     with stopping_later() as signals:
-        with Checkpoints(outputs.directory, steps.shapes) as checkpoints:
+        with Checkpoints(outputs.directory, steps.shapes, steps.keep_every) as checkpoints:
             end = _loop(steps, outputs, checkpoints, signals)
         # Only now, so that a finished result vouches for the metrics and the checkpoint.
         if end.is_reported or end.step < steps.total:

@@ -18,6 +18,13 @@ FORMAT_VERSION = 1
 Metrics: TypeAlias = dict[str, Any]
 
 VALIDATION_SCORE = "validation_score/"  # The name of an environment follows.
+SIGNAL = "gradient_signal"  # A slash and an environment's name may follow these two.
+NOISE = "gradient_noise"
+
+
+def product_key(first: str, second: str) -> str:
+    """Of the product of two environments' mean meta-gradients."""
+    return f"gradient_product/{first} with {second}"
 
 
 def validation_scores(metrics: Mapping[str, Any]) -> dict[str, float | None]:

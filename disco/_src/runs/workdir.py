@@ -16,6 +16,7 @@ from disco._src.storage.files import read_object, write_json
 RULE = "rule.npz"
 UNTRAINED_RULE = "untrained_rule.npz"
 BEST_RULE = "best_rule.npz"
+RULE_HISTORY = "rule_history"
 CONFIG = "config.json"
 METRICS = "metrics.jsonl"
 TENSORBOARD = "tensorboard"
@@ -40,13 +41,19 @@ TRIAL_LIFETIMES = "trial_lifetimes"
 WARMUP = "warmup"  # Of a language model: a key of its config, and that stage's folder.
 LOG = "log.txt"
 PROFILE = "profile.json.gz"
-DISCOVERY_FILES = (RULE, UNTRAINED_RULE, BEST_RULE, METRICS, TENSORBOARD, CHECKPOINTS, CONFIG)
+_RULES = (RULE, UNTRAINED_RULE, BEST_RULE, RULE_HISTORY)
+DISCOVERY_FILES = (*_RULES, METRICS, TENSORBOARD, CHECKPOINTS, CONFIG)
 _EVALUATION_FILES = (RESULTS, PLOT, EVALUATION_BOARD, LIFETIMES, VALIDATION_LIFETIMES)
 _OTHER_FILES = (ANALYSIS, ANALYSIS_PAGE, RUN_RECORD, PROFILE, EARLIER_STAGE)
 RUN_FILES = (*_EVALUATION_FILES, *_OTHER_FILES, *DISCOVERY_FILES)
 _LOCK = ".lock"
 
 CONFIG_VERSION = 2
+
+
+def rule_at(step: int) -> str:
+    """The file of the rule that was validated at this meta-step."""
+    return f"{RULE_HISTORY}/step_{step}.npz"
 
 
 @contextlib.contextmanager
@@ -63,7 +70,10 @@ def claim(directory: Path) -> Iterator[None]:
     except filelock.Timeout as error:
         raise InputError(f"another run is using {directory}") from error
     with lock:
-        for leftover in directory.glob(".*.partial"):
+        for leftover in [
+            *directory.glob(".*.partial"),
+            *directory.glob(f"{RULE_HISTORY}/.*.partial"),
+        ]:
             leftover.unlink()
         yield
 

@@ -21,7 +21,8 @@ from disco._src.meta.machine.placement import Load, place
 from disco._src.runtime.devices import AXIS, Devices
 from disco._src.runtime.limits import device_memory
 
-# (an agent's state, its place [] in the population) -> (its next state, a result)
+# (an agent's state, its place [] in the population) -> (its next state, a result).
+# Padding has the place after its cohort's last.
 Step: TypeAlias = Callable[[Tree, Array], tuple[Tree, Tree]]
 
 _USABLE_MEMORY = 0.8  # Of what the state leaves. The rest is for validation, and for error.
@@ -109,7 +110,8 @@ class Layout:
         """
         results = []
         for cohort, step in enumerate(steps):
-            members, its = self._map_cohort(cohort, step, members)
+            with jax.named_scope(scope_of(cohort)):
+                members, its = self._map_cohort(cohort, step, members)
             results.append(its)
         kept, shared = zip(*results, strict=True)
         widths = np.array([len(jax.tree.leaves(x)[0]) for x in kept])
@@ -161,12 +163,14 @@ class Layout:
             before = read(members, ranks)
             if (counts % size).any():  # Zeros stand for an agent that is yet to be born.
                 before = trees.where(is_real, before, trees.zeros(before))
-            work = functools.partial(each(step_one), before, first_index + ranks)
+            indices = jnp.where(is_real, first_index + ranks, demand.indices.stop)
+            work = functools.partial(each(step_one), before, indices)
             if parts.min() == parts.max():
                 after, results = work()
             else:
                 skipped = before, trees.zeros(jax.eval_shape(work)[1])
-                after, results = jax.lax.cond(is_real[0], work, lambda: skipped)
+                with jax.named_scope("skip_padding"):
+                    after, results = jax.lax.cond(is_real[0], work, lambda: skipped)
             for kind, block in jax.lax.optimization_barrier(after).items():
                 lines = blocks.write(members[kind], starts(kind, ranks), block, is_real)
                 members = members | {kind: lines}
@@ -180,6 +184,11 @@ class Layout:
         """How many agents' `step`, a closed jaxpr, a device's memory holds beside the state."""
         free = device_memory(self._devices.local_count) - self._state_bytes
         return max(int(_USABLE_MEMORY * free / footprint.peak_bytes(step.jaxpr)), 1)
+
+
+def scope_of(cohort: int) -> str:
+    """What a profile, or a compiled program, calls the work of a cohort."""
+    return f"environment_{cohort}"
 
 
 def _mine(table: np.ndarray) -> Array:
@@ -203,7 +212,11 @@ def count_agents(counted: Array) -> Array:
 def mean_over_agents(values: Tree, counted: Array) -> Tree:
     """The mean of every device's `values` [S, ...], over the agents where `counted` [S] holds."""
     kept = trees.where(counted, values, trees.zeros(values))
+    return sum_over_agents(kept, jnp.ones(len(counted)) / jnp.maximum(count_agents(counted), 1))
+
+
+def sum_over_agents(values: Tree, weights: Array) -> Tree:
+    """[G..., ...]: sums of every device's `values` [S, ...], by its `weights` [G..., S]."""
     # On a CPU a product is far faster than a sum over a short leading axis.
-    weights = jnp.ones(len(counted)) / jnp.maximum(count_agents(counted), 1)
-    mean = jax.tree.map(lambda x: jnp.tensordot(weights, x, 1, precision="highest"), kept)
-    return jax.lax.psum(mean, AXIS)
+    sums = jax.tree.map(lambda x: jnp.tensordot(weights, x, 1, precision="highest"), values)
+    return jax.lax.psum(sums, AXIS)

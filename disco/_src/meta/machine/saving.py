@@ -10,6 +10,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from disco._src.core import trees
 from disco._src.core.types import Tree
 from disco._src.meta.machine.layout import Layout
 from disco._src.runtime import cpu
@@ -39,6 +40,12 @@ def agents_of(layout: Layout, members: Tree, normalizers: Tree) -> tuple[Rows, .
     return tuple(map(rows, range(len(layout.demands))))
 
 
+def no_agents(member: Tree, normalizer: Tree) -> Rows:
+    """For a cohort that keeps none. A checkpoint still records their shapes."""
+    like = jax.eval_shape(trees.without_keys, member)._asdict() | {"normalizer_state": normalizer}
+    return Rows(like, 0, [], [].__getitem__)
+
+
 def placed(layout: Layout, agents: Sequence[Rows], shapes: Tree) -> Tree:
     """The inverse: `members` and `normalizers` with these `shapes`. Agents not given are zeros."""
 
@@ -46,7 +53,7 @@ def placed(layout: Layout, agents: Sequence[Rows], shapes: Tree) -> Tree:
         members, normalizers = jax.tree.map(
             lambda x: np.zeros(x.sharding.shard_shape(x.shape), x.dtype), shapes
         )
-        for cohort, (rows, packing) in enumerate(zip(agents, layout.blocks, strict=False)):
+        for cohort, (rows, packing) in enumerate(zip(agents, layout.blocks, strict=True)):
             for number in rows.numbers:
                 if (address := layout.address(cohort, number)).device != device:
                     continue

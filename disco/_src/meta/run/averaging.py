@@ -74,7 +74,7 @@ def _check_can_average(run: DiscoveryRun) -> None:
         if not isinstance(rule, Controller):
             raise InputError(f"averaging.reset is for a controller, and rule.kind is {run.kind}")
         check_known("coefficient in averaging.reset", reset, coefficient_names(rule.settings))
-    if run.config.init_rule is None:
+    if run.config.init_rule is None and run.fork is None:
         starts = {digest(rule.init_params(jax.random.key(seed))) for seed in (0, 1)}
         if len(starts) > 1:
             raise InputError(

@@ -50,6 +50,10 @@ def _split_names(names: Any) -> Any:
     return split_values(names[1:-1] if names.startswith(("(", "[")) else names)
 
 
+def _path_as_text(path: Any) -> Any:
+    return os.fspath(path) if isinstance(path, os.PathLike) else path
+
+
 EnvNames = Annotated[
     tuple[str, ...],
     pydantic.BeforeValidator(_split_names),
@@ -78,6 +82,8 @@ class ValidationSettings(Settings):
     the default with one. So too for the two limits of scoring."""
     seeds: Size = 1
     """Agents for each validation task."""
+    keep_checkpoints: bool = False
+    """Keeps the checkpoint of every validation, to fork from, beside the newest two."""
 
     def steps_on(self, game: Game) -> int:
         return self.steps or game.steps or _VALIDATION_STEPS
@@ -110,6 +116,9 @@ class MetaTrainConfig(DiscoverySettings):
     init_rule: str | None = None
     """A rule to go on from: minidisco2, minidisco, disco103, or a rule file. `rule` and `agent`
     then hold changes to its own."""
+    fork: Annotated[str, pydantic.BeforeValidator(_path_as_text)] | None = None
+    """A checkpoint to go on from, with its optimiser and its population: RUN/checkpoints/STEP, or
+    RUN for its newest. Other settings may differ from that run's, if the shapes stay the same."""
     earlier_stage: dict[str, Any] = {}  # noqa: RUF012 (pydantic copies defaults)
     """Changes to this config for a discovery that runs first, in the folder earlier_stage. They
     must give meta_steps. This one goes on from its meta-parameters."""
@@ -226,11 +235,13 @@ def _of_stage(values: dict[str, Any], stages_back: int) -> dict[str, Any]:
     for _ in range(stages_back):
         if "init_rule" in (stage := values.pop("earlier_stage")):
             raise InputError("init_rule starts the first stage, so set it outside earlier_stage")
+        if "fork" in stage:
+            raise InputError("a fork starts the last stage, so set it outside earlier_stage")
         if "averaging" in stage:
             raise InputError("averaging is of whole discoveries, so set it outside earlier_stage")
         if "meta_steps" not in stage:  # Or a run that is extended would change its first stage.
             raise InputError("it needs meta_steps of its own")
-        values = merge(values, stage)
+        values = merge(values, stage) | {"fork": None}
     try:
         json.dumps(values.get("earlier_stage"))
     except TypeError as error:

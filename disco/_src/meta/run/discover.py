@@ -16,6 +16,7 @@ from disco._src.meta.discovery import SavedState
 from disco._src.meta.health import check_learning
 from disco._src.meta.run.averaging import average
 from disco._src.meta.run.discovery_run import DiscoveryRun
+from disco._src.meta.run.fork import with_fork
 from disco._src.meta.run.identity import with_recipe
 from disco._src.meta.step import DiscoveryState
 from disco._src.migrations import runs as migrations
@@ -50,6 +51,8 @@ class DiscoveryResult:
     best_rule: StoredRule | None  # By validation score. None if none beat the first.
     records: list[Metrics]  # One for each meta-step, as in metrics.jsonl.
     config: dict[str, Any]
+    # The rule of every validation, by its meta-step.
+    rule_history: dict[int, StoredRule] = dataclasses.field(default_factory=dict)
 
     def figure(self) -> "Figure":
         """The validation scores and the meta-gradient's health, over the meta-steps."""
@@ -61,7 +64,7 @@ class DiscoveryResult:
 
 @borrowing_process()
 def discover(
-    config: Config,
+    config: Config = None,
     workdir: PathLike | None = None,
     *,
     overrides: Overrides = None,
@@ -71,6 +74,7 @@ def discover(
     checkpoint_seconds: float = 300,
     profile: bool = False,
     keep_results: bool = False,
+    fork: PathLike | None = None,
 ) -> DiscoveryResult:
     """Meta-learns an update rule over a population of agents, as `meta_train` does.
 
@@ -85,10 +89,17 @@ def discover(
         checkpoint_seconds: Time between checkpoints.
         profile: Also write a trace of one meta-step.
         keep_results: Go on from `workdir` although the code has changed, as to mend a crash.
+        fork: Another run, or one of its checkpoints, to go on from with its optimiser and its
+            population. `config` is then by default that run's.
 
     Returns:
-        The `rule`, `untrained_rule` and `best_rule`, the `records` of metrics, and a `figure()`.
+        The `rule`, `untrained_rule` and `best_rule`, the `rule_history` by meta-step, the
+        `records` of metrics, and a `figure()`.
     """
+    if fork is not None:
+        config, overrides = with_fork(config, overrides, fork)
+    elif config is None and not overrides:
+        raise InputError("discover needs a config, or a run to fork")
     with directories.given_or_temporary(workdir) as directory:
         run = DiscoveryRun(config, overrides, allow_import, None if overwrite else directory)
         mention_idle_cores()
@@ -108,7 +119,9 @@ def discover(
             return load_rule(path, run.import_paths) if path.exists() else None
 
         rules = load(files.RULE), load(files.UNTRAINED_RULE), load(files.BEST_RULE)
-        return DiscoveryResult(*rules, read_metrics(directory), run.config.model_dump())
+        rows = read_metrics(directory)
+        history = {x["step"]: rule for x in rows if (rule := load(files.rule_at(x["step"])))}
+        return DiscoveryResult(*rules, rows, run.config.model_dump(), history)
 
 
 def run_discovery(
@@ -141,7 +154,6 @@ def run_discovery(
             say(f"{directory} already holds all {run.config.meta_steps} meta-steps of this run.")
         else:
             outputs = Outputs(directory, run.config.model_dump(), writers, checkpoint_seconds)
-            _compile(run, overwrite)
             inherited = _begin(run, outputs, overwrite, keep_results)
             run_steps(_MetaSteps(run, outputs, inherited), outputs, more_follows)
         if profile:
@@ -161,7 +173,7 @@ def _compile(run: DiscoveryRun, overwrite: bool) -> None:
     _ = run.identities  # They are kept from now, before any environment has run.
     say("Compiling. The first time can take a minute or two.")
     with in_background() as soon:  # Much of compiling keeps only one core busy.
-        for stage in run.stages if overwrite else [run]:
+        for stage in run.stages if overwrite and not run.fork else [run]:
             stage.discovery.compile(functools.partial(soon, *stage.other_programs()))
     wait_for_all_processes()
 
@@ -170,9 +182,13 @@ def _begin(run: DiscoveryRun, outputs: Outputs, overwrite: bool, keep_results: b
     """Makes the directory ready. Gives the earlier stage's meta-parameters, if they are needed."""
     directory, inherited = outputs.directory, None
     is_new = overwrite or latest_step(directory) is None
+    forked = None
+    if is_new and run.fork:  # Now, since it may not fit.
+        forked = run.fork.read(run.discovery, list(run.envs), run.config.seed)
+    _compile(run, overwrite)
     if is_new and is_leader():
         files.remove(directory, files.RUN_FILES if overwrite else files.DISCOVERY_FILES)
-    if is_new and run.earlier is not None:
+    if is_new and run.earlier is not None and not run.fork:
         folder = directory / files.EARLIER_STAGE
         run_discovery(
             run.earlier,
@@ -189,6 +205,8 @@ def _begin(run: DiscoveryRun, outputs: Outputs, overwrite: bool, keep_results: b
         files.write_config(directory, outputs.config)
         record_start(directory, run.code, run.identities)
     wait_for_all_processes()
+    if run.fork and forked:
+        run.fork.write(directory, forked, run.config, run.stored)
     return inherited
 
 
@@ -201,6 +219,8 @@ class _MetaSteps(Steps):
     def __init__(self, run: DiscoveryRun, outputs: Outputs, inherited: Tree):
         self.total = run.config.meta_steps
         self.shapes = run.discovery.saved(run.discovery.state_shapes())
+        validation = run.config.validation
+        self.keep_every = validation.every if validation.keep_checkpoints else None
         self._run = run
         self._outputs = outputs
         self._inherited = inherited
@@ -234,9 +254,11 @@ class _MetaSteps(Steps):
         if validation_scores(rows[-1]):
             return {}
         run, step = self._run, rows[-1]["step"]
+        self._save_rule(files.rule_at(step), state, step)
         params = jax.device_get(state.rule_params)
         folder = self._outputs.directory / files.VALIDATION_LIFETIMES
-        settings = run.config.model_dump(exclude={"meta_steps"}), run.identities
+        free: Any = {"meta_steps": True, "fork": True, "validation": {"keep_checkpoints"}}
+        settings = run.config.model_dump(exclude=free), run.identities
         with LifetimeCheckpoints(folder, self._outputs.checkpoint_seconds, settings) as lifetimes:
             scores = run.validate(params, step, lambda _: pause_if_asked(signals), lifetimes)
             lifetimes.discard("")
@@ -261,4 +283,6 @@ class _MetaSteps(Steps):
             stored = self._run.stored(jax.device_get(state.rule_params), step)
             which = "best" if name == files.BEST_RULE else step
             stored = with_recipe(stored, self._outputs.config, self._run.identities, which)
-            save_rule(self._outputs.directory / name, stored)
+            path = self._outputs.directory / name
+            path.parent.mkdir(exist_ok=True)
+            save_rule(path, stored)

@@ -26,6 +26,7 @@ from disco._src.evaluation.lifetimes.training import Algorithm
 from disco._src.meta.discovery import Discovery
 from disco._src.meta.run import identity as identities
 from disco._src.meta.run.config import AveragingSettings, load_discovery_config
+from disco._src.meta.run.fork import Fork
 from disco._src.meta.step import DiscoveryState
 from disco._src.migrations import runs as migrations
 from disco._src.networks.images import PATCH_LAYER
@@ -43,6 +44,8 @@ from disco._src.runs.rule_file import StoredRule, load_rule
 from disco._src.runs.run_record import read_identities
 from disco._src.runtime.progress import say
 
+_FREE_TO_CHANGE = ("meta_steps", "validation.keep_checkpoints")
+
 
 class DiscoveryRun:
     def __init__(
@@ -58,6 +61,13 @@ class DiscoveryRun:
         self._given = source, overrides or {}, allow_import
         loaded = load_discovery_config(source, overrides, allow_import, resumed, stages_back)
         config, parent, self.envs, self._validation_envs, flagged, configured, self._own = loaded
+        self.fork = None if config.fork is None else Fork(config.fork, resumed)
+        if self.fork:
+            if self.fork.step > config.meta_steps:
+                raise InputError(
+                    f"{self.fork.path} is past meta_steps, which is {config.meta_steps}"
+                )
+            config = config.updated({"fork": str(self.fork.path)})
         settings = dict(config.rule)
         self.kind = str(settings.pop("kind", None) or (parent.kind if parent else "disco"))
         self._parent = parent and parent.as_kind(self.kind, settings)
@@ -111,7 +121,7 @@ class DiscoveryRun:
         """One of the discoveries that this one is the mean of."""
         source, overrides, allow_import = self._given
         kept = {key: x for key, x in overrides.items() if not key.startswith("averaging")}
-        changes = {"seed": seed, "averaging": AveragingSettings()}
+        changes = {"seed": seed, "averaging": AveragingSettings(), "fork": self.config.fork}
         return DiscoveryRun(source, kept | changes, allow_import, resumed)
 
     @property
@@ -194,7 +204,7 @@ class DiscoveryRun:
             f"{directory} holds a run that",
             _in_full(merge(defaults, workdir.read_config(path))),
             _in_full(self.config.model_dump()),
-            ignored={"meta_steps", *set.intersection(*map(set, self._idle()))},
+            ignored={*_FREE_TO_CHANGE, *set.intersection(*map(set, self._idle()))},
             advice=f". Only meta_steps may change; {WAYS_OUT}, or resume with --config={path}",
         )
 
@@ -208,11 +218,12 @@ class DiscoveryRun:
 
     def check_spares_init_rule(self, directory: Path) -> None:
         written = [(directory / name).resolve() for name in workdir.RUN_FILES]
-        source = self.config.init_rule and user_path(self.config.init_rule).resolve()
-        if source and any(map(source.is_relative_to, written)):
-            raise InputError(
-                f"a run in {directory} would replace its own init_rule; choose another --workdir"
-            )
+        for key in ("init_rule", "fork"):
+            source = (name := getattr(self.config, key)) and user_path(name).resolve()
+            if source and any(map(source.is_relative_to, written)):
+                raise InputError(
+                    f"a run in {directory} would replace its own {key}; choose another --workdir"
+                )
 
     def other_programs(self) -> list[Callable[[], None]]:
         """Each compiles some of those beside the meta-step: one validation's, or the start."""
@@ -271,7 +282,9 @@ class DiscoveryRun:
             "validation_envs": tuple(self._validation_envs),
             "tuning_envs": self._tuned_on,
         }
-        if self.earlier is not None:
+        if self.fork is not None:
+            provenance["init_rule"] = self.fork.provenance
+        elif self.earlier is not None:
             before = self.earlier.stored(None, self.earlier.config.meta_steps).provenance
             provenance["init_rule"] = {"name": workdir.EARLIER_STAGE, **before}
         elif self._parent is not None:
@@ -298,6 +311,7 @@ def _in_full(config: dict[str, Any]) -> dict[str, Any]:
     changes = {
         "envs": suites(config["envs"]),
         "validation": {"envs": suites(config["validation"]["envs"])},
+        "fork": config["fork"] and str(user_path(config["fork"]).resolve()),
         "init_rule": config["init_rule"] and whole_name(config["init_rule"]),
     }
     return merge(config, changes)

@@ -5,6 +5,7 @@ import statistics
 
 import jax
 
+from disco._src.meta.machine.launches import serial_launches
 from disco._src.meta.run.config import MetaTrainConfig
 from disco._src.meta.run.discovery_run import DiscoveryRun
 from disco._src.meta.settings import lifetimes_by_env
@@ -20,7 +21,8 @@ def describe_run(run: DiscoveryRun) -> str:
         tables = [f"Stage {number}\n{table}" for number, table in enumerate(tables, 1)]
     note = (
         "FLOPs are those of matrix products and convolutions. A loop of unknown length counts "
-        "once, and a branch by its longest arm. Validation on fresh agents is not counted."
+        "once, and a branch by its longest arm. But launches are the busiest device's, with the "
+        "lifetimes of a mean meta-step. Validation on fresh agents is not counted."
     )
     if config.averaging.seeds:
         note += f" averaging.seeds runs {config.averaging.seeds} such discoveries in turn."
@@ -30,6 +32,9 @@ def describe_run(run: DiscoveryRun) -> str:
 def _rows(run: DiscoveryRun) -> list[costs.Row]:
     config, state = run.config, run.discovery.state_shapes()
     cost = run.discovery.step_cost()
+    if cost.launches is not None:
+        kernels = serial_launches(run.discovery.layout, cost.launches)
+        cost = cost._replace(launches=cost.launches._replace(kernels=kernels))
     size, meta_steps = config.population.size, config.meta_steps
     training, steps = (size * count for count in _steps_of_a_member(config))
     slots, devices = run.discovery.layout.num_computed, run.discovery.devices
