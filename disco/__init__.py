@@ -3,6 +3,9 @@
 The names below are the public API, which docs/api.md describes. `disco._src` is private.
 """
 
+import importlib as _importlib
+import typing as _typing
+
 from disco._src.runtime.gpu.compiler import keep_asleep as _keep_gpu_compiler_asleep
 from disco._src.runtime.importing import importing as _importing
 
@@ -28,7 +31,6 @@ with _importing():
     from disco._src.evaluation.lifetimes.evaluator import Evaluator
     from disco._src.evaluation.lifetimes.programs import ScoringSettings
     from disco._src.evaluation.playback.agent_file import load_agent
-    from disco._src.language.run.train_lm import train_lm
     from disco._src.maths.categorical import mask_logits
     from disco._src.maths.distributions import policy_distribution
     from disco._src.maths.returns import lambda_returns
@@ -36,7 +38,6 @@ with _importing():
     from disco._src.meta.estimator import Estimate, Estimator
     from disco._src.meta.evolution.estimator import Evolution
     from disco._src.meta.objective import Objective
-    from disco._src.meta.run.discover import discover
     from disco._src.meta.settings import DiscoverySettings
     from disco._src.meta.step import MetaGradient
     from disco._src.own_loop.coach import Coach
@@ -48,9 +49,21 @@ with _importing():
     from disco._src.rules.optional import Advantages
     from disco._src.runs.process import prepare_process
     from disco._src.runs.rule_file import StoredRule, load_rule, save_rule
+    from disco._src.traces.store import read_traces
+
+if _typing.TYPE_CHECKING:
+    from disco._src.language.run.train_lm import train_lm
+    from disco._src.meta.run.discover import discover
     from disco._src.search.tuning.tune import tune
     from disco._src.studies.sweep import sweep
-    from disco._src.traces.store import read_traces
+
+# Each has much code that nothing else needs, and so is imported on first use.
+_RUNS = {
+    "discover": "meta.run.discover",
+    "sweep": "studies.sweep",
+    "train_lm": "language.run.train_lm",
+    "tune": "search.tuning.tune",
+}
 
 __all__ = [
     "Advantages",
@@ -110,3 +123,17 @@ __all__ = [
     "train_lm",
     "tune",
 ]
+
+
+def __dir__() -> list[str]:
+    return __all__
+
+
+if not _typing.TYPE_CHECKING:  # Or a type checker would accept any name.
+
+    def __getattr__(name: str) -> object:
+        if name not in _RUNS:
+            raise AttributeError(f"module 'disco' has no attribute {name!r}")
+        with _importing():
+            module = _importlib.import_module(f"disco._src.{_RUNS[name]}")
+        return globals().setdefault(name, getattr(module, name))

@@ -22,7 +22,7 @@ def _description(name: str) -> str:
     """A docstring, or else the comment beside or above a class's attribute."""
     *owners, member = name.split(".")
     owner = functools.reduce(getattr, owners, disco)
-    found = inspect.getattr_static(owner, member)
+    found = getattr(disco, member) if owner is disco else inspect.getattr_static(owner, member)
     if not owners or inspect.isroutine(found) or isinstance(found, property):
         return inspect.getdoc(getattr(owner, member)) or ""
     assert isinstance(owner, type)

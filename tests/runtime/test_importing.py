@@ -9,7 +9,8 @@ from disco._src.runtime.importing import deferring
 PROGRAM = """
 import sys, disco
 disco.make_env("gymnax/Pong-misc")
-slow = "distrax", "tensorflow_probability", "matplotlib", "seaborn", "pandas", "scipy.stats"
+slow = "distrax", "tensorflow_probability", "matplotlib", "seaborn", "pandas", "scipy.special"
+slow += "jinja2", "tabulate"
 print(*[name for name in slow if name in sys.modules])
 import haiku, rlax, matplotlib.pyplot
 assert haiku.experimental.flax.Module and rlax.softmax

@@ -17,7 +17,6 @@ from disco._src.cli.flags import RUN_OPTIONS, DryRunFlags, ProcessFlags, RunFlag
 from disco._src.core.errors import InputError
 from disco._src.core.settings import Count, Size
 from disco._src.envs import suites
-from disco._src.evaluation.dry_run import describe_batches
 from disco._src.evaluation.evaluate import EvaluationResult, EvaluationRun
 from disco._src.evaluation.jobs import EvaluateConfig
 from disco._src.rules.table import NAMED
@@ -84,7 +83,10 @@ def _run(flags: EvaluateFlags) -> None:
         if not flags.dry_run:
             directory, options = flags.path("workdir"), flags.pick(*RUN_OPTIONS)
             show(prepare(flags).complete(directory, **options), directory)
-        elif (description := describe_batches(prepare(flags).comparison)) and is_leader():
+            return
+        from disco._src.evaluation.dry_run import describe_batches  # --help need not wait for it.
+
+        if (description := describe_batches(prepare(flags).comparison)) and is_leader():
             print(description)
 
 

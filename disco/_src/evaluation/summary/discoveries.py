@@ -14,7 +14,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-import scipy.special
+import scipy
 
 from disco._src.evaluation.summary import statistics
 from disco._src.evaluation.summary.statistics import CONFIDENCE, Interval
