@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 
 import jax
 
+from disco._src.runtime.gpu.launches import ROLLOUT
 from disco._src.storage.files import replacing
 
 FORMAT_VERSION = 1
@@ -20,6 +21,8 @@ _INSTRUCTION = re.compile(r'^\s*(?:ROOT )?%(\S+) = .*op_name="([^"]*)"', re.MULT
 # JAX wraps a scope's name in those of its transformations: transpose(jvp(rule)).
 _SCOPE = re.compile(r"((?:transpose\(|jvp\(|vmap\()*)([A-Za-z]\w*)\)*")
 _NOT_SCOPES = re.compile(r"while|body|cond|closed_call|shard_map|branch_\d+_fun|custom_\w+")
+# These only mark loops for a dry run's counts, and would stand before nearly every name.
+_MARKS = re.compile(rf"lifetime|environment_\d+|skip_padding|{ROLLOUT}")
 
 
 def record(program: jax.stages.Compiled, *arguments: Any) -> Events:
@@ -44,7 +47,7 @@ def record(program: jax.stages.Compiled, *arguments: Any) -> Events:
 
 def _scopes(parts: list[str]) -> Iterator[str]:
     for match in map(_SCOPE.fullmatch, parts):
-        if match and not _NOT_SCOPES.fullmatch(match[2]):
+        if match and not (_NOT_SCOPES.fullmatch(match[2]) or _MARKS.fullmatch(match[2])):
             yield f"{match[2]} (backward)" if "transpose" in match[1] else match[2]
 
 
