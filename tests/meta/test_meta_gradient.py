@@ -30,7 +30,8 @@ from disco import (
 from disco._src.agents import learner as learners
 from disco._src.core import trees
 from disco._src.core.packing import pack
-from disco._src.meta import optimizer, sharding
+from disco._src.meta import optimizer
+from disco._src.meta.machine import layout
 from disco._src.meta.gradient import Validation, meta_gradient, validation_loss
 from disco._src.meta.settings import MetaOptimizerSettings
 from disco._src.runtime.devices import COPIED, SPLIT, Devices
@@ -165,7 +166,7 @@ def on_one_device(function):
 
 def test_the_mean_leaves_out_agents_that_are_not_finite():
     gradients = jnp.array([[1.0, -1.0], [np.nan, np.inf], [3.0, -5.0]])
-    assert on_one_device(sharding.mean_over_agents)(
+    assert on_one_device(layout.mean_over_agents)(
         gradients, jnp.array([True, False, True])
     ).tolist() == [2, -3]
 

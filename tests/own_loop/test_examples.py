@@ -3,6 +3,9 @@
 import inspect
 
 import pytest
+
+pytest.importorskip("torch")
+
 import torch
 
 from docs.guides import flax_loop, torch_loop
