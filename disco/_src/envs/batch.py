@@ -11,6 +11,7 @@ from disco._src.core import trees
 from disco._src.core.spaces import Mixed
 from disco._src.core.types import Array, Key, Tree
 from disco._src.envs.base import Environment, action_space_of
+from disco._src.maths.rewriting import rewritten
 from disco._src.runtime import cpu
 
 # A CPU makes costly resets in rounds of this fraction of the batch, until none is left to make.
@@ -73,7 +74,7 @@ class JittedBatch:
 
     def step(self, state: Tree, action: Array, padding: Array, draws: Tree) -> Transition:
         keys, openings = draws
-        after, reward, terminated, truncated = jax.vmap(self._step)(state, action, keys)
+        after, reward, terminated, truncated = self._step_all(state, action, keys)
         restart = terminated | padding
         if isinstance(openings, tuple):  # They were made ahead. Otherwise they are keys.
             state, observation = trees.where(restart, openings, after)
@@ -94,6 +95,12 @@ class JittedBatch:
 
     def stop(self, state: Tree, condition: Array) -> None:
         pass
+
+    def _step_all(self, state: Tree, action: Array, keys: Key) -> Tree:
+        step = jax.vmap(self._step)
+        if cpu.in_use() and not self._env.costly_reset:  # A large simulator would trace for longer.
+            step = rewritten(step, cpu.unfused_in_step)
+        return step(state, action, keys)
 
     def _step(self, state: Tree, action: Array, key: Key) -> Tree:
         step = self._env.step(self._task, state, action, key)
@@ -158,7 +165,7 @@ class GroupedBatch(JittedBatch):
         return jax.random.split(key, (length, num_envs))
 
     def step(self, state: Tree, action: Array, padding: Array, draws: Tree) -> Transition:
-        after, reward, terminated, truncated = jax.vmap(self._step)(state[0], action, draws)
+        after, reward, terminated, truncated = self._step_all(state[0], action, draws)
         state, over = trees.where(padding, state, after), padding | terminated | truncated
         return Transition(state, state[1], reward, terminated, truncated, over)
 

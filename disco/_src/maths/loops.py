@@ -12,6 +12,7 @@ from jax.flatten_util import ravel_pytree
 
 from disco._src.core import trees
 from disco._src.core.types import Array, Tree
+from disco._src.maths.rewriting import rewritten
 from disco._src.runtime import cpu
 
 _MOST_UNROLLED = 8  # Rounds of a loop over a few numbers, which then fuse into one kernel.
@@ -88,37 +89,18 @@ def while_loop(
 def bounded(function: Callable[..., Tree], most: int | None) -> Callable[..., Tree]:
     """`function` of arrays, with each `lax.while_loop` inside it replaced by ours."""
 
-    def replaced(*arguments: Tree) -> Tree:
-        if most is None or cpu.in_use():
-            return function(*arguments)
-        program, shapes = jax.make_jaxpr(function, return_shape=True)(*arguments)
-        results = core.jaxpr_as_fun(_bounded(program, most))(*jax.tree.leaves(arguments))
-        return jax.tree.unflatten(jax.tree.structure(shapes), results)
+    def replacement(equation: core.JaxprEqn) -> Callable[..., Tree] | None:
+        is_loop = equation.primitive is core.primitives.while_p
+        return functools.partial(_run_loop, equation.params, most) if is_loop else None
 
-    return replaced
+    def run(*arguments: Tree) -> Tree:
+        is_kept = most is None or cpu.in_use()
+        return (function if is_kept else rewritten(function, replacement))(*arguments)
 
-
-def _bounded(part: Any, most: int) -> Any:
-    """A program, or a parameter of one of its operations."""
-    if type(part) is tuple:
-        return tuple(_bounded(x, most) for x in part)
-    if isinstance(part, core.ClosedJaxpr):
-        return part.replace(jaxpr=_bounded(part.jaxpr, most))
-    if not isinstance(part, core.Jaxpr):
-        return part
-    equations = []
-    for equation in part.eqns:
-        parameters = {name: _bounded(x, most) for name, x in equation.params.items()}
-        equation = equation.replace(params=parameters)
-        if equation.primitive is core.primitives.while_p:
-            loop = jax.jit(functools.partial(_run_loop, parameters, most))
-            [call] = jax.make_jaxpr(loop)(*(x.aval for x in equation.invars)).eqns
-            equation = equation.replace(primitive=call.primitive, params=call.params)
-        equations.append(equation)
-    return part.replace(eqns=equations)
+    return run
 
 
-def _run_loop(parameters: dict[str, Any], most: int, *operands: Array) -> Tree:
+def _run_loop(parameters: dict[str, Any], most: int | None, *operands: Array) -> Tree:
     """The operands are the condition's constants, the body's, and then the carry."""
     first = parameters["cond_nconsts"]
     second = first + parameters["body_nconsts"]

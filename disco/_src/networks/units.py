@@ -19,6 +19,7 @@ from disco._src.core.packing import beside_of
 from disco._src.core.types import Array, Rollout, Tree
 from disco._src.maths.statistics import masked_mean
 from disco._src.networks.images import is_image
+from disco._src.runtime import cpu
 
 LAYER = "units"
 # "observation" is [4, F]: each feature's verdict, unit, shift, and origin, which is taken from
@@ -79,7 +80,20 @@ def corrected(leaves: list[Array], units: Units) -> tuple[list[Array], list[Any]
     limit = jnp.where((verdict == _OPEN) | (verdict == _CORRECTED), _LARGEST, jnp.inf)
     shifts, sizes, limits = (_by_leaf(x, leaves) for x in (shift, unit, limit))
     parts = zip(leaves, shifts, sizes, limits, strict=True)
-    return [jnp.clip((x - shift) / unit, -most, most) for x, shift, unit, most in parts], sizes
+    return [_correct(*part) for part in parts], sizes
+
+
+def _correct(x: Array, *by_feature: Array) -> Array:
+    """`x` [N, ...], by its features' shifts, units and limits."""
+
+    def correct(x: Array, shift: Array, unit: Array, most: Array) -> Array:
+        return jnp.clip((x - shift) / unit, -most, most)
+
+    if not (cpu.in_use() and is_image(x.shape[1:]) and x.shape[-1] > 1):
+        return correct(x, *by_feature)
+    # A loop over a few channels is not vectorised, and one over a whole image is.
+    for_each_pixel = cpu.unfused(lambda *parts: [jnp.tile(y, math.prod(x.shape[1:3])) for y in parts])
+    return cpu.unfused(correct)(x.reshape(len(x), -1), *for_each_pixel(*by_feature)).reshape(x.shape)
 
 
 def reward_unit(units: Units, reward_scale: ArrayLike = 1.0) -> Array:

@@ -6,11 +6,13 @@ Each form gives what the plain operation gives, to rounding.
 import functools
 import math
 import os
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax.custom_derivatives import SymbolicZero
+from jax.extend import core
 
 from disco._src.core.errors import warn
 from disco._src.core.types import Array, Tree
@@ -61,6 +63,7 @@ _FEWEST_LIFETIMES = 16
 # so it follows from one batch alone, and not from how many batches there are.
 _BRIEF_STEPS = 10_000
 
+_LARGEST_BOARDS = 2**17  # Cells. An unfused write copies its array.
 _SMALL_PRODUCT = 2**21  # Multiplications.
 _TINY_PRODUCT = 2**13
 _MOST_TINY_INPUTS = 16
@@ -124,6 +127,34 @@ def small_batch(lifetimes: int, cores: int) -> int:
 def is_brief(steps: int) -> bool:
     """Whether a batch that trains for so many `steps` in all would not repay LIFETIME_OPTIONS."""
     return in_use() and steps <= _BRIEF_STEPS
+
+
+def unfused(function: Callable[..., Tree]) -> Callable[..., Tree]:
+    """`function`, whose results are computed once and stored, and not in each kernel that reads
+    them. An optimisation barrier would not do: XLA drops those before it fuses.
+    """
+    from jax.experimental.xla_metadata import set_xla_metadata
+
+    return lambda *x: set_xla_metadata(jax.jit(function)(*x), inlineable="false")
+
+
+def unfused_in_step(equation: core.JaxprEqn) -> Callable[..., Tree] | None:
+    """What replaces an operation of a batch of environments, if it fuses badly.
+
+    XLA takes a sine for cheap and repeats it, though each element is a call to the C library. And a
+    fused write to a board is not made in place, so every cell branches on every plane.
+    """
+    name = equation.primitive.name
+    if name not in ("sin", "cos", "scatter"):
+        return None
+    result: Any = equation.outvars[0].aval
+    if name == "scatter":
+        are_boards = result.ndim >= 4 and result.dtype == bool  # [B, H, W, C]
+        if not (are_boards and result.size <= _LARGEST_BOARDS):
+            return None
+    elif not result.ndim:
+        return None
+    return unfused(lambda *x: [equation.primitive.bind(*x, **equation.params)])
 
 
 def prefers_small_affine(x: Array, w: Array) -> bool:
