@@ -106,6 +106,19 @@ def test_a_tuning_keeps_its_rounds_on_another_machine(monkeypatch, tmp_path, cal
     assert births(calls) == [(6, True), (8, True), (6, True)]
 
 
+def test_a_batch_leaves_room_for_its_scoring(monkeypatch):
+    use_accelerator(monkeypatch)
+    monkeypatch.setattr("disco._src.evaluation.lifetimes.programs.device_memory", lambda _: 2**30)
+
+    def size(episodes):
+        scoring = disco.ScoringSettings(episodes=episodes)
+        env = disco.make_env("catch/10x10")
+        return disco.Evaluator(env, tiny.Reinforce(), AGENT, scoring).laid_out(1000)[1]
+
+    assert size(10) == 1000
+    assert 1 < size(10_000) < 2**30 / (10_000 * 100 * 4)  # Their observations alone would fill it.
+
+
 @hypothesis.given(st.integers(1, 40), st.integers(1, 12))
 @hypothesis.settings(max_examples=10)
 def test_no_setting_is_trained_twice(at_once, budget):

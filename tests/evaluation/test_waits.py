@@ -80,7 +80,7 @@ def on(backend):
     ],
 )
 def test_both_paths_play_the_same_steps(monkeypatch, name, length, bytes_ahead):
-    monkeypatch.setattr(batch, "_MOST_BYTES_AHEAD", bytes_ahead)
+    monkeypatch.setattr(batch, "MOST_BYTES_AHEAD", bytes_ahead)
     env = make(name)
 
     def played(backend):

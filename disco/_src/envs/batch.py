@@ -18,7 +18,7 @@ from disco._src.runtime import cpu
 _RESET_FRACTION = 1 / 32
 # An accelerator would wait for the host in each round, so it makes a reset for every step. It makes
 # a whole rollout's ahead, in parallel, if they take no more than this.
-_MOST_BYTES_AHEAD = 2**25
+MOST_BYTES_AHEAD = 2**25
 
 
 class Transition(NamedTuple):
@@ -125,7 +125,7 @@ class JittedBatch:
         if cpu.in_use():
             return False
         opening = jax.eval_shape(self._env.reset, self._task, jax.random.key(0))
-        return count * trees.num_bytes(opening) <= _MOST_BYTES_AHEAD
+        return count * trees.num_bytes(opening) <= MOST_BYTES_AHEAD
 
     def _reset_where(self, wanted: Array, keys: Key, episodes: Tree) -> Tree:
         """`episodes` [B, ...], with those where `wanted` [B] holds opened from their `keys` [B]."""

@@ -92,8 +92,12 @@ def _correct(x: Array, *by_feature: Array) -> Array:
     if not (cpu.in_use() and is_image(x.shape[1:]) and x.shape[-1] > 1):
         return correct(x, *by_feature)
     # A loop over a few channels is not vectorised, and one over a whole image is.
-    for_each_pixel = cpu.unfused(lambda *parts: [jnp.tile(y, math.prod(x.shape[1:3])) for y in parts])
-    return cpu.unfused(correct)(x.reshape(len(x), -1), *for_each_pixel(*by_feature)).reshape(x.shape)
+    for_each_pixel = cpu.unfused(
+        lambda *parts: [jnp.tile(y, math.prod(x.shape[1:3])) for y in parts]
+    )
+    return cpu.unfused(correct)(x.reshape(len(x), -1), *for_each_pixel(*by_feature)).reshape(
+        x.shape
+    )
 
 
 def reward_unit(units: Units, reward_scale: ArrayLike = 1.0) -> Array:

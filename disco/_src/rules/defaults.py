@@ -217,7 +217,10 @@ DISCO103 = Defaults(
                 "weight_decay": 0.1,
                 "batch_size": 32,
                 "fresh_share": 1 / 32,
-                "num_envs": 1,
+                # One update for each trajectory. 16 games share each trip to the host.
+                "num_envs": 16,
+                "updates_per_rollout": 16,
+                "overlap": True,
                 "replay_capacity": 4096,
                 "replay_warmup": 32,
             }

@@ -17,7 +17,8 @@ from disco._src.core import trees
 from disco._src.core.errors import InputError
 from disco._src.core.settings import PositiveCount, Settings, Size
 from disco._src.core.types import Array, Tree
-from disco._src.envs.base import AnyEnvironment, list_evaluation_tasks
+from disco._src.envs.base import AnyEnvironment, Environment, list_evaluation_tasks
+from disco._src.envs.batch import MOST_BYTES_AHEAD
 from disco._src.envs.host import HostEnvironment
 from disco._src.evaluation.lifetimes.result import FinalScore
 from disco._src.evaluation.lifetimes.resuming import handles_of
@@ -42,6 +43,7 @@ from disco._src.runtime.limits import device_memory
 from disco._src.runtime.threads import alone_on_cpu, num_cores
 
 _BYTES_PER_UNIT = 64  # Generous: an update holds a few copies of each input and activation.
+_COPIES_OF_EPISODE = 4  # Its state before and after a step, and the step's own.
 _SEEDS_KEPT = 256
 _MOST_HOST_COPIES = 4096  # An emulator or a robot takes a few megabytes.
 
@@ -253,12 +255,20 @@ class Programs:
         state = memo.remembered_shapes(
             self._recipe, "an agent", lambda: self.agent.init(self.env.sample_task(key), key)
         )
-        settings, observation = self.agent.settings, state.actor.observation
-        inputs = sum(x.size for x in jax.tree.leaves(observation)) // settings.num_envs
+        settings = self.agent.settings
+        inputs = sum(x.size for x in jax.tree.leaves(state.actor.observation)) // settings.num_envs
         heads = sum(map(math.prod, self.agent.network.output_shapes(settings.candidates).values()))
-        steps = steps_at_once(settings)
-        activations = _BYTES_PER_UNIT * steps * (inputs + heads + sum(settings.network.torso))
-        needed = 2 * trees.num_bytes(state) + activations
+        layers = inputs + sum(settings.network.torso)
+        training = _BYTES_PER_UNIT * steps_at_once(settings) * (layers + heads)
+        episode = trees.num_bytes(state.actor) // settings.num_envs
+        if isinstance(self.env, Environment):  # A rollout draws its openings ahead.
+            openings = episode * settings.steps_per_rollout
+            training += min(openings, MOST_BYTES_AHEAD) if self.env.costly_reset else openings
+        scoring = self._scoring.episodes * (_COPIES_OF_EPISODE * episode + _BYTES_PER_UNIT * layers)
+        weights = memo.remembered_shapes(
+            self._recipe, "weights", lambda: self._rule.init_params(key)
+        )
+        needed = 2 * trees.num_bytes((state, weights)) + max(training, scoring)
         return max(device_memory(self.devices.local_count) // (2 * needed), 1)
 
     @property
