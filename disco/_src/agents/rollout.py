@@ -18,6 +18,8 @@ from disco._src.envs.host import HostBatch, HostEnvironment
 from disco._src.maths import categorical, loops
 from disco._src.maths.distributions import policy_distribution
 from disco._src.maths.groups import with_groups
+from disco._src.networks import images
+from disco._src.runtime import cpu
 from disco._src.runtime.caching import memo
 from disco._src.runtime.gpu.launches import ROLLOUT
 from disco._src.runtime.precision import full_precision
@@ -192,7 +194,7 @@ def play(
         last, (rows, returns) = loops.scan(advance, actor, draws)
 
     observation, first, action_mask = jax.tree.map(
-        lambda steps, end: jnp.concatenate([steps, end[None]]),
+        _with_last,
         (rows.observation, rows.first, rows.action_mask),
         (last.observation, last.first, batch.action_mask(last.env_state, len(last.first))),
     )
@@ -200,6 +202,17 @@ def play(
         rows, observation=observation, first=first, action_mask=action_mask, memory=actor.memory
     )
     return last, rollout, Episodes(returns.sum(), jnp.sum(rows.terminated | rows.truncated))
+
+
+def _with_last(steps: Array, last: Array) -> Array:
+    """[T + 1, B, ...], from `steps` [T, B, ...] and `last` [B, ...]."""
+
+    def join(steps: Array, last: Array) -> Array:
+        return jnp.concatenate([steps, last[None]])
+
+    # Fused with the flattening of images, it takes a CPU ten times as long.
+    is_image = cpu.in_use() and images.is_image(last.shape[1:])
+    return (cpu.unfused(join) if is_image else join)(steps, last)
 
 
 def collect_groups(
