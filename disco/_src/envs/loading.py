@@ -66,6 +66,7 @@ def make_env(name: str | Callable[..., Any], **options: Any) -> AnyEnvironment:
         A jittable environment, or one that is stepped on the host.
     """
     build: Any
+    is_stock = isinstance(name, str) and not is_import_path(split_options(name)[0])
     if isinstance(name, str):
         base, in_name = split_options(name)
         build, options = _find(base), in_name | options
@@ -95,7 +96,7 @@ def make_env(name: str | Callable[..., Any], **options: Any) -> AnyEnvironment:
     except Exception as error:
         raise InputError(f"environment {name}: {describe(error)}") from error
     env = TerminalTimeLimit(env) if terminal else env
-    if isinstance(name, str) and not is_import_path(base):
+    if is_stock:
         object.__setattr__(env, "_recipe", (name, options))  # A library's objects may hide these.
     if isinstance(name, str) and is_test_split(name):
         object.__setattr__(env, "_test_split", name)  # So that nothing tunes on the object.
