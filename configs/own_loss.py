@@ -21,9 +21,9 @@ def get_config() -> ConfigDict:
     config.envs = ("generated/train",)
     config.rule = {"kind": f"{__file__}:penalised_ppo"}
     config.estimator = "evolution"
-    config.population = {"size": 16, "lifetimes": (32_768,)}
+    config.population = {"size": 32, "lifetimes": (8192,)}  # Too short for PPO to master.
     # On a log scale, a step of 0.1 changes a number by about a tenth.
     config.evolution = {"deviation": 0.3, "lateness": 3.0, "fitness_shaping": "pair_ranks"}
     config.meta_optimizer = {"per_agent": "none", "learning_rate": 0.1, "final_rate_share": 0.1}
-    config.validation = {"every": 20, "steps": 32_768, "seeds": 2}
+    config.validation = {"every": 20, "steps": 8192, "seeds": 4}
     return config.lock()

@@ -243,6 +243,15 @@ def test_a_coach_can_be_made_inside_a_compiled_function(rule):
     assert jax.eval_shape(rollouts).size == 2048 // disco.load_rule(rule).agent.steps_per_rollout
 
 
+def test_a_named_environment_brings_its_suites_settings_over_those_for_a_box():
+    def settings(**named):
+        coach = disco.Coach("ppo", disco.Box([0.0], [1.0]), 1000, **named)
+        return coach.rollout_length, coach._stored.agent.network.normalize_observations
+
+    assert settings() == (64, True)
+    assert settings(env_name="gymnasium/Hopper-v5") == (128, True)
+
+
 def test_seeds_train_side_by_side_under_vmap():
     coach = disco.Coach(small("actor_critic", SMALL), 3, 1000)
     rollout = randomized(blank_rollout(), np.random.default_rng(0))

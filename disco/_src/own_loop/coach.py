@@ -60,11 +60,18 @@ class Coach:
         rule: A name, a file, a class, or a `StoredRule`, whose `updated` changes any setting.
         actions: Their number, or a `Box`, a `MultiDiscrete` or a `Mixed`.
         steps: Environment steps of the whole training, which the schedules span.
+        env_name: As `--env` has it, to take the rule's settings for that environment or its suite.
         allow_import: As for `load_rule`.
     """
 
     def __init__(
-        self, rule: Any, actions: int | ActionSpace, steps: int, *, allow_import: Trust = False
+        self,
+        rule: Any,
+        actions: int | ActionSpace,
+        steps: int,
+        *,
+        env_name: str = "your environment",
+        allow_import: Trust = False,
     ):
         self._space = space = as_space(actions)
         if not isinstance(space, ActionSpace) or space.policy_size < 1:
@@ -73,7 +80,7 @@ class Coach:
                 f"and not {shown(actions)}"
             )
         with jax.ensure_compile_time_eval():  # A whole training may be under `jit`.
-            self._stored = as_stored_rule(rule, allow_import).for_actions(space, "your environment")
+            self._stored = as_stored_rule(rule, allow_import).for_actions(space, env_name)
         self._steps = _Budget.from_dict({"steps": steps}).steps
         check_fit(space, self._stored.rule, self._stored.agent)
         self._built_in = network_for(self._stored.rule, self._stored.agent, space)
