@@ -31,8 +31,8 @@ from disco._src.agents import learner as learners
 from disco._src.core import trees
 from disco._src.core.packing import pack
 from disco._src.meta import optimizer
-from disco._src.meta.machine import layout
 from disco._src.meta.gradient import Validation, meta_gradient, validation_loss
+from disco._src.meta.machine import layout
 from disco._src.meta.settings import MetaOptimizerSettings
 from disco._src.runtime.devices import COPIED, SPLIT, Devices
 
