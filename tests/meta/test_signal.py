@@ -72,15 +72,15 @@ class Arms(disco.Environment):
         self.good = good
 
     def reset(self, task, key):
-        return 0, jnp.zeros(1)
+        return 0, jax.random.normal(key, (2,))
 
     def step(self, task, state, action, key):
         reward = (action == self.good) + 0.5 * jax.random.normal(key)
-        return disco.Step(state, jnp.zeros(1), reward, True)
+        return disco.Step(state, jnp.zeros(2), reward, True)
 
 
 class Push(disco.Rule):
-    """Moves every agent toward the second arm, as far as its weights' sum says."""
+    """Moves every agent toward the second arm, by its first weight. The others add only noise."""
 
     def heads(self, num_actions):
         return {}
@@ -89,7 +89,8 @@ class Push(disco.Rule):
         return {"push": jnp.zeros(3)}
 
     def targets(self, params, state, rollout, outputs):
-        return params["push"].sum(), state
+        push = params["push"]
+        return push[0] + 4 * rollout.observation[:-1] @ push[1:], state
 
     def loss(self, params, targets, rollout, heads):
         return -targets * (heads["logits"][..., 1] - heads["logits"][..., 0])
@@ -106,7 +107,7 @@ _ESTIMATORS = {
 @pytest.mark.parametrize("other_arm", [0, 1], ids=["opposite", "copies"])
 def test_the_report_shows_a_conflict_only_where_there_is_one(tmp_path, estimator, other_arm):
     config = {
-        "meta_steps": 60,
+        "meta_steps": 150,
         "envs": {"one": Arms(1), "<other>": Arms(other_arm)},
         "rule": Push(),
         "agent": {
@@ -116,7 +117,7 @@ def test_the_report_shows_a_conflict_only_where_there_is_one(tmp_path, estimator
             "rollout_length": 2,
             "num_envs": 4,
         },
-        "population": {"size": 8, "lifetimes": 32},
+        "population": {"size": 24, "lifetimes": 32},
         "estimator": estimator,
         estimator: _ESTIMATORS[estimator],
         "validation": {"envs": ()},
@@ -124,6 +125,7 @@ def test_the_report_shows_a_conflict_only_where_there_is_one(tmp_path, estimator
     result = disco.discover(config, tmp_path / "run", writers=())
     [pair] = inside.pairs_of(result.records)
     assert pair.cosine.value == pytest.approx(2 * other_arm - 1, abs=0.25)
+    assert np.mean([row.get("gradient_noise", 0) for row in result.records]) > 0.01
 
     assert report.main([str(tmp_path / "run"), f"--output={tmp_path / 'page.html'}"]) == 0
     page = (tmp_path / "page.html").read_text()

@@ -94,12 +94,19 @@ def test_two_processes_discover_the_rule_that_one_device_does(tmp_path):
         for key in (
             "step",
             "gradient_norm",
+            "gradient_noise",
             "rebirths",
             "validation_score/catch/3x3",
         ):
             assert ours.get(key, 0) == pytest.approx(theirs.get(key, 0), rel=1e-3)
     [start] = json.loads((many / "run.json").read_text())["starts"]
     assert (len(start["devices"]), start["processes"]) == (4, 2)
+
+    forked = tmp_path / "forked"
+    devices.run(
+        ["meta_train", f"--fork={one}/checkpoints/0", f"--workdir={forked}"], 2, processes=2
+    )
+    np.testing.assert_array_equal(devices.movement(forked), devices.movement(many))
 
 
 def test_sigterm_to_one_process_stops_all_at_one_step_and_fewer_devices_go_on(tmp_path):

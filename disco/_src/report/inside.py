@@ -8,7 +8,7 @@ import numpy as np
 import scipy
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import LogFormatter, MaxNLocator, StrMethodFormatter
+from matplotlib.ticker import MaxNLocator
 
 from disco._src.evaluation.summary import plots
 from disco._src.evaluation.summary.scores import Records, listed
@@ -63,10 +63,8 @@ def curve_pages(runs: Runs, metric: str, label: str, logarithmic: bool = False) 
                 values = np.where(values > 0, values, np.nan) if logarithmic else values
                 _draw(axes, steps, values, index)
             plots.hide_rounding(axes)
-            low, high = axes.dataLim.intervaly
-            if logarithmic and high > 10 * low > 0:
-                axes.set_yscale("log")
-                axes.yaxis.set_minor_formatter(LogFormatter(labelOnlyBase=True))
+            if logarithmic:
+                plots.logarithmic_if_wide(axes)
             plots.set_title(axes, env)
             axes.set_ylabel(label)
         figures.append(figure)
@@ -81,7 +79,7 @@ def signal_figure(runs: Runs) -> Figure:
     axes.axhline(1, color="grey", linewidth=0.6)
     axes.axhline(0, color="none")  # So that the axis reaches it.
     axes.set_yscale("symlog", linthresh=1, linscale=1)
-    axes.yaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
+    axes.yaxis.set_major_formatter("{x:g}")
     axes.autoscale_view()
     axes.set_ylabel("signal over noise")
     return figure
@@ -126,14 +124,14 @@ def conflicts(by_run: Mapping[str, Sequence[Pair]]) -> list[str]:
             more = len(found) - _MOST_NAMED
             named = "; ".join(found[:_MOST_NAMED]) + f"; and {more} more pairs" * (more > 0)
             sentences.append(f"In {name}, {named} pull the rule opposite ways.")
-    every = [pair for pairs in by_run.values() for pair in pairs]
     if len(sentences) > _MOST_NAMED:
-        return [f"In {len(sentences)} of {len(by_run)} runs, environments pull opposite ways."]
-    if not any(pair.cosine for pair in every):
-        return [
-            f"In {listed(list(by_run), 'runs')}, there is too little signal to find a conflict."
-        ]
-    return sentences or ["No two environments clearly conflict."]
+        sentences = [f"In {len(sentences)} of {len(by_run)} runs, environments pull opposite ways."]
+    unknown = [name for name, pairs in by_run.items() if not any(x.cosine for x in pairs)]
+    if not sentences and len(unknown) < len(by_run):
+        sentences = ["No two environments clearly conflict."]
+    if unknown:
+        sentences.append(f"In {listed(unknown, 'runs')}, there is too little signal to tell.")
+    return sentences
 
 
 def agreement_rows(by_run: Mapping[str, Sequence[Pair]]) -> list[dict[str, Any]]:
@@ -157,7 +155,7 @@ def agreement_figures(by_run: Mapping[str, Sequence[Pair]]) -> list[Figure]:
 
 
 def _matrix(name: str, pairs: Sequence[Pair]) -> Figure:
-    """Below the diagonal. An environment's number stands for it along the bottom."""
+    """An environment's number stands for it along the bottom."""
     envs = list(dict.fromkeys(env for pair in pairs for env in (pair.first, pair.second)))
     cells = np.full((len(envs), len(envs)), np.nan)
     height = min(0.9 + 0.28 * len(envs), 7)
@@ -165,9 +163,10 @@ def _matrix(name: str, pairs: Sequence[Pair]) -> Figure:
     axes = figure.add_subplot()
     is_labelled = len(envs) <= _MOST_LABELLED
     for pair in pairs:
-        column, row = sorted(map(envs.index, (pair.first, pair.second)))
-        cells[row, column] = value = float(pair.cosine.value) if pair.cosine else np.nan
-        if is_labelled:
+        value = float(pair.cosine.value) if pair.cosine else np.nan
+        places = [envs.index(pair.first), envs.index(pair.second)]
+        cells[places, places[::-1]] = value
+        for row, column in (places, places[::-1]) if is_labelled else ():
             text = f"{value:.2f}".replace("-", "−") if pair.cosine else "?"
             color = "white" if abs(value) > 0.6 else "black"
             axes.text(column, row, text, ha="center", va="center", color=color, size=6)

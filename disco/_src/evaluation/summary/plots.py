@@ -14,7 +14,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import EngFormatter, MaxNLocator
+from matplotlib.ticker import EngFormatter, MaxNLocator, NullFormatter
 
 from disco._src.evaluation.summary.scores import (
     Records,
@@ -91,6 +91,8 @@ def discovery_curves(runs: Mapping[str, Records], keys: Sequence[str] = ()) -> F
     for axes, key in zip(panels, keys, strict=True):
         for index, metrics in enumerate(runs.values()):
             _plot_metric(axes, metrics, key, pen_of(index))
+        if key == "gradient_norm":
+            logarithmic_if_wide(axes)
     return figure
 
 
@@ -147,6 +149,15 @@ def hide_rounding(axes: Axes) -> None:
     x, (low, high) = axes.dataLim.x0, axes.dataLim.intervaly
     if 0 < high - low < _ROUNDING * abs(high):
         axes.update_datalim([(x, 0.95 * high), (x, 1.05 * high)])
+
+
+def logarithmic_if_wide(axes: Axes) -> None:
+    """For a positive quantity, one spike of which would flatten the rest."""
+    low, high = axes.dataLim.intervaly
+    if high > 10 * low > 0:
+        axes.set_yscale("log")
+        axes.yaxis.set_major_formatter("{x:g}")
+        axes.yaxis.set_minor_formatter(NullFormatter())
 
 
 def pen_of(index: int) -> dict[str, Any]:
