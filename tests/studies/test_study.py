@@ -286,6 +286,13 @@ def test_python_refuses_a_renamed_training_environment_and_objects_for_processes
         disco.sweep(CONFIG, {"seed": 3})
 
 
+def test_a_fork_has_not_held_out_what_its_source_trained_on():
+    disco.discover(CONFIG, "source", writers="none")
+    overrides = {"fork": "source", "envs": "generated/train/bandit"}
+    with pytest.raises(disco.InputError, match="the run that it forks was discovered on it"):
+        disco.sweep(CONFIG, test_envs="catch/3x3", overrides=overrides)
+
+
 def test_every_condition_has_the_same_seeds_also_in_a_random_search():
     points = design({"agent.learning_rate": "log:1e-3..1"}, samples=4)
     rates = [point.values["agent.learning_rate"] for point in points]

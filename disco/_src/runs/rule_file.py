@@ -105,10 +105,14 @@ class StoredRule:
 
     def has_seen(self, env: str) -> Literal["training", "tuning"] | None:
         """How this environment shaped the rule, or a rule that it went on from."""
-        trained, tuned = _Provenance.model_validate(self.provenance).envs()
-        if any(same_environment(env, name) for name in expand(trained)):
-            return "training"
-        return "tuning" if any(same_environment(env, name) for name in expand(tuned)) else None
+        return how_seen(self.provenance, env)
+
+
+def how_seen(provenance: Mapping[str, Any], env: str) -> Literal["training", "tuning"] | None:
+    trained, tuned = validated(_Provenance, provenance, "the provenance").envs()
+    if any(same_environment(env, name) for name in expand(trained)):
+        return "training"
+    return "tuning" if any(same_environment(env, name) for name in expand(tuned)) else None
 
 
 def suite_changes(

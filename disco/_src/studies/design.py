@@ -1,5 +1,6 @@
 """A study's discoveries and its held-out environments, checked before anything is written."""
 
+import contextlib
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -9,8 +10,10 @@ from disco._src.core.errors import InputError
 from disco._src.core.settings import parse_value
 from disco._src.envs.names import same_environment
 from disco._src.meta.run.config import LoadedConfig, load_discovery_config
+from disco._src.meta.run.fork import Fork
 from disco._src.report.runs import MAX_RUNS
 from disco._src.runs import objects
+from disco._src.runs.rule_file import how_seen
 from disco._src.runs.suite_file import SuiteGame
 from disco._src.search.sweeps.calls import Plan
 from disco._src.search.sweeps.points import Axes, Point, make_points, point_at
@@ -117,12 +120,22 @@ def _check_held_out(held_out: Mapping[str, Any], stage: LoadedConfig) -> None:
                     f"{name} is not held out: a condition uses it for {purpose}{as_what}; "
                     f"choose another test environment{advice}"
                 )
-    for name in held_out:
-        if stage.init_rule and stage.init_rule.has_seen(name) == "training":
+    for (start, provenance), name in itertools.product(_starts(stage), held_out):
+        if how_seen(provenance, name) == "training":
             raise InputError(
-                f"{name} is not held out: init_rule was discovered on it; "
+                f"{name} is not held out: {start} was discovered on it; "
                 "choose another test environment"
             )
+
+
+def _starts(stage: LoadedConfig) -> Iterator[tuple[str, Mapping[str, Any]]]:
+    """What it goes on from, with the provenance of that."""
+    if stage.init_rule:
+        yield "init_rule", stage.init_rule.provenance
+    if stage.config.fork:
+        # If the checkpoint is gone, its points have begun already, or will fail and say why.
+        with contextlib.suppress(InputError):
+            yield "the run that it forks", Fork(stage.config.fork, None).provenance
 
 
 def _names(name: str, env: Any) -> list[str]:
