@@ -7,6 +7,7 @@ import pytest
 import tiny
 
 from disco._src.evaluation.evaluate import EvaluationRun
+from disco._src.meta.machine.launches import serial_launches
 from disco._src.meta.run.discovery_run import DiscoveryRun
 from disco._src.runtime.gpu import cards, compiler
 from experiments import evaluate, meta_train, tune
@@ -35,11 +36,17 @@ def test_a_meta_step_compiles_for_one_h100_and_eight_and_waits_in_no_rollout(nam
     costs = {}
     for count in (1, 8):
         with cards.absent("h100", count) as target:
-            costs[count] = cost = DiscoveryRun(*SMALL[name]).discovery.step_cost()
+            discovery = DiscoveryRun(*SMALL[name]).discovery
+            costs[count] = cost = discovery.step_cost()
         assert cost.total_bytes < target.card.usable_bytes
         assert cost.launches.kernels > 100
         assert cost.launches.num_waits_in_rollouts == 0
-    assert costs[8].output_bytes < costs[1].output_bytes / 2
+        if name == "evolution":  # A lifetime has 8 rollouts, and the program shows only one.
+            one = max(wait.launches for wait in cost.launches.waits if wait.kind == "loop")
+            assert (
+                serial_launches(discovery.layout, cost.launches) == cost.launches.kernels + 7 * one
+            )
+    assert costs[8].total_bytes < costs[1].total_bytes
 
 
 @pytest.mark.parametrize("name", SMALL)

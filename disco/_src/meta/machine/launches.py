@@ -3,10 +3,14 @@
 A compiled program does not say how long a lifetime is, nor which parts a device skips.
 """
 
+import re
+
 import numpy as np
 
 from disco._src.meta.machine.layout import Layout, scope_of
 from disco._src.runtime.gpu.launches import Launches
+
+_LIFETIME = re.compile(r"\blifetime\)*/while$")  # In a batch, JAX calls it vmap(lifetime).
 
 
 def serial_launches(layout: Layout, counted: Launches) -> int:
@@ -21,6 +25,6 @@ def serial_launches(layout: Layout, counted: Launches) -> int:
             share = np.ceil(agents / np.ceil(agents.max() / skip.times)) / skip.times
             total -= (1 - share) * skip.times * skip.launches
         for loop in own:
-            if loop.kind == "loop" and loop.where.endswith("/lifetime/while"):
+            if loop.kind == "loop" and _LIFETIME.search(loop.where):
                 total += share * loop.times * loop.launches * (demand.rollouts - 1)
     return round(total.max())
