@@ -227,7 +227,8 @@ class DiscoveryRun:
 
     def other_programs(self) -> list[Callable[[], None]]:
         """Each compiles some of those beside the meta-step: one validation's, or the start."""
-        params = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), _param_shapes(self.rule))
+        shapes = _param_shapes(self.rule)  # They may yet be refused as too large to allocate.
+        params = jax.tree.map(lambda x: np.broadcast_to(np.zeros((), x.dtype), x.shape), shapes)
         first = None if self._parent is None and self.earlier is None else params
 
         def for_validation(place: int) -> None:
