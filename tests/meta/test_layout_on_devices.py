@@ -19,7 +19,7 @@ from disco._src.meta.machine.blocks import Blocks
 from disco._src.meta.machine.launches import serial_launches
 from disco._src.meta.machine.placement import Load, place
 from disco._src.meta.run.discovery_run import DiscoveryRun
-from disco._src.runtime import cpu
+from disco._src.runtime import cpu, flops
 from disco._src.runtime.devices import AXIS, Devices
 from disco._src.runtime.gpu.launches import Launches, Wait
 
@@ -159,3 +159,17 @@ def test_the_busiest_device_launches_its_own_cohorts_lifetimes():
         waits += [Wait("loop", f"{skip}/branch_1_fun/lifetime/while", 1, False, rollout)]
     counted = Launches(5 + 120 + 70, tuple(waits))
     assert serial_launches(apart, counted) == 5 + 20 + 30 * 50
+
+
+def test_the_parts_that_a_device_skips_count_no_arithmetic(monkeypatch):
+    agent = disco.AgentSettings(network={"torso": (64,)}, rollout_length=4)
+    outer = {"rollouts": 1, "validation_length": 4, "critic": {"torso": ()}}
+    population = {"size": 5, "agents_at_once": 1}
+    settings = disco.DiscoverySettings(population=population, meta_gradient=outer)
+
+    def count_on(count):
+        monkeypatch.setattr("disco._src.meta.discovery.Devices", lambda _: imagined(count))
+        discovery = disco.Discovery(Reinforce(), {"a": CuedBandit()}, agent, settings)
+        return flops.count(jax.make_jaxpr(discovery.meta_step)(discovery.state_shapes()).jaxpr)
+
+    assert count_on(4) == pytest.approx(count_on(1), rel=0.01)  # With the skipped, 8 / 5 of it.

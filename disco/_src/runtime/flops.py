@@ -3,10 +3,18 @@
 XLA's own cost analysis counts a loop's body once, and nearly all our work is in loops.
 """
 
+import contextlib
 import math
+import re
 
+import jax
 from jax.extend import core
 from jax.interpreters import partial_eval
+
+
+def taken(times: int, out_of: int) -> contextlib.AbstractContextManager[object]:
+    """Says how often a branch inside takes its dearest arm, over all rounds and devices."""
+    return jax.named_scope(f"taken_{times}_of_{out_of}")
 
 
 def count(jaxpr: core.Jaxpr) -> int:
@@ -32,4 +40,7 @@ def _count_equation(equation: core.JaxprEqn) -> int:
         return params["length"] * sum(inner)
     if name == "shard_map":
         return params["mesh"].size * sum(inner)
-    return max(inner) if name == "cond" else sum(inner)
+    if name == "cond":
+        share = re.search(r"taken_(\d+)_of_(\d+)", str(equation.source_info.name_stack))
+        return max(inner) * int(share[1]) // int(share[2]) if share else max(inner)
+    return sum(inner)

@@ -18,6 +18,7 @@ from disco._src.maths.mapping import each, even_part
 from disco._src.meta.machine import blocks, footprint
 from disco._src.meta.machine.blocks import WIDTH, Blocks, Lines
 from disco._src.meta.machine.placement import Load, place
+from disco._src.runtime import flops
 from disco._src.runtime.devices import AXIS, Devices
 from disco._src.runtime.limits import device_memory
 
@@ -169,7 +170,8 @@ class Layout:
                 after, results = work()
             else:
                 skipped = before, trees.zeros(jax.eval_shape(work)[1])
-                with jax.named_scope("skip_padding"):
+                share = flops.taken(parts.sum(), parts.max() * len(parts))
+                with share, jax.named_scope("skip_padding"):
                     after, results = jax.lax.cond(is_real[0], work, lambda: skipped)
             for kind, block in jax.lax.optimization_barrier(after).items():
                 lines = blocks.write(members[kind], starts(kind, ranks), block, is_real)
