@@ -73,6 +73,7 @@ def on(backend):
     [
         ("walk", 40, 2**20),
         ("walk", 40, 0),
+        ("gymnax/Snake-misc", 40, 0),
         ("pgx/leduc_holdem", 20, 2**20),
         pytest.param("pgx/backgammon", 300, 0, marks=slow),
         pytest.param("gymnax/Asterix-MinAtar", 300, 0, marks=slow),
@@ -182,6 +183,7 @@ def test_a_cpu_does_not_step_the_episodes_that_have_ended():
     [
         ("walk", 1),
         pytest.param("pgx/tic_tac_toe", 2, marks=slow),
+        pytest.param("gymnax/Snake-misc", 1, marks=slow),
         pytest.param("generated/train", 2, marks=slow),
     ],
 )

@@ -100,6 +100,18 @@ def bounded(function: Callable[..., Tree], most: int | None) -> Callable[..., Tr
     return run
 
 
+def plainly_mapped(function: Callable[..., Tree]) -> Callable[..., Tree]:
+    """`function` of arrays. On an accelerator it loses its own rules for `vmap`, by which it may
+    keep one branch for a whole batch.
+    """
+
+    def replacement(equation: core.JaxprEqn) -> Callable[..., Tree] | None:
+        has_own_rule = equation.primitive.name == "custom_vmap_call"
+        return core.jaxpr_as_fun(equation.params["call"]) if has_own_rule else None
+
+    return function if cpu.in_use() else rewritten(function, replacement)
+
+
 def _run_loop(parameters: dict[str, Any], most: int | None, *operands: Array) -> Tree:
     """The operands are the condition's constants, the body's, and then the carry."""
     first = parameters["cond_nconsts"]

@@ -36,6 +36,7 @@ class Gymnax(Environment):
         self._env, params = gymnax.make(name, **{k: options[k] for k in options if k in arguments})
         self._params = params.replace(**{k: options[k] for k in options if k in fields})
         self._longest_loop = _LONGEST_LOOPS.get(name)
+        self._branches_by_batch = name == "Snake-misc"  # On whether any apple has been eaten.
         if name == "Seaquest-MinAtar":
             seaquest.speed_up(self._env)
 
@@ -60,6 +61,8 @@ class Gymnax(Environment):
             action = action.reshape(self._env.action_space(self._params).shape)
         # Unlike `step`, `step_env` does not reset, so the final observation survives.
         step = loops.bounded(lambda *x: self._env.step_env(*x, self._params), self._longest_loop)
+        if self._branches_by_batch:
+            step = loops.plainly_mapped(step)
         observation, state, reward, terminated, _ = step(key, state, action)
         truncated = self._env.is_truncated(state, self._params)
         return Step(state, self._encode(observation), reward, terminated, truncated)
