@@ -96,7 +96,7 @@ def seconds_of_both(dtype: str) -> tuple[list[float], list[float]]:
 
 def main() -> None:
     prepare_process()
-    allocator.share_one_arena()
+    allocator.choose_arenas(shared=True)
     rows = []
     for dtype in _DTYPES.value:
         ours, theirs = seconds_of_both(dtype)

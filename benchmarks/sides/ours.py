@@ -15,7 +15,7 @@ from benchmarks.sides.work import Work
 from disco._src.core.types import Key, Tree
 from disco._src.meta.run.config import load_discovery_config
 from disco._src.runs.config import load_config
-from disco._src.runtime import compilation, flops
+from disco._src.runtime import allocator, compilation, flops
 
 _BENCHMARKS = Path(__file__).parents[1]
 NOTEBOOK_CONFIG = str(_BENCHMARKS.parent / "configs" / "notebook.py")
@@ -34,6 +34,7 @@ class Ours:
     """`weights` is the path of Disco103, or None for a random rule of its size."""
 
     def __init__(self, weights: Path | None):
+        allocator.choose_arenas(shared=True)
         self._agent, self._key = notebook_agent(), jax.random.key(0)
         rule = self._agent.learner.rule
         self._rule_params = jax.device_put(

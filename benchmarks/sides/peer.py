@@ -21,6 +21,7 @@ from benchmarks.sides.work import Work
 from disco._src.core.errors import InputError
 from disco._src.core.packing import Packed
 from disco._src.core.types import Key, Tree
+from disco._src.runtime import allocator
 from disco._src.runtime.compilation import Compiled
 
 WEIGHTS = Path("disco_rl/update_rules/weights/disco_103.npz")
@@ -56,6 +57,8 @@ class Peer:
 
     def __init__(self, checkout: Path, tuned: bool = False):
         self._tuned = tuned
+        if tuned:
+            allocator.choose_arenas(shared=True)
         chex.Array = jax.Array  # Or its isinstance checks fail under jit.
         sys.dont_write_bytecode = True  # The checkout is left as it was.
         sys.path.insert(0, str(checkout))

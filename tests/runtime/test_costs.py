@@ -6,10 +6,12 @@ import re
 import jax
 import pytest
 from builders import KEY, RULES
+from jax.experimental import serialize_executable
 from tiny import Reinforce
 
 from disco import AgentSettings, Discovery, DiscoverySettings, make_env
 from disco._src.core import trees
+from disco._src.runtime import compilation
 
 AGENT = AgentSettings().updated({"network": {"torso": (256, 256)}, "rollout_length": 4})
 
@@ -74,3 +76,13 @@ def test_nothing_is_compiled_after_the_first_meta_step():
         jax.monitoring.unregister_event_duration_listener(note)
     assert rebirths > 0
     assert not events
+
+
+def test_a_program_with_much_working_memory_can_be_stored_in_the_cache():
+    def reverse(x):
+        return [jax.numpy.sort(x * k)[::-1] @ x for k in (1, 2)]
+
+    x = jax.ShapeDtypeStruct((2**24,), "float32")
+    program = compilation.Compiled(reverse, "it").program(x)
+    assert program.memory_analysis().temp_size_in_bytes > 2**26
+    assert serialize_executable.serialize(program)[0]

@@ -7,6 +7,7 @@ import sys
 
 import pytest
 
+from disco._src.meta.run.config import load_discovery_config
 from disco._src.runtime import allocator
 from disco._src.runtime.threads import num_cores
 
@@ -17,11 +18,11 @@ REFAULTS = """
 import resource, runpy, sys, threading
 allocator = runpy.run_path(sys.argv[1])
 allocator["keep_freed_memory"]()
-if sys.argv[3] == "shared":
-    allocator["share_one_arena"]()
+for choice in sys.argv[3:]:
+    allocator["choose_arenas"](choice == "shared")
 def faults():
     before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
-    [bytearray(b"x") * int(x) for x in sys.argv[2].split()]
+    bytearray(b"x") * int(sys.argv[2])
     return resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before
 def report():
     first = faults()
@@ -47,18 +48,34 @@ def printed(program, variables, *arguments):
 
 @only_glibc
 @pytest.mark.parametrize(
-    ("megabytes", "choice", "tuning", "kept"),
+    ("megabytes", "choices", "tuning", "kept"),
     [
-        ([100], "shared", {}, True),
-        ([100], "shared", {"MALLOC_ARENA_MAX": "2"}, False),
-        ([100], "apart", {}, False),
-        ([allocator.LARGEST_BLOCK / 1e6] * 3, "apart", {}, True),
+        (100, ["shared"], {}, True),
+        (100, ["shared"], {"MALLOC_ARENA_MAX": "2"}, False),
+        (100, ["apart", "shared"], {}, False),
+        (40, ["apart"], {}, True),
     ],
 )
-def test_freed_memory_is_kept(megabytes, choice, tuning, kept):
-    blocks = " ".join(str(round(x * 10**6)) for x in megabytes)
-    (refaulted,) = printed(REFAULTS, tuning, allocator.__file__, blocks, choice)
+def test_freed_memory_is_kept(megabytes, choices, tuning, kept):
+    (refaulted,) = printed(REFAULTS, tuning, allocator.__file__, str(megabytes * 10**6), *choices)
     assert (refaulted < 0.1) == kept
+
+
+@pytest.mark.parametrize(
+    ("config", "overrides", "shared"),
+    [
+        ("catch", {}, True),
+        ("catch", {"estimator": "evolution"}, False),
+        ("catch", {"meta_steps": 3}, False),
+        ("minidisco2", {}, False),
+        ("minidisco2:gpu", {}, True),
+    ],
+)
+def test_only_a_long_run_of_meta_gradients_shares_one_arena(config, overrides, shared, monkeypatch):
+    chosen = []
+    monkeypatch.setattr(allocator, "choose_arenas", lambda shared: chosen.append(shared))
+    load_discovery_config(config, overrides)
+    assert chosen == [shared]
 
 
 @pytest.mark.skipif(sys.platform != "linux" or num_cores() < 2, reason="needs two Linux cores")

@@ -15,6 +15,7 @@ from disco._src.cli.command import Command
 from disco._src.cli.flags import RUN_OPTIONS
 from disco._src.core.paths import user_path
 from disco._src.meta.run.quickstart import LifetimeStage, discover_and_compare
+from disco._src.runtime import allocator
 
 # Such short lifetimes need a higher learning rate than the meta-gradient's agents have.
 LIFETIME_STAGE = LifetimeStage({"graded/train": 8192}, 2_000_000, {"learning_rate": 8e-3})
@@ -28,6 +29,7 @@ SEEDS = range(4)
 
 
 def _run(flags: meta_train.DiscoveryFlags) -> None:
+    allocator.choose_arenas(shared=False)  # Its meta-gradient is small, and lifetimes follow.
     directory = user_path(flags.workdir or time.strftime("runs/quickstart-%Y%m%d-%H%M%S"))
     run, options = meta_train.prepare(flags), flags.pick(*RUN_OPTIONS)
     result = discover_and_compare(run, LIFETIME_STAGE, directory, ENVS, len(SEEDS), **options)

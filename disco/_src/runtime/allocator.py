@@ -10,10 +10,9 @@ import os
 import platform
 
 # From <malloc.h>.
-_M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -2, -4, -8
-_HEAP = 2**26  # The most that a thread's own arena keeps in one block. The main one has no limit.
-LARGEST_BLOCK = _HEAP - 2**22  # So XLA is asked to cut its working memory into such blocks.
+_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
 _is_ours = False  # Whether a command or the user has asked for any of this.
+_has_chosen = False
 
 
 def keep_freed_memory() -> None:
@@ -21,17 +20,23 @@ def keep_freed_memory() -> None:
     _is_ours = True
     _set(_M_MMAP_MAX, 0)
     _set(_M_TRIM_THRESHOLD, 2**31 - 1)
-    _set(_M_TOP_PAD, _HEAP)  # With less, an arena gives back each heap that falls empty.
 
 
-def share_one_arena() -> None:
-    """For single arrays over LARGEST_BLOCK, as a language model has.
+def choose_arenas(shared: bool) -> None:
+    """Whether all threads allocate from one arena. The first choice holds for the process.
 
-    Threads then queue to allocate, which makes compiling take half as long again. It cannot be
-    undone, so it does nothing before `keep_freed_memory`.
+    Only the main arena can keep a block of over 64 MB, as a large meta-gradient needs. But whole
+    lifetimes allocate for every small product, and their threads would queue for that arena. So do
+    the compiler's, which then takes half as long again. XLA can cut its memory into smaller blocks,
+    but cannot store such a program in the cache.
+    It cannot be undone, so it does nothing before `keep_freed_memory`.
     """
-    if _is_ours:
+    global _has_chosen
+    if not _is_ours:
+        return
+    if shared and not _has_chosen:
         _set(_M_ARENA_MAX, 1)
+    _has_chosen = True
 
 
 def _set(parameter: int, value: int) -> None:

@@ -16,7 +16,6 @@ from jax.extend import core
 
 from disco._src.core.errors import warn
 from disco._src.core.types import Array, Tree
-from disco._src.runtime import allocator
 from disco._src.runtime.precision import full_precision
 
 # Measured with `python -m benchmarks.options`: see docs/performance.md.
@@ -24,7 +23,6 @@ OPTIONS: dict[str, Any] = {
     "xla_backend_optimization_level": 1,
     "xla_cpu_use_fusion_emitters": False,
     "xla_cpu_prefer_vector_width": 512,
-    "xla_multiheap_size_constraint_per_heap": allocator.LARGEST_BLOCK,
     # By default XLA kills the process when one device waits 40 seconds for another.
     "xla_cpu_collective_call_warn_stuck_seconds": 10**7,
     "xla_cpu_collective_call_terminate_timeout_seconds": 10**7,

@@ -58,7 +58,7 @@ def train_lm(
     Returns:
         The records of results.json: held-out success on each family, before RL and after it.
     """
-    allocator.share_one_arena()
+    allocator.choose_arenas(shared=True)
     run, writers = LanguageRun(config, overrides, allow_import), check_writers(writers)
     with directories.given_or_temporary(workdir) as directory, files.claim(directory):
         if _begin(run, directory, overwrite, keep_results):

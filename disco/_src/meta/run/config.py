@@ -40,6 +40,7 @@ from disco._src.runs.config import (
 )
 from disco._src.runs.rule_file import StoredRule
 from disco._src.runs.run_record import read_starts
+from disco._src.runtime import allocator
 from disco._src.runtime.progress import say
 
 
@@ -61,6 +62,8 @@ EnvNames = Annotated[
 ]
 
 _VALIDATION_STEPS = 20_000
+
+_FEW_META_STEPS = 30  # So few would not repay the slower compiling of a shared arena.
 
 
 class ValidationSettings(Settings):
@@ -156,6 +159,8 @@ def load_discovery_config(
     """The order of settings is that of runs/config.py."""
     given = _with_rule_as_text(load_config(source))
     changes = _with_rule_as_text(load_config(None, overrides))
+    # Now, since loading a rule or an environment may start JAX's threads.
+    allocator.choose_arenas(shared=_has_many_meta_gradients(merge(given, changes)))
     start: Any = changes.get("init_rule", given.get("init_rule"))
     parent = None if start is None else objects.as_stored_rule(start, allow_import)
     bundled = isinstance(source, str | os.PathLike) and any(
@@ -291,6 +296,17 @@ def _with_agent_in_validation(
     asked = (x for env in envs.values() for x in flatten(objects.game_of(env).agent).items())
     again = nested({key: ours[key] for key, x in asked if key in keys and ours[key] != x})
     return config.updated({"evaluation_agent": merge(again, config.evaluation_agent)})
+
+
+def _has_many_meta_gradients(values: dict[str, Any]) -> bool:
+    """In any stage. `values` are not yet checked."""
+    steps = values.get("meta_steps")
+    is_brief = isinstance(steps, int) and steps <= _FEW_META_STEPS
+    if values.get("estimator") != "evolution" and not is_brief:
+        return True
+    if not isinstance(earlier := values.get("earlier_stage"), dict):
+        return False
+    return _has_many_meta_gradients(values | {"earlier_stage": None} | earlier)
 
 
 def _with_rule_as_text(values: dict[str, Any]) -> dict[str, Any]:
