@@ -47,6 +47,7 @@ nav:
       - formats.md
   - Measurements:
       - results.md
+      - benchmarks.md
       - performance.md
   - Reference:
       - reference.md

@@ -37,7 +37,7 @@ def test_every_game_belongs_to_its_suite_and_its_scores_span_0_to_1():
             assert (suites.suite_of(game), low < high) == (name, True)
             assert (suites.normalize(game, low), suites.normalize(game, high)) == (0, 1)
     assert suites.suite_of("gymnasium/Ant-v4") == "mujoco" != suites.suite_of("gymnasium/MyAnt-v4")
-    assert {x.stem for x in suites.FOLDER.glob("*.toml")} == {*suites.SUITES, "transfer"}
+    assert {x.stem for x in suites.FOLDER.glob("*.toml")} == {*suites.SUITES, "transfer", "zoo"}
     assert suites.suite_of("gymnax/Seaquest-MinAtar") == "minatar"
     assert (
         suites.suite_of("gymnax/FourRooms-misc") is suites.suite_of("gymnasium/CartPole-v1") is None

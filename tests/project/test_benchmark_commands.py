@@ -130,6 +130,14 @@ def test_random_scores(run):
     assert measured == pytest.approx(held, abs=1)
 
 
+@benchmark
+def test_bsuite_package(run):
+    pytest.importorskip("bsuite")
+    row = run("--setting=bandit_noise/0", "--seeds=2").splitlines()[2]
+    ours, theirs, *_ = map(float, re.findall(r"(\S+) ±", row))
+    assert ours == pytest.approx(theirs, abs=0.15) and ours > 0.6
+
+
 def _tiny_shell(folder):
     small = {"model.name": str(write_model(folder)), "tasks.test_size": 1, "num_groups": 3}
     return small | {"warmup.batch_size": 2, "episodes.max_turn_tokens": 2}

@@ -156,10 +156,10 @@ class Agent(Learning):
                 return rollout.collect(env, task, policy, actor, length, key, behaviour=behaviour)
             count = len(actor.first)
             memory = self.network.initial_memory(count)
-            groups, episodes = rollout.play_groups(
-                env, task, policy, key, length, count // size, size, memory, behaviour
+            groups, episodes, log = rollout.play_groups(
+                env, task, policy, key, length, count // size, size, memory, behaviour, actor.log
             )
-            return actor, groups, episodes
+            return actor._replace(log=log), groups, episodes
 
     def at_once(self, count: int, asked: int | None = None) -> int:
         """How many of `count` such agents to batch under `vmap`. The rest wait in a loop."""

@@ -10,6 +10,7 @@ from jax.typing import ArrayLike
 
 from disco._src.agents import rollout
 from disco._src.agents.agent import Agent, AgentState, Experience, Hyperparameters
+from disco._src.agents.episode_log import EpisodeLog
 from disco._src.agents.rollout import ActorState, Episodes
 from disco._src.core import trees
 from disco._src.core.types import Array, Key, Tree
@@ -85,7 +86,8 @@ def train_lifetime(
         hyperparameters: New values [] for any of `agent.hyperparameters`, by key.
         task: From `agent.env.sample_task`.
         key: Decides the initial parameters and every later draw.
-        rollouts: [] int: the length of the lifetime.
+        rollouts: [] int: the length of the lifetime. If the state to `resume` has a log of
+            episodes, then this, the part's ends, the age and the curve all count episodes.
         points: P, the points of the learning curve.
         resume: To run only a part: the state before it, its first rollout, and the one after its
             last. With the same `key`, the parts make up the whole.
@@ -99,9 +101,11 @@ def train_lifetime(
     state, start, stop = resume or (agent.init(task, init_key), 0, rollouts)
 
     def step(number: Array, before: Lifetime) -> Lifetime:
-        its_key, age = jax.random.fold_in(key, number), number / rollouts
+        log = before.state.actor.log
+        gone = number if log is None else log.episodes
+        its_key, age = jax.random.fold_in(key, number), gone / rollouts
         state, seen = agent.step(rule_params, task, before.state, its_key, age)
-        curve = jax.tree.map(jnp.add, before.curve, Curve.of(seen).placed(number, rollouts, points))
+        curve = jax.tree.map(jnp.add, before.curve, Curve.of(seen).placed(gone, rollouts, points))
         followed = (
             None if tracker is None else before.tracker.add(seen, state.actor, number, rollouts)
         )
@@ -110,7 +114,10 @@ def train_lifetime(
     one = Curve(Episodes.none(), {}, jnp.zeros((), int))
     if agent.learner.rule.logs_scalars:  # It costs a trace.
         one = jax.eval_shape(lambda: Curve.of(agent.step(rule_params, task, state, key)[1]))
-    lived = _loop(start, stop, step, Lifetime(state, trees.zeros(one, points), tracker))
+    first = Lifetime(state, trees.zeros(one, points), tracker)
+    lived = (
+        _loop(start, stop, step, first) if state.actor.log is None else _until(stop, step, first)
+    )
     if resume is None:
         rollout.stop(agent.env, lived.state.actor)
     return lived
@@ -129,16 +136,40 @@ def _loop(
 
     def step_unless_over(done: Array, before: Lifetime) -> Lifetime:
         after = step(done + start, before)
-        is_over = _is_over(done, count)
-        if (replay := after.state.replay) is None:
-            return trees.where(is_over, before, after)
-        # An agent that waits writes over its oldest trajectories, as its next rollout will anyway.
-        kept = trees.where(is_over, _storing(before, None), _storing(after, None))
-        return _storing(kept, replay.trajectories)
+        return _unless(_is_over(done, count), before, after)
 
     longest = largest_in_batch(count)
     with jax.named_scope("lifetime"):
         return jax.lax.fori_loop(0, longest, step_unless_over, first)
+
+
+def _until(
+    episodes: ArrayLike, step: Callable[[Array, Lifetime], Lifetime], first: Lifetime
+) -> Lifetime:
+    """Takes whole rollouts until the log holds so many `episodes` []."""
+
+    def log_of(lifetime: Lifetime) -> EpisodeLog:
+        assert lifetime.state.actor.log is not None
+        return lifetime.state.actor.log
+
+    def goes_on(lifetime: Lifetime) -> Array:
+        return largest_in_batch(log_of(lifetime).episodes < episodes)
+
+    def step_unless_over(before: Lifetime) -> Lifetime:
+        log = log_of(before)
+        return _unless(_is_over(log.episodes, episodes), before, step(log.rollouts, before))
+
+    with jax.named_scope("lifetime"):
+        return jax.lax.while_loop(goes_on, step_unless_over, first)
+
+
+def _unless(is_over: Array, before: Lifetime, after: Lifetime) -> Lifetime:
+    """`after`, but an agent whose part `is_over` [] waits for the rest of its batch."""
+    if (replay := after.state.replay) is None:
+        return trees.where(is_over, before, after)
+    # An agent that waits writes over its oldest trajectories, as its next rollout will anyway.
+    kept = trees.where(is_over, _storing(before, None), _storing(after, None))
+    return _storing(kept, replay.trajectories)
 
 
 def _storing(lifetime: Lifetime, trajectories: Any) -> Lifetime:

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
+from disco._src.agents.episode_log import EpisodeLog
 from disco._src.core import trees
 from disco._src.core.errors import InputError
 from disco._src.core.spaces import unless_discrete
@@ -39,6 +40,7 @@ class ActorState(NamedTuple):
     final: Array  # [B] bool: the observation is an episode's last, so a padding step comes next.
     memory: Tree  # [B, ...]: the recurrent state before it reads the observation.
     episode_return: Array  # [B]: the rewards of the running episode so far.
+    log: EpisodeLog | None = None  # Of all B together, where a life is counted in episodes.
 
 
 class Episodes(NamedTuple):
@@ -125,7 +127,7 @@ def resume(
     episode_return = trees.where(afresh, jnp.zeros_like(actor.episode_return), actor.episode_return)
     first = actor.first | afresh
     final = actor.final & ~afresh
-    return ActorState(env_state, observation, first, final, actor.memory, episode_return)
+    return ActorState(env_state, observation, first, final, actor.memory, episode_return, actor.log)
 
 
 @full_precision
@@ -191,7 +193,7 @@ def play(
         return actor, (row, episode_return - running_return)
 
     with jax.named_scope(ROLLOUT):
-        last, (rows, returns) = loops.scan(advance, actor, draws)
+        last, (rows, returns) = loops.scan(advance, actor._replace(log=None), draws)
 
     observation, first, action_mask = jax.tree.map(
         _with_last,
@@ -201,6 +203,8 @@ def play(
     rollout = dataclasses.replace(
         rows, observation=observation, first=first, action_mask=action_mask, memory=actor.memory
     )
+    if actor.log is not None:
+        last = last._replace(log=actor.log.add(returns, rows.terminated | rows.truncated))
     return last, rollout, Episodes(returns.sum(), jnp.sum(rows.terminated | rows.truncated))
 
 
@@ -256,17 +260,21 @@ def play_groups(
     group_size: int,
     memory: Tree,
     behaviour: Behaviour,
-) -> tuple[Rollout, Episodes]:
-    """As `collect_groups`, and also the episodes that ended. One that `length` cut has not."""
+    log: EpisodeLog | None = None,
+) -> tuple[Rollout, Episodes, EpisodeLog | None]:
+    """As `collect_groups`, and also the episodes that ended, and the `log` with those in it.
+
+    One that `length` cut has not ended.
+    """
     start_key, play_key = jax.random.split(key)
     size = num_groups * group_size
-    actor = start(env, task, size, start_key, memory, group_size)
-    _, rollout, episodes = collect(
+    actor = start(env, task, size, start_key, memory, group_size)._replace(log=log)
+    actor, rollout, episodes = collect(
         env, task, policy, actor, length, play_key, behaviour=behaviour, group_size=group_size
     )
     truncated = rollout.truncated.at[-1].set(rollout.valid[-1] & ~rollout.terminated[-1])
     rollout = dataclasses.replace(rollout, truncated=truncated)
-    return with_groups(rollout, jnp.arange(size) // group_size), episodes
+    return with_groups(rollout, jnp.arange(size) // group_size), episodes, actor.log
 
 
 def check_groups_ended(ended: int, played: int, length: int) -> None:

@@ -33,7 +33,8 @@ class TrainingFlags(RunFlags):
     )
     env: tuple[str, ...] = pydantic.Field(
         (),
-        description=f"A suite: {', '.join(suites.SUITES)}, transfer/test or mine.toml/test. Or one "
+        description=f"A suite: {', '.join(suites.SUITES)}, bsuite/all, bsuite/quick, zoo, "
+        "transfer/test or mine.toml/test. Or one "
         "environment: gymnax/CartPole-v1, gymnasium/FrozenLake-v1, atari/pong, jumanji/Snake-v1, "
         "xminigrid/MiniGrid-Unlock, catch/8x8, generated/test, tools/longest_file, or your own, as "
         "in my_envs.py:MyEnv. Options follow a colon: gymnax/Pendulum-v1:squash=True.",
@@ -75,7 +76,8 @@ def prepare(flags: EvaluateFlags) -> EvaluationRun:
 def show(result: EvaluationResult, directory: Path) -> None:
     if is_leader():
         print(result)
-    say(f"Saved {directory / workdir.RESULTS} and {directory / workdir.PLOT}")
+    radar = f", {directory / workdir.RADAR}" * (directory / workdir.RADAR).exists()
+    say(f"Saved {directory / workdir.RESULTS}{radar} and {directory / workdir.PLOT}")
 
 
 def _run(flags: EvaluateFlags) -> None:

@@ -20,13 +20,17 @@ from disco._src.core.types import Array, Key, Tree
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Step:
-    """What one action led to. If both flags are raised, termination wins."""
+    """What one action led to. If both flags are raised, termination wins.
+
+    If it has a `score`, the agent still learns from the `reward`, but returns add up the score.
+    """
 
     state: Tree
     observation: Tree  # The observation after the action, even when the episode has ended.
     reward: ArrayLike  # []
     terminated: ArrayLike  # [] bool: the task is over.
     truncated: ArrayLike = False  # [] bool: a time limit cut the episode short.
+    score: ArrayLike | None = None  # []: such as the reward without its noise.
 
 
 class ReferenceScores(NamedTuple):

@@ -30,7 +30,7 @@ class Transition(NamedTuple):
     terminated: Array  # [B] bool
     truncated: Array  # [B] bool
     final: Array  # [B] bool: the observation is an episode's last, so a padding step comes next.
-    score: Array | None = None  # [B] float: the game's own reward, where a wrapper changes it.
+    score: Array | None = None  # [B] float: the game's own reward, where the agent's differs.
 
 
 class Batch(Protocol):
@@ -74,7 +74,7 @@ class JittedBatch:
 
     def step(self, state: Tree, action: Array, padding: Array, draws: Tree) -> Transition:
         keys, openings = draws
-        after, reward, terminated, truncated = self._step_all(state, action, keys)
+        after, reward, score, terminated, truncated = self._step_all(state, action, keys)
         restart = terminated | padding
         if isinstance(openings, tuple):  # They were made ahead. Otherwise they are keys.
             state, observation = trees.where(restart, openings, after)
@@ -82,7 +82,8 @@ class JittedBatch:
             state, observation = self._reset_where(restart, openings, after)
         else:
             state, observation = trees.where(restart, self._open_all(openings), after)
-        return Transition(state, observation, reward, terminated, truncated, truncated & ~restart)
+        final = truncated & ~restart
+        return Transition(state, observation, reward, terminated, truncated, final, score)
 
     def action_mask(self, state: Tree, num_envs: int) -> Array | None:
         # A state may hold no array, as a bandit's does.
@@ -105,8 +106,9 @@ class JittedBatch:
     def _step(self, state: Tree, action: Array, key: Key) -> Tree:
         step = self._env.step(self._task, state, action, key)
         reward = jnp.reshape(step.reward, ()).astype(float)
+        score = None if step.score is None else jnp.reshape(step.score, ()).astype(float)
         flags = (jnp.reshape(x, ()).astype(bool) for x in (step.terminated, step.truncated))
-        return (step.state, step.observation), reward, *flags
+        return (step.state, step.observation), reward, score, *flags
 
     def _reset(self, key: Key) -> tuple[Tree, Tree]:
         opening = self._env.reset(self._task, key)
@@ -165,9 +167,9 @@ class GroupedBatch(JittedBatch):
         return jax.random.split(key, (length, num_envs))
 
     def step(self, state: Tree, action: Array, padding: Array, draws: Tree) -> Transition:
-        after, reward, terminated, truncated = self._step_all(state[0], action, draws)
+        after, reward, score, terminated, truncated = self._step_all(state[0], action, draws)
         state, over = trees.where(padding, state, after), padding | terminated | truncated
-        return Transition(state, state[1], reward, terminated, truncated, over)
+        return Transition(state, state[1], reward, terminated, truncated, over, score)
 
     def action_mask(self, state: Tree, num_envs: int) -> Array | None:
         return super().action_mask(state[0], num_envs)

@@ -36,11 +36,18 @@ class Catch(Environment):
         self.rows, self.columns = rows, columns
 
     def reset(self, task: Tree, key: Key) -> tuple[CatchState, Array]:
-        ball_column = jax.random.randint(key, (), 0, self.columns, jnp.int32)
+        return self.drop(jax.random.randint(key, (), 0, self.columns, jnp.int32))
+
+    def drop(self, ball_column: Array) -> tuple[CatchState, Array]:
+        """As `reset`, with the ball in this column []."""
         state = CatchState(jnp.int32(0), ball_column, jnp.int32(self.columns // 2))
         return state, self._board(state)
 
     def step(self, task: Tree, state: CatchState, action: Array, key: Key) -> Step:
+        return self.move(state, action)
+
+    def move(self, state: CatchState, action: Array) -> Step:
+        """As `step`, which draws nothing."""
         paddle_column = jnp.clip(state.paddle_column + action - 1, 0, self.columns - 1)
         state = CatchState(state.ball_row + 1, state.ball_column, paddle_column)
         landed = state.ball_row == self.rows - 1

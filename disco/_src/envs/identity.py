@@ -22,6 +22,7 @@ from disco._src.core.fingerprint import (
 from disco._src.core.types import Key, Tree
 from disco._src.envs.adapters.gymnasium.wrappers import layers
 from disco._src.envs.base import AnyEnvironment, Environment, action_space_of, list_evaluation_tasks
+from disco._src.envs.bsuite.game import Setting
 from disco._src.envs.host import random_action, seeded_globally
 from disco._src.runtime.caching import memo
 
@@ -43,6 +44,11 @@ def env_identity(env: AnyEnvironment) -> str:
     if (build := getattr(env, "build", None)) is None:  # An emulator, which its name decides.
         return identity.of_host(fingerprint(getattr(env, "options", None)))
     return _python_identity(env, build)
+
+
+def setting_identity(setting: Setting, of_game: str) -> str:
+    """From the `env_identity` of its game, so that hundreds of settings need few traces."""
+    return identity.of_program(identity.code_of(of_game), of_game, setting.task)
 
 
 def _traced_identity(env: Environment) -> str:

@@ -19,6 +19,8 @@ from disco._src.core.trees import layout
 from disco._src.core.types import Key, Tree
 from disco._src.envs import suites
 from disco._src.envs.base import AnyEnvironment, Environment, Step, action_space_of
+from disco._src.envs.bsuite import names as bsuite
+from disco._src.envs.bsuite.game import Setting
 from disco._src.envs.catch import Catch
 from disco._src.envs.generated.distributions import DISTRIBUTIONS, TASKS_PER_FAMILY, generated
 from disco._src.envs.host import GYMNASIUM_OPTIONS, HostEnvironment
@@ -44,6 +46,7 @@ _LIBRARIES = {
     "atari": "Atari",
     "craftax": "Craftax",
     "jumanji": "Jumanji",
+    "minigrid": "make",
     "pgx": "Pgx",
     "playground": "Playground",
     "xminigrid": "XMiniGrid",
@@ -56,10 +59,11 @@ def make_env(name: str | Callable[..., Any], **options: Any) -> AnyEnvironment:
 
     Args:
         name: `NAME` or `NAME:option=value,option=value`, or a class or function that makes one.
-            NAME is `catch/ROWSxCOLUMNS`, `DISTRIBUTION/SPLIT[/FAMILY]`, `tools/TASK`, `LIBRARY/ID`
-            or an import path. The distributions are generated, graded, tolls, physics, motion,
-            hills, race, arcade, juggle, bins and quiz, and the libraries gymnax, gymnasium, atari,
-            craftax, jumanji, pgx, playground and xminigrid.
+            NAME is `catch/ROWSxCOLUMNS`, `DISTRIBUTION/SPLIT[/FAMILY]`, `tools/TASK`,
+            `bsuite/EXPERIMENT/NUMBER`, `LIBRARY/ID` or an import path. The distributions are
+            generated, graded, tolls, physics, motion, hills, race, arcade, juggle, bins and quiz,
+            and the libraries gymnax, gymnasium, atari, craftax, jumanji, minigrid, pgx, playground
+            and xminigrid.
         **options: Further options, which override those in the name.
 
     Returns:
@@ -92,7 +96,8 @@ def make_env(name: str | Callable[..., Any], **options: Any) -> AnyEnvironment:
         if isinstance(env, HostEnvironment):
             env.terminal_time_limit = bool(terminal)
             return env
-        _check(env)
+        if not isinstance(env, Setting):  # A run makes hundreds, of a few tested games.
+            _check(env)
     except Exception as error:
         raise InputError(f"environment {name}: {describe(error)}") from error
     env = TerminalTimeLimit(env) if terminal else env
@@ -119,10 +124,12 @@ def _find(name: str) -> Callable[..., Any]:
         return functools.partial(generated, *_GENERATED[name])
     if name in TASKS:
         return TASKS[name]
+    if bsuite.is_bsuite(name):
+        return functools.partial(bsuite.make_setting, name)
     if name in suites.SUITES:
         example = next(iter(suites.SUITES[name].games))
         raise InputError(f"{name} is a suite; name one of its environments, such as {example}")
-    if re.match(r"(transfer|.*\.toml)([/:]|$)", name) and not is_import_path(name):
+    if re.match(r"(transfer|zoo|.*\.toml)([/:]|$)", name) and not is_import_path(name):
         raise InputError(f"{name} is a suite; name one of its environments")
     prefix, _, env_id = name.partition("/")
     if prefix in _LIBRARIES and ".py:" not in env_id:
@@ -133,7 +140,7 @@ def _find(name: str) -> Callable[..., Any]:
         raise unknown_name("environment", name, [f"{prefix}/{x}" for x in adapter.names()])
     if is_import_path(name):
         return functools.partial(_build_own, name, import_object(name))
-    known = ["catch", "catch/8x8", *_GENERATED, *suites.SUITES]
+    known = ["catch", "catch/8x8", *_GENERATED, *suites.SUITES, bsuite.ALL, "zoo"]
     known += [x for suite in suites.SUITES.values() for x in suite.games if ":" not in x]
     for library in _ALWAYS_INSTALLED:
         known += [f"{library}/{env_id}" for env_id in _import_adapter(library).names()]
@@ -217,7 +224,7 @@ def _check(env: Environment) -> None:
                     f"the {part} has shape {shapes(before)} after reset "
                     f"and {shapes(after)} after step"
                 )
-        for part in ("reward", "terminated", "truncated"):
+        for part in ("reward", "terminated", "truncated", *["score"] * (step.score is not None)):
             if jnp.size(getattr(step, part)) != 1:
                 raise InputError(f"{part} must be a scalar, not {shapes(getattr(step, part))}")
         mask = env.action_mask(task, step.state)

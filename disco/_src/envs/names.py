@@ -7,6 +7,7 @@ from typing import Any
 
 from disco._src.core.paths import without_folder
 from disco._src.core.settings import parse_options
+from disco._src.envs.bsuite import names as bsuite
 from disco._src.envs.generated.distributions import DISTRIBUTIONS
 
 
@@ -39,8 +40,8 @@ def is_generated(name: str) -> bool:
 
 
 def is_test_split(name: str) -> bool:
-    """Whether it names the held-out tasks of a generated distribution."""
-    return is_generated(name) and lineage(name)[1:2] == ("test",)
+    """Whether it names the held-out tasks of a generated distribution, or any of bsuite's."""
+    return bsuite.is_bsuite(name) or (is_generated(name) and lineage(name)[1:2] == ("test",))
 
 
 def same_environment(one: str, other: str) -> bool:
@@ -56,6 +57,8 @@ def lineage(name: str) -> tuple[str, ...]:
     if parts[0] in DISTRIBUTIONS:
         return tuple(parts)
     key = "catch" if parts[0] == "catch" else parts[-1]
+    if bsuite.is_bsuite(name):
+        key = bsuite.game_name(name)
     if parts[0] == "gymnasium":  # Its ids are [module:][namespace/]name[-vN].
         key = key.rpartition(":")[2] + "-MinAtar" * ("MinAtar/" in name)
     if "MiniGrid-" in key:  # Its games differ in size, and in whether the start is drawn.

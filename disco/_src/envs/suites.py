@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
+from disco._src.envs.bsuite import names as bsuite
 from disco._src.envs.names import split_options
 from disco._src.envs.suite_file import read_suite_file
 
@@ -49,6 +50,9 @@ def expand(names: Iterable[str]) -> list[str]:
     """`names`, with each suite replaced by its environments, which all get its options."""
     envs = []
     for name in names:
+        if bsuite.is_bsuite(name):
+            envs += bsuite.expand(name)
+            continue
         base, _, options = map(str.strip, name.partition(":"))
         if base not in SUITES or not (name.strip() == base or "=" in options):
             envs.append(name)

@@ -2,8 +2,9 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Callable, Collection, Generator, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, Protocol, TypeAlias
+import time
+from collections.abc import Callable, Collection, Generator, Hashable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -14,7 +15,8 @@ from disco._src.core.settings import merge
 from disco._src.core.types import Tree
 from disco._src.envs import suites
 from disco._src.envs.base import AnyEnvironment
-from disco._src.envs.identity import env_identity
+from disco._src.envs.bsuite.game import Setting
+from disco._src.envs.identity import env_identity, setting_identity
 from disco._src.evaluation.identity import agent_identity, attributes
 from disco._src.evaluation.lifetimes.batches import Batch, plan
 from disco._src.evaluation.lifetimes.evaluator import Evaluator
@@ -30,7 +32,11 @@ from disco._src.runs.continuity import Stated
 from disco._src.runtime.threads import Progress
 
 Record: TypeAlias = dict[str, Any]
+Value = TypeVar("Value")
 
+# All records are written each time. With many, that gets only a fraction of the run's time.
+_MANY_RECORDS = 100
+_WRITING_SHARE = 0.02
 
 IDENTITIES = ("identity", "env_identity")  # Fields of a record: see core/identity.py.
 
@@ -48,6 +54,12 @@ class EvaluationJob(NamedTuple):
     scoring: ScoringSettings
     notes: Record  # Further fields for its records, which are no settings.
     former_digests: Mapping[str, str] = {}  # The stored rule's.
+    setting: Setting | None = None  # One of bsuite's. Then `env` is its game, which others share.
+
+    @property
+    def env_key(self) -> Hashable:
+        """Equal for jobs whose environments have the same programs."""
+        return self.setting.game if self.setting else self.env_name
 
     @property
     def rule_digest(self) -> str:
@@ -62,9 +74,32 @@ class EvaluationJob(NamedTuple):
         return {field: self.notes[field] for field in IDENTITIES if field in self.notes}
 
 
+def once_for_alike(find: Callable[[EvaluationJob], Value]) -> Callable[[EvaluationJob], Value]:
+    """`find`, which may trace. Jobs that differ only in their `setting` share one call."""
+    found: dict[Hashable, Value] = {}
+
+    def shared(job: EvaluationJob) -> Value:
+        if job.setting is None:
+            return find(job)
+        key = job.rule_name, job.env_key, job.agent, repr(job.rule.settings), job.scoring
+        if key not in found:
+            found[key] = find(job)
+        return found[key]
+
+    return shared
+
+
+def idle_by_job(jobs: Sequence[EvaluationJob]) -> list[dict[str, str]]:
+    return [*map(once_for_alike(lambda job: idle_settings(job.env, job.rule, job.agent)), jobs)]
+
+
 def env_identities(jobs: Sequence[EvaluationJob]) -> dict[str, str]:
-    envs = {job.env_name: job.env for job in jobs}
-    return {name: env_identity(env) for name, env in envs.items()}
+    envs = {job.env_key: job.env for job in jobs}
+    found = {key: env_identity(env) for key, env in envs.items()}
+    return {
+        name: setting_identity(job.setting, found[job.env_key]) if job.setting else found[name]
+        for name, job in {job.env_name: job for job in jobs}.items()
+    }
 
 
 def identified(
@@ -75,10 +110,10 @@ def identified(
     `of_env` holds their `env_identities`, if those were taken earlier.
     """
     of_env = of_env or env_identities(jobs)
+    own = once_for_alike(lambda job: agent_identity(Agent(job.env, job.rule, job.agent)))
 
     def notes(job: EvaluationJob) -> Record:
-        own = agent_identity(Agent(job.env, job.rule, job.agent))
-        return job.notes | {"identity": own, "env_identity": of_env[job.env_name]}
+        return job.notes | {"identity": own(job), "env_identity": of_env[job.env_name]}
 
     return [job._replace(notes=notes(job)) for job in jobs]
 
@@ -128,22 +163,31 @@ class Comparison:
         """
         self._seeds, self._jobs = seeds, []
         evaluators = {} if evaluators is None else evaluators
+
+        @once_for_alike
+        def prepare(spec: EvaluationJob) -> tuple[Evaluator, dict[str, float]]:
+            own = Evaluator(spec.env, spec.rule, spec.agent, spec.scoring)
+            # Rules that differ only in what is traced share their compiled programs.
+            key = spec.env_key, own.design, attributes(spec.rule)
+            return evaluators.setdefault(key, own), own.hyperparameters
+
         for spec in jobs:
             rule, agent, scoring = spec.rule, spec.agent, spec.scoring
-            own = Evaluator(spec.env, rule, agent, scoring)
-            # Rules that differ only in what is traced share their compiled programs.
-            evaluator = evaluators.setdefault((spec.env_name, own.design, attributes(rule)), own)
+            evaluator, hyperparameters = prepare(spec)
+            budget = {"steps": evaluator.real_steps(spec.steps)}
+            if spec.setting:
+                budget = {"episode_budget": spec.setting.game.episodes}
             about = {
                 "rule": spec.rule_name,
                 "env": spec.env_name,
-                "steps": evaluator.real_steps(spec.steps),
+                **budget,
                 **scoring.model_dump(),
                 "agent": agent.model_dump(),
                 "rule_settings": rule.settings.model_dump(),
                 "rule_digest": spec.rule_digest,
             }
             its_callback = callback(spec, about) if callback else None
-            algorithms = [Algorithm(spec.params, own.hyperparameters)]
+            algorithms = [Algorithm(spec.params, hyperparameters)]
             self._jobs.append(_PreparedJob(spec, evaluator, algorithms, about, its_callback))
 
     @property
@@ -157,13 +201,12 @@ class Comparison:
     def stated(self, earlier: Sequence[Record]) -> Iterator[Stated]:
         """The settings of each record that shares a job's names, beside the job's."""
         by_job = records_by_job(earlier)
-        for job in self._jobs:
+        for job, idle in zip(self._jobs, idle_by_job([x.spec for x in self._jobs]), strict=True):
             spec = job.spec
             defaults = {"agent": AgentSettings.defaults(), **ScoringSettings.defaults()}
             defaults["rule_settings"] = spec.rule.settings.defaults()
             wanted = job.about | {"reference_scores": spec.notes.get("reference_scores")}
             wanted["rule_settings"] = with_retired_settings(job.about["rule_settings"] or {})
-            idle = idle_settings(spec.env, spec.rule, spec.agent)
             ignored = [key.replace("rule.", "rule_settings.") for key in idle]
             for record in by_job.get(spec.names, ()):
                 stated = merge(defaults, {key: record[key] for key in wanted if key in record})
@@ -202,20 +245,31 @@ class Comparison:
     ) -> Generator[list[Record]]:
         """Does the runs that `earlier` lacks. Whenever some end, yields every record so far.
 
-        After a yield, the `checkpoints` of those that ended are discarded.
+        After a yield, the `checkpoints` of those that ended are discarded. Once the records are
+        many, runs that end soon after a yield wait in their checkpoints for a later one.
         """
         missing = self._missing(earlier, checkpoints)
         work = self._work(missing, checkpoints)
         new: list[Record] = []
+        waiting: list[int] = []
+        left = len(work)
+        due = 0.0
         with contextlib.closing(execute_by_batch(work, on_progress, self.num_runs)) as ending:
             for ended in ending:
                 for place, [results] in ended.items():
                     new += map(missing[place][0].record, results)
+                waiting += ended
+                left -= len(ended)
+                if (started := time.monotonic()) < due and left:
+                    continue
                 new = self.select(new)
                 redone = set(map(_run_name, new))
                 yield [*(record for record in earlier if _run_name(record) not in redone), *new]
-                for store in filter(None, (work[place].store for place in ended)):
+                for store in filter(None, (work[place].store for place in waiting)):
                     store.discard()
+                waiting.clear()
+                if len(earlier) + len(new) >= _MANY_RECORDS:
+                    due = started + (time.monotonic() - started) / _WRITING_SHARE
 
     def _missing(
         self, earlier: Sequence[Record], checkpoints: Checkpoints | None = None
@@ -244,6 +298,7 @@ class Comparison:
                 checkpoints.of_job(job.spec, job.about, seeds) if checkpoints else None,
                 # As if none were done, so that a resumed run rounds as it would have.
                 job.evaluator.small_batch(len(self._seeds)),
+                job.spec.setting,
             )
             for job, seeds in missing
         ]
@@ -264,6 +319,8 @@ def _run_name(record: Record) -> tuple[str, str, int]:
 def as_record(env_name: str, result: Result) -> Record:
     """Where the environment knows no reference scores, its suite's normalise the score."""
     record = dataclasses.asdict(result)
+    if result.episode_log is None:
+        del record["episode_log"]
     if result.normalized_score is None:
         record["normalized_score"] = suites.normalize(env_name, result.score)
         record["normalized_area"] = suites.normalize(env_name, result.area)

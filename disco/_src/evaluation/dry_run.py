@@ -32,9 +32,10 @@ def _section(comparison: Comparison, batches: Sequence[Batch]) -> str:
     first = batches[0]
     devices = first.programs.devices.count
     lifetimes = sum(len(batch.lives) for batch in batches)
+    unit = "episode" if first.lives[0].runs.setting else "rollout"
     heading = (
         f"{_title(comparison, batches)}\n"
-        f"{_count(lifetimes, 'lifetime')} of {_count(first.schedule.lifetime, 'rollout')}, in "
+        f"{_count(lifetimes, 'lifetime')} of {_count(first.schedule.lifetime, unit)}, in "
         f"{_count(len(batches), 'batch', 'es')} of {first.size:,} on {_count(devices, 'device')}"
     )
     calls = first.calls()
@@ -57,10 +58,11 @@ def _column(call: Call, limit: int) -> dict[str, str]:
 def _title(comparison: Comparison, batches: Sequence[Batch]) -> str:
     held = {(life.runs.programs, life.runs.steps) for batch in batches for life in batch.lives}
     jobs = [job for job, programs in comparison.evaluators() if (programs, job.steps) in held]
-    names = [job.rule_name for job in jobs]
+    names = list(dict.fromkeys(job.rule_name for job in jobs))
+    others = len({job.env_name for job in jobs}) - 1
     if len(names) > _NAMED_RULES:
         names = [names[0], f"{len(names) - 1:,} more"]
-    return f"{' and '.join(names)} on {jobs[0].env_name}"
+    return f"{' and '.join(names)} on {jobs[0].env_name}" + f" and {others} more" * bool(others)
 
 
 def _count(number: int, noun: str, plural: str = "s") -> str:

@@ -12,6 +12,8 @@ import numpy as np
 from disco._src.core.errors import InputError, unknown_name, warn
 from disco._src.core.imports import Trust, file_digests
 from disco._src.core.paths import user_path
+from disco._src.evaluation.bsuite import summary as bsuite
+from disco._src.evaluation.bsuite.scores import TOTAL
 from disco._src.evaluation.comparison import (
     Comparison,
     EvaluationJob,
@@ -53,6 +55,8 @@ from disco._src.runtime.threads import one_of
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+    from disco._src.evaluation.bsuite.summary import Board
+
 _PROFILED_ROLLOUTS = 3
 
 
@@ -67,23 +71,35 @@ class EvaluationResult:
         environment's raw scores, and NaN for several. The ends are NaN with too few seeds.
         """
         unknown = Interval(*np.full(3, np.nan))
-        iqms = standings(self.records, "rule")[0].iqms if self.records else {}
+        others = bsuite.others(self.records)
+        iqms = standings(others, "rule")[0].iqms if others else {}
         return {rule: iqms.get(rule, unknown) for rule in group_by(self.records, "rule")}
 
+    def bsuite(self) -> dict[str, dict[str, float]]:
+        """By rule, bsuite's scores from 0 to 1: the "total", each category's and experiment's."""
+        widest_last = reversed(self._boards())
+        return {x: scores for board in widest_last for x, scores in board.means().items()}
+
     def figure(self, kind: str = "curves") -> "Figure":
-        """The learning "curves", the "iqm" with its intervals, or the performance "profiles"."""
+        """The learning "curves", the "iqm", the performance "profiles", or the "bsuite" radar."""
+        from disco._src.evaluation.bsuite import figures
         from disco._src.evaluation.summary import plots  # Importing matplotlib takes a second.
 
         by_scores: dict[str, Any] = {
             "iqm": plots.interquartile_means,
             "profiles": plots.performance_profiles,
         }
+        others = bsuite.others(self.records)
         with plots.styled():
+            if kind == "bsuite":
+                return figures.radar(self._boards()[0])
+            if kind == "curves" and self.records and not others:
+                return figures.curves(self._boards()[0])
             if kind == "curves":
-                return plots.learning_curves([r | {"method": r["rule"]} for r in self.records])
+                return plots.learning_curves([{**r, "method": r["rule"]} for r in others])
             if kind not in by_scores:
-                raise unknown_name("figure", kind, ["curves", *by_scores])
-            found = standings(self.records, "rule")
+                raise unknown_name("figure", kind, ["curves", *by_scores, "bsuite"])
+            found = standings(others, "rule")
             if not (found and found[0].scores):
                 raise InputError(
                     "no scale joins these environments; give them reference scores in a suite "
@@ -94,7 +110,15 @@ class EvaluationResult:
             return by_scores[kind](shown, rules, bool(found[0].scaled))
 
     def __repr__(self) -> str:
-        return results_table(self.records)
+        boards = bsuite.boards(self.records, "rule")
+        others = bsuite.others(self.records)
+        tables = [results_table(others)] if others or not boards else []
+        return "\n\n".join([*tables, *(board.text() for board in boards)])
+
+    def _boards(self) -> list["Board"]:
+        if boards := bsuite.boards(self.records, "rule"):
+            return boards
+        raise InputError("none of these runs is of bsuite's settings; evaluate on bsuite/quick")
 
 
 @borrowing_process()
@@ -123,7 +147,7 @@ def evaluate(
             `StoredRule`, or a `Rule` without meta-parameters or its class.
         envs: Likewise. Each is a name, a suite or its file, an environment, or what makes one.
         steps: Environment steps of each agent's training, for all environments or by name. By
-            default the budget of the environment's suite.
+            default the budget of the environment's suite. bsuite's settings take none.
         seeds: Agents for each rule and environment. By default what the suite file says, or 4.
         workdir: Where to save, and resume from. With None, only the result is kept.
         config: A config file or a dictionary, such as `{"agent": {"learning_rate": 1e-3}}`.
@@ -138,7 +162,7 @@ def evaluate(
         keep_results: Go on from `workdir` although the code has changed, as to mend a crash.
 
     Returns:
-        The `records`, with their `iqm()` and `figure()`. It prints as a table.
+        The `records`, with their `iqm()`, `bsuite()` and `figure()`. It prints as a table.
     """
     kept = save_traces, save_agents
     run = EvaluationRun(rules, envs, steps, seeds, config, overrides, *kept, allow_import)
@@ -207,13 +231,18 @@ class EvaluationRun:
         return self.comparison.updates_left(earlier) is None
 
     def scores(self, directory: Path) -> dict[str, float | None]:
-        """The mean over seeds for each environment and rule, normalised where it can be."""
+        """The mean over seeds for each environment and rule, normalised where it can be.
+
+        bsuite's settings count as one environment, with their total.
+        """
         by_rule = group_by(self.comparison.select(self._read(directory)), "rule")
-        return {
-            env if len(by_rule) == 1 else f"{rule} on {env}": mean_score(runs)
-            for rule, of_rule in by_rule.items()
-            for env, runs in group_by(of_rule, "env").items()
-        }
+        found: dict[str, float | None] = {}
+        for rule, records in by_rule.items():
+            own = {env: mean_score(x) for env, x in group_by(bsuite.others(records), "env").items()}
+            for board in bsuite.boards(records, "rule"):
+                own["bsuite total"] = board.means()[rule][TOTAL]
+            found |= {x if len(by_rule) == 1 else f"{rule} on {x}": own[x] for x in own}
+        return found
 
     def complete(
         self,
@@ -226,10 +255,6 @@ class EvaluationRun:
         keep_results: bool = False,
     ) -> EvaluationResult:
         """Does what is missing, saving as it goes. A discovery's `metrics` are plotted too."""
-        from disco._src.evaluation.summary.plots import (
-            save_curves,  # Importing matplotlib takes a second.
-        )
-
         writers = check_writers(writers)
         with files.claim(directory):
             records = earlier = self._join(directory, overwrite, keep_results)
@@ -244,7 +269,7 @@ class EvaluationRun:
                     record_start(directory, self.code)
                 records = self._train(directory, earlier, updates, writers, checkpoint_seconds)
             if is_leader():
-                save_curves(directory / files.PLOT, records, metrics)
+                _save_figures(directory, records, metrics)
             if profile:
                 directories.save_profile(directory, self.profile())
         _warn_if_unlearnable(records := comparison.select(records))
@@ -257,7 +282,7 @@ class EvaluationRun:
             size = evaluator.small_batch(self._num_seeds)
             with one_of(self.comparison.num_runs):
                 program, arguments = evaluator.first_rollouts(
-                    job.params, _PROFILED_ROLLOUTS, job.steps, size
+                    job.params, _PROFILED_ROLLOUTS, job.steps, size, job.setting
                 )
             recordings[f"{job.rule_name} on {job.env_name}"] = record(program, *arguments)
             job.env.raise_if_failed()
@@ -338,6 +363,22 @@ class EvaluationRun:
         if keep_results:
             self.comparison = self._compare([as_stored(job, stored) for job in jobs])
         return parts_of(jobs, stored)
+
+
+def _save_figures(directory: Path, records: Sequence[Record], metrics: Sequence[Metrics]) -> None:
+    """bsuite's curves take the place of the others only where there are none."""
+    from disco._src.evaluation.bsuite import figures  # Importing matplotlib takes a second.
+    from disco._src.evaluation.summary import plots
+
+    boards = bsuite.boards(records, "rule")
+    if (others := bsuite.others(records)) or not boards:
+        plots.save_curves(directory / files.PLOT, others, metrics)
+    else:
+        figures.save(directory / files.PLOT, figures.curves, boards[0])
+    if boards:
+        figures.save(directory / files.RADAR, figures.radar, boards[0])
+    else:
+        files.remove(directory, [files.RADAR])
 
 
 def _as_rows(records: Sequence[Record]) -> dict[tuple[str, int], Metrics]:

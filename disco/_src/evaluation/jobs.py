@@ -5,14 +5,15 @@ from typing import Any
 
 import jax
 
-from disco._src.agents.idle import idle_settings
 from disco._src.agents.rollout import observation_shapes
+from disco._src.agents.settings import AgentSettings
 from disco._src.core.errors import InputError, check_known
 from disco._src.core.settings import Count, Settings, Size, flatten, merge, refuse_idle
 from disco._src.core.spaces import box_of
 from disco._src.envs import suites
 from disco._src.envs.base import AnyEnvironment, action_space_of
-from disco._src.evaluation.comparison import EvaluationJob, Record
+from disco._src.envs.bsuite.game import Setting
+from disco._src.evaluation.comparison import EvaluationJob, Record, idle_by_job
 from disco._src.evaluation.lifetimes.programs import ScoringSettings
 from disco._src.evaluation.playback.artifacts import TraceSettings
 from disco._src.evaluation.results import origin_of
@@ -86,7 +87,7 @@ def make_jobs(
     # Settings are checked first, since some environments take seconds to make.
     settled = {(rule, name): settle(rule, name) for rule in rules for name in steps}
     envs = {name: as_env(env) for name, env in live.items()}
-    shapes = {name: jax.tree.leaves(observation_shapes(env)) for name, env in envs.items()}
+    large = {name for name, env in envs.items() if _has_large_image(env)}
     jobs = []
     for (rule_name, env_name), stored in settled.items():
         asked, game = steps[env_name], games[env_name]
@@ -98,31 +99,52 @@ def make_jobs(
             notes["discovery"] = origin
         if game.references:
             notes["reference_scores"] = list(game.references)
-        if any(is_large(leaf.shape) for leaf in shapes[env_name]):
+        if env_name in large:
             notes["large_image"] = True
-        jobs.append(
-            EvaluationJob(
-                rule_name,
-                env_name,
-                stored.rule,
-                stored.params,
-                envs[env_name],
-                stored.agent,
-                steps=default_steps(env_name, live[env_name]) if asked is None else asked,
-                scoring=ScoringSettings.from_dict(
-                    _suite(env_name).scoring | game.scoring | scoring
-                ),
-                notes=notes,
-                former_digests=stored.former_digests,
-            )
+        job = EvaluationJob(
+            rule_name,
+            env_name,
+            stored.rule,
+            stored.params,
+            envs[env_name],
+            stored.agent,
+            steps=default_steps(env_name, live[env_name]) if asked is None else asked,
+            scoring=ScoringSettings.from_dict(_suite(env_name).scoring | game.scoring | scoring),
+            notes=notes,
+            former_digests=stored.former_digests,
         )
+        if isinstance(setting := job.env, Setting):
+            _check_protocol(setting, asked, stored.agent)
+            most = setting.game.episodes * setting.longest
+            notes = notes | {"bsuite_id": setting.name}
+            job = job._replace(env=setting.game, steps=most, notes=notes, setting=setting)
+        jobs.append(job)
     return jobs
+
+
+def _has_large_image(env: AnyEnvironment) -> bool:
+    if isinstance(env, Setting):  # None has an image, and to trace hundreds takes long.
+        return False
+    return any(is_large(leaf.shape) for leaf in jax.tree.leaves(observation_shapes(env)))
+
+
+def _check_protocol(setting: Setting, steps: int | None, agent: AgentSettings) -> None:
+    name = f"bsuite/{setting.name}"
+    if steps is not None:
+        raise InputError(
+            f"{name} has a budget of {setting.game.episodes:,} episodes, so it takes no steps"
+        )
+    if agent.group_size is not None and agent.rollout_length < setting.longest:
+        raise InputError(
+            f"a group needs whole episodes, and those of {name} last up to {setting.longest:,} "
+            f"steps; raise agent.rollout_length from {agent.rollout_length}"
+        )
 
 
 def check_settings_act(jobs: Sequence[EvaluationJob], config: EvaluateConfig) -> None:
     """Refuses a setting of the user's that has no effect in any of `jobs`."""
     given = flatten({"agent": config.agent, "rule": config.rule})
-    refuse_idle([idle_settings(job.env, job.rule, job.agent) for job in jobs], given)
+    refuse_idle(idle_by_job(jobs), given)
 
 
 def continuing(job: EvaluationJob, records: Sequence[Record]) -> EvaluationJob:

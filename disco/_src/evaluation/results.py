@@ -8,6 +8,8 @@ from typing import Annotated, Any, Literal, Self
 import pydantic
 
 from disco._src.core.errors import InputError
+from disco._src.envs.bsuite.experiments import SETTINGS
+from disco._src.envs.bsuite.game import logged_episodes
 from disco._src.evaluation.comparison import Record
 from disco._src.runs import workdir
 from disco._src.storage import files
@@ -39,6 +41,12 @@ def origin_of(provenance: Mapping[str, Any]) -> dict[str, Any] | None:
     return files.validated(Origin, fields, "the rule's provenance").model_dump()
 
 
+class _EpisodeLog(pydantic.BaseModel):
+    episodes: list[pydantic.PositiveInt]
+    total_return: list[pydantic.FiniteFloat]
+    best_return: pydantic.FiniteFloat
+
+
 class _Record(pydantic.BaseModel, extra="allow"):
     """What readers rely on. With the first five, results from another library can be reported."""
 
@@ -62,6 +70,8 @@ class _Record(pydantic.BaseModel, extra="allow"):
     seen: Literal["training", "tuning"] | None = None
     changes: dict[str, Any] | None = None
     discovery: Origin | None = pydantic.Field(None, exclude_if=lambda x: x is None)
+    bsuite_id: str | None = pydantic.Field(None, exclude_if=lambda x: x is None)
+    episode_log: _EpisodeLog | None = pydantic.Field(None, exclude_if=lambda x: x is None)
 
     @pydantic.model_validator(mode="after")
     def _check(self) -> Self:
@@ -71,9 +81,19 @@ class _Record(pydantic.BaseModel, extra="allow"):
             raise ValueError("curve_steps and curve_episodes differ in length")
         if (by_task := self.normalized_task_scores) and len(by_task) != len(self.task_scores):
             raise ValueError("task_scores and normalized_task_scores differ in length")
+        if self.bsuite_id is not None:
+            _check_log(self.bsuite_id, self.episode_log)
         if math.isnan(self.score):
             self.normalized_score = None
         return self
+
+
+def _check_log(bsuite_id: str, log: _EpisodeLog | None) -> None:
+    if bsuite_id not in SETTINGS:
+        raise ValueError(f"bsuite has no setting {bsuite_id!r}")
+    wanted = logged_episodes(SETTINGS[bsuite_id].experiment.episodes)
+    if log is None or log.episodes != wanted or len(log.total_return) != len(wanted):
+        raise ValueError(f"episode_log needs bsuite's {len(wanted)} rows, up to {wanted[-1]:,}")
 
 
 def read_results(directory: Path) -> list[Record]:

@@ -10,6 +10,8 @@ from matplotlib.figure import Figure
 from disco._src.analysis import figures as analysis
 from disco._src.analysis.analysis_file import Findings
 from disco._src.core.settings import flatten
+from disco._src.evaluation.bsuite import figures as bsuite_figures
+from disco._src.evaluation.bsuite import summary as bsuite
 from disco._src.evaluation.summary import plots
 from disco._src.evaluation.summary import scores as summary
 from disco._src.evaluation.summary.differences import ABSENT, differences, upright
@@ -58,6 +60,7 @@ def make_sections(runs: Sequence[Run], pooled: Pool) -> list[Section]:
     is_answered = len(studies) == 1 and all(run.study for run in runs if run.records)
     return [
         *(section for run in studies for section in _study(run, len(studies) > 1)),
+        *_bsuite(pooled),
         *_evaluation(pooled, is_answered),
         *(section for run in runs if run.searches for section in _tuning(run, len(runs) > 1)),
         *_discovery([run for run in runs if run.metrics]),
@@ -164,9 +167,23 @@ def _study(run: Run, is_one_of_several: bool) -> Iterator[Section]:
         yield from _differences(standing, which)
 
 
+def _bsuite(pooled: Pool) -> Iterator[Section]:
+    boards = bsuite.boards(pooled.records, "method")[:_MAX_STANDINGS]
+    remarks = [] if bsuite.others(pooled.records) else pooled.remarks  # Or the verdict has them.
+    for number, board in enumerate(boards, start=1):
+        which = f" ({number})" * (number > 1)
+        title = f"bsuite{which}"
+        note = " ".join([*board.notes(), *remarks])
+        figure = bsuite_figures.radar(board)
+        yield Section(title, note, [figure], board.overview(), title, answer=board.verdict())
+        title = f"bsuite's experiments{which}"
+        note = " ".join([bsuite_figures.CURVES_NOTE, *board.seen_key()])
+        yield Section(title, note, bsuite_figures.curve_pages(board), board.details(), title)
+
+
 def _evaluation(pooled: Pool, is_answered: bool) -> Iterator[Section]:
     """A study's sections may have given the verdict on these records already."""
-    if not (records := pooled.records):
+    if not (records := bsuite.others(pooled.records)):
         return
     found = standings(records)
     methods = list(dict.fromkeys(method for standing in found for method in standing.ranking))

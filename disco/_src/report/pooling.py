@@ -248,7 +248,7 @@ def _method_facts(record: Record, files: Mapping[str, tuple[str, ...]]) -> Facts
     settings = comparable_settings(record)
     facts: Facts = {
         ("their environments", env): record["env_label"],
-        ("steps", env): record["steps"],
+        ("steps", env): record.get("episode_budget", record["steps"]),
         ("settings", env): settings,
         (_OUTCOME, (env, record["seed"])): [record["score"], *record["curve_returns"]],
     }

@@ -10,7 +10,7 @@ from disco._src.core.paths import whole_name
 from disco._src.envs import suites
 from disco._src.envs.base import AnyEnvironment, ReferenceScores
 from disco._src.envs.loading import make_env
-from disco._src.envs.names import is_test_split
+from disco._src.envs.names import is_generated, is_test_split
 from disco._src.envs.suite_file import Game, Split, SuiteFile
 from disco._src.rules.base import Rule
 from disco._src.rules.loading import function_hint
@@ -106,10 +106,8 @@ def check_held_out(used: Mapping[str, Any], beside: Mapping[str, Any], purpose: 
     for suite in suites_of([*used.values(), *beside.values()]):
         suite.check_held_out(names, purpose)
     for name in filter(is_test_split, names):
-        raise InputError(
-            f"{name} is a test split, so it cannot be used for {purpose}; "
-            f"take {name.replace('/test', '/validation', 1)}"
-        )
+        advice = f"; take {name.replace('/test', '/validation', 1)}" * is_generated(name)
+        raise InputError(f"{name} is a test split, so it cannot be used for {purpose}{advice}")
 
 
 def as_env(env: Any) -> AnyEnvironment:

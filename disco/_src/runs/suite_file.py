@@ -11,10 +11,12 @@ from disco._src.agents.settings import AgentSettings
 from disco._src.core.errors import InputError, check_known, unknown_name
 from disco._src.core.paths import shortest, user_path
 from disco._src.envs import suites
+from disco._src.envs.bsuite import names as bsuite
+from disco._src.envs.bsuite.experiments import EXPERIMENTS
 from disco._src.envs.names import split_options
 from disco._src.envs.suite_file import SPLITS, Game, Split, SuiteFile, read_suite_file
 
-BUNDLED = {"transfer": suites.FOLDER / "transfer.toml"}
+BUNDLED = {name: suites.FOLDER / f"{name}.toml" for name in ("transfer", "zoo")}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,6 +30,8 @@ def find_games(name: str, splits: Iterable[Split]) -> list[SuiteGame] | None:
 
     Where it names no split, it stands for the first of `splits` that the suite has.
     """
+    if bsuite.is_bsuite(name):
+        return [SuiteGame(Game(env=setting), _bsuite()) for setting in bsuite.expand(name)]
     pattern = rf"({'|'.join(BUNDLED)}|.*\.(?i:toml))(?:[/:](\w+)(?:/([\w-]+))?)?/?"
     if split_options(name)[1] or not (match := re.fullmatch(pattern, name.strip())):
         return None
@@ -40,6 +44,15 @@ def find_games(name: str, splits: Iterable[Split]) -> list[SuiteGame] | None:
     if tag and tag not in (tags := dict.fromkeys(x for game in games for x in game.tags)):
         raise unknown_name("tag", tag, tags)
     return [SuiteGame(game, suite) for game in games if not tag or tag in game.tags]
+
+
+@functools.cache
+def _bsuite() -> SuiteFile:
+    """All of it is a test split. It takes one seed, as it repeats its own settings."""
+    games = [Game(env=x) for name in EXPERIMENTS for x in bsuite.expand(f"bsuite/{name}")]
+    return SuiteFile(
+        bsuite.ALL, 1, {"train": [], "validation": [], "test": games}, Game(env=""), None
+    )
 
 
 def read_suite(source: str) -> SuiteFile:

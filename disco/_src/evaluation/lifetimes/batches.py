@@ -40,7 +40,7 @@ class Batch(NamedTuple):
 
     def inputs(self) -> tuple[Tree, AgentSpec]:
         """On the host, its shared meta-parameters and its specs [N]."""
-        wanted = [(life.algorithm, life.task_number, life.seed) for life in self.lives]
+        wanted = [(x.algorithm, x.runs.setting or x.task_number, x.seed) for x in self.lives]
         wanted += wanted[-1:] * (self.size - len(wanted))
         return self.programs.inputs(wanted, self.shares_weights)
 

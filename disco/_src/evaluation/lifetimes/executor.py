@@ -14,10 +14,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from disco._src.agents.agent import AgentState
-from disco._src.agents.lifetime import Curve, curve_edges
+from disco._src.agents.lifetime import Curve
 from disco._src.core.types import Tree
 from disco._src.envs.host import Statistics
 from disco._src.evaluation.lifetimes.batches import Batch, first_of_each_program, plan
+from disco._src.evaluation.lifetimes.programs import Programs
 from disco._src.evaluation.lifetimes.result import FinalScore, Result, result_of
 from disco._src.evaluation.lifetimes.resuming import BatchState, concatenate, handles_of, take
 from disco._src.evaluation.lifetimes.runs import AgentSnapshot, Runs
@@ -98,8 +99,13 @@ def _run_batch(batch: Batch, report: Progress) -> _Ended:
     weights = programs.devices.put(weights, COPIED)
     specs = programs.devices.put(on_host, SPLIT)
 
+    reported = 0
+
     def on_rollouts(count: int) -> None:
-        report(len(lives) * count * programs.agent.settings.updates_per_rollout)
+        nonlocal reported
+        before = reported
+        reported += count
+        report(sum(life.runs.updates(reported) - life.runs.updates(before) for life in lives))
 
     done = BatchState(programs.init(specs), host=programs.host)
     if saved := [life.saved for life in lives if life.saved]:
@@ -165,7 +171,8 @@ def _train(
 def _save(batch: Batch, done: BatchState, can_wait: bool = False) -> None:
     """Each lifetime by itself, so that it can go on in any batch."""
     if any(life.runs.store for life in batch.lives):
-        for life, arrays in zip(batch.lives, done.to_arrays(len(batch.lives)), strict=True):
+        each = done.to_arrays(len(batch.lives), batch.schedule)
+        for life, arrays in zip(batch.lives, each, strict=True):
             if store := life.runs.store:
                 store.save(life.digest, life.row, arrays, can_wait)
 
@@ -177,14 +184,16 @@ def _show(batch: Batch, tasks: Tree, states: AgentState, rollouts: int) -> None:
     statistics: list[Statistics] = [()] * batch.size
     if host := programs.host:
         statistics = [host.for_agent(host.statistics(x)) for x in handles_of(states)]
+    log = states.actor.log
+    played = [rollouts] * batch.size if log is None else gather(log.rollouts).tolist()
     for column, life in enumerate(batch.lives):
         snapshot = AgentSnapshot(
             seed=life.seed,
             task_number=life.task_number,
             task=take(tasks, column),
             params=take(params, column),
-            steps=rollouts * programs.agent.settings.steps_per_rollout,
-            is_last=rollouts == programs.num_rollouts(life.runs.steps),
+            steps=played[column] * programs.agent.settings.steps_per_rollout,
+            is_last=rollouts == batch.schedule.lifetime,
             statistics=statistics[column],
         )
         assert life.runs.callback is not None
@@ -192,13 +201,21 @@ def _show(batch: Batch, tasks: Tree, states: AgentState, rollouts: int) -> None:
 
 
 def _results(runs: Runs, ended: _Ended) -> list[list[Result]]:
-    programs, schedule = runs.programs, runs.schedule
-    ends = curve_edges(schedule.lifetime)[schedule.points + 1].tolist()
-    curve_steps = [end * programs.agent.settings.steps_per_rollout for end in ends]
     return [
         [
-            result_of(seed, programs.env.families, curve_steps, *take(ended, rows))
+            _result(runs.programs, seed, take(ended, rows))
             for seed, rows in zip(runs.seeds, by_task.T, strict=True)
         ]
         for by_task in np.arange(runs.num_lifetimes).reshape(runs.shape)
     ]
+
+
+def _result(programs: Programs, seed: int, ended: _Ended) -> Result:
+    """From `ended` [tasks, ...]. A rollout of many episodes may have skipped a point."""
+    final, curve, seconds = ended
+    ends = []
+    if curve is not None:
+        curve = take(curve, np.s_[:, curve.rollouts[0] > 0])
+        ends = np.cumsum(curve.rollouts[0]).tolist()
+    curve_steps = [end * programs.agent.settings.steps_per_rollout for end in ends]
+    return result_of(seed, programs.env.families, curve_steps, final, curve, seconds)

@@ -3,6 +3,7 @@
 import copy
 import functools
 import math
+import zlib
 from collections.abc import Hashable, Sequence
 from typing import Any
 
@@ -12,6 +13,7 @@ import numpy as np
 
 from disco._src.agents import batching
 from disco._src.agents.agent import Agent, AgentState
+from disco._src.agents.episode_log import EpisodeLog
 from disco._src.agents.settings import AgentSettings, steps_at_once
 from disco._src.core import trees
 from disco._src.core.errors import InputError
@@ -19,6 +21,7 @@ from disco._src.core.settings import PositiveCount, Settings, Size
 from disco._src.core.types import Array, Tree
 from disco._src.envs.base import AnyEnvironment, Environment, list_evaluation_tasks
 from disco._src.envs.batch import MOST_BYTES_AHEAD
+from disco._src.envs.bsuite.game import Game, Setting, logged_episodes
 from disco._src.envs.host import HostEnvironment
 from disco._src.evaluation.lifetimes.result import FinalScore
 from disco._src.evaluation.lifetimes.resuming import handles_of
@@ -64,6 +67,8 @@ class Programs:
     """For one environment, rule and agent: those that `init`, train and `score` a batch of agents.
 
     Meta-parameters, hyperparameters, tasks, seeds and the length of a life are all their arguments.
+    If the environment is a `Game` of bsuite, each agent takes a setting's task, and its life is
+    counted in episodes.
     """
 
     def __init__(
@@ -167,6 +172,10 @@ class Programs:
     def num_rollouts(self, steps: int) -> int:
         return math.ceil(steps / self.agent.settings.steps_per_rollout)
 
+    def lifetime(self, steps: int) -> int:
+        """The length of a life of `steps`, as a `Span` counts it."""
+        return self.env.episodes if isinstance(self.env, Game) else self.num_rollouts(steps)
+
     def real_steps(self, steps: int) -> int:
         """`steps`, rounded up to whole rollouts."""
         return self.num_rollouts(steps) * self.agent.settings.steps_per_rollout
@@ -183,14 +192,14 @@ class Programs:
         return Algorithm(jax.device_get(algorithm.rule_params), values)
 
     def inputs(
-        self, agents: Sequence[tuple[Algorithm, int, int]], shares_weights: bool
+        self, agents: Sequence[tuple[Algorithm, int | Setting, int]], shares_weights: bool
     ) -> tuple[Tree, AgentSpec]:
         """On the host, the shared meta-parameters and the specs [N] of N `agents`.
 
-        Each agent is a `checked` algorithm, the number of a task, and a seed.
+        Each agent is a `checked` algorithm, the number of a task or else a setting, and a seed.
         """
         specs = [
-            _with_algorithm(self._specs_of(seed)[task], algorithm, shares_weights)
+            _with_algorithm(self._spec(task, seed), algorithm, shares_weights)
             for algorithm, task, seed in agents
         ]
         shared = agents[0][0].rule_params if shares_weights else None
@@ -231,17 +240,22 @@ class Programs:
         return final
 
     def first_rollouts(
-        self, rule_params: Tree, count: int, steps: int, small_batch: int | None
+        self,
+        rule_params: Tree,
+        count: int,
+        steps: int,
+        small_batch: int | None,
+        setting: Setting | None = None,
     ) -> tuple[jax.stages.Compiled, tuple[Any, ...]]:
         """For a profile: the program that trains lives of `steps`, and arguments for their first
         `count` rollouts.
         """
         algorithm = self.checked(Algorithm(rule_params, {}))
-        agents = [(algorithm, 0, 0)] * (small_batch or self.devices.count)
+        agents = [(algorithm, setting or 0, 0)] * (small_batch or self.devices.count)
         weights, specs = self.inputs(agents, shares_weights=True)
         weights = self.devices.put(weights, COPIED)
         specs = self.devices.put(specs, SPLIT)
-        span = Span(0, count, max(count, self.num_rollouts(steps)))
+        span = Span(0, count, max(count, self.lifetime(steps)))
         return self.training.prepare(weights, specs, self.init(specs), span)
 
     @functools.cached_property
@@ -279,6 +293,14 @@ class Programs:
         copies = max(self.agent.settings.num_envs, self._scoring.episodes)
         return max(_MOST_HOST_COPIES // (copies * self.devices.local_count), 1)
 
+    def _spec(self, task: int | Setting, seed: int) -> AgentSpec:
+        if not isinstance(task, Setting):
+            return self._specs_of(seed)[task]
+        # Many settings are alike, and must still be independent runs.
+        key = jax.random.fold_in(jax.random.key(np.uint32(seed)), zlib.crc32(task.name.encode()))
+        keys = np.asarray(jax.random.key_data(jax.random.split(key, 3)))
+        return AgentSpec(task.task, keys[0], keys[1], keys[2], {})
+
     def _draw(self, seed: Array) -> list[AgentSpec]:
         """One for each of the seed's tasks."""
         tasks, (_, life_key) = tasks_of(self.env, seed), jax.random.split(jax.random.key(seed))
@@ -287,7 +309,11 @@ class Programs:
 
     def _init(self, _: None, spec: AgentSpec) -> AgentState:
         agent = self.agent.with_hyperparameters(spec.hyperparameters)
-        return agent.init(spec.task, jax.random.wrap_key_data(spec.init_key))
+        state = agent.init(spec.task, jax.random.wrap_key_data(spec.init_key))
+        if not isinstance(self.env, Game):
+            return state
+        log = EpisodeLog.empty(logged_episodes(self.env.episodes))
+        return state._replace(actor=state.actor._replace(log=log))
 
     def _score(self, _: None, spec: AgentSpec, state: AgentState) -> FinalScore:
         agent = self.agent.with_hyperparameters(spec.hyperparameters)
@@ -307,7 +333,8 @@ class Programs:
         mean_return = jnp.where(trees.all_finite(params), mean_return, jnp.nan)
         known = self.env.reference_scores(task)
         references = None if known is None else jnp.array(known, float)
-        return FinalScore(Score(mean_return, unfinished), references, self.env.family(task))
+        score = Score(mean_return, unfinished)
+        return FinalScore(score, references, self.env.family(task), state.actor.log)
 
 
 def _with_algorithm(spec: AgentSpec, algorithm: Algorithm, shares_weights: bool) -> AgentSpec:

@@ -3,10 +3,11 @@
 import dataclasses
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from disco._src.agents.episode_log import EpisodeLog
 from disco._src.agents.lifetime import Curve
 from disco._src.core.types import Array
 from disco._src.evaluation.lifetimes.scoring import Score
@@ -19,6 +20,7 @@ class FinalScore(NamedTuple):
     score: Score
     references: Array | None  # [2]: the scores that count as 0 and as 1.
     family: Array  # [] int
+    log: EpisodeLog | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,6 +43,9 @@ class Result:
     normalized_area: float | None = None
     # How many training episodes each of `curve_returns` is the mean of.
     curve_episodes: list[float] = dataclasses.field(default_factory=list)
+    # Where the budget is in episodes: the `total_return` after so many `episodes`, each a list, and
+    # the `best_return`.
+    episode_log: dict[str, Any] | None = None
 
 
 def result_of(
@@ -52,7 +57,7 @@ def result_of(
     seconds: np.ndarray,
 ) -> Result:
     """One seed's result, from arrays [tasks, ...]. An empty lifetime has no `curve`."""
-    score, references, family = final
+    score, references, family, log = final
     normalized = normalized_area = None
     scalars = {name: x / curve.rollouts for name, x in curve.scalars.items()} if curve else {}
     with np.errstate(invalid="ignore", divide="ignore"):
@@ -83,4 +88,14 @@ def result_of(
         area=float(areas.mean()),
         normalized_area=normalized_area,
         curve_episodes=np.mean(curve.episodes.number, axis=0).tolist() if curve else [],
+        episode_log=None if log is None else _as_plain(log),
     )
+
+
+def _as_plain(log: EpisodeLog) -> dict[str, Any]:
+    """From the `log` [1, ...] of a run's one task."""
+    return {
+        "episodes": log.marks[0].tolist(),
+        "total_return": log.totals[0].tolist(),
+        "best_return": float(log.best[0]),
+    }

@@ -10,6 +10,7 @@ import jax
 import numpy as np
 
 from disco._src.agents.agent import AgentState
+from disco._src.agents.episode_log import EpisodeLog
 from disco._src.agents.lifetime import CURVE_POINTS, Curve, curve_edges
 from disco._src.agents.rollout import Episodes
 from disco._src.core import trees
@@ -51,7 +52,7 @@ class Store(Protocol):
 
 
 class Schedule(NamedTuple):
-    """Where training comes back to the host, counted in rollouts."""
+    """Where training comes back to the host, counted as a `Span` is."""
 
     lifetime: int
     watched: Collection[int]  # Edges of the curve at which the agents are shown.
@@ -59,7 +60,7 @@ class Schedule(NamedTuple):
 
     @property
     def points(self) -> np.ndarray:
-        """Those of the curve's P that hold a rollout."""
+        """Those of the curve's P that hold a rollout, or an episode of the budget."""
         return np.flatnonzero(np.diff(curve_edges(self.lifetime)))
 
     def next_stop(self, done: int, seconds: float) -> int:
@@ -80,13 +81,13 @@ class BatchState:
     """How far a batch of N agents has come."""
 
     state: AgentState | None  # [N, ...]. None once they have been scored.
-    rollouts: int = 0
+    rollouts: int = 0  # Or episodes, where the budget is in those.
     seconds: float = 0.0
     curve: Curve | None = None  # [N, P]
     final: FinalScore | None = None  # [N]
     host: HostEnvironment | None = None  # Its wrappers' statistics are kept with the state.
 
-    def to_arrays(self, count: int) -> Iterator[Arrays]:
+    def to_arrays(self, count: int, schedule: Schedule) -> Iterator[Arrays]:
         """Those of each of the first `count` agents, as a batch of one.
 
         A state's leaves become bytes, since NumPy's files lack some of JAX's types.
@@ -94,11 +95,12 @@ class BatchState:
         names = _leaves_of_one(self.state)
         leaves = gather([_plain(x) for x in jax.tree.leaves(self.state)])
         handles = handles_of(self.state) if self.host and self.state else None
+        points = schedule.points
+        begun = np.s_[points[curve_edges(schedule.lifetime)[points] < self.rollouts], :, None]
         for row in range(count):
             final, curve, own = take((self.final, self.curve, leaves), np.s_[row : row + 1])
             parts = {"rollouts": self.rollouts, "seconds": self.seconds / count, "outcome": final}
             if curve is not None:  # [K, 1, 1], for the K points that have begun.
-                begun = np.s_[curve.rollouts[0] > 0, :, None]
                 parts["curves"] = take(jax.tree.map(np.transpose, curve), begun)
             arrays = {name: np.asarray(x) for name, x in trees.named_leaves(parts).items()}
             if self.host and handles is not None:
@@ -161,7 +163,8 @@ def _parse(like: Mapping[str, jax.ShapeDtypeStruct], schedule: Schedule, arrays:
         curve = jax.tree.map(spread, begun)
     if score := under("outcome/score/"):
         references = arrays.get("outcome/references")
-        final = FinalScore(Score(**score), references, arrays["outcome/family"])
+        log = EpisodeLog(**logged) if (logged := under("outcome/log/")) else None
+        final = FinalScore(Score(**score), references, arrays["outcome/family"], log)
     else:
         leaves = list(itertools.starmap(leaf, like.items()))
     return _One(float(arrays["seconds"]), curve, final, leaves, from_arrays(arrays, _STATISTICS))

@@ -7,6 +7,7 @@ from typing import NamedTuple, Protocol
 from disco._src.agents.lifetime import CURVE_POINTS, curve_edges
 from disco._src.core import trees
 from disco._src.core.types import Tree
+from disco._src.envs.bsuite.game import Setting
 from disco._src.envs.host import Statistics
 from disco._src.evaluation.lifetimes.programs import Programs
 from disco._src.evaluation.lifetimes.resuming import Schedule, Store
@@ -37,10 +38,11 @@ class Runs(NamedTuple):
     programs: Programs
     algorithms: Sequence[Algorithm]
     seeds: Sequence[int]
-    steps: int  # Of each lifetime.
+    steps: int  # Of each lifetime. With a `setting`, the most that its episodes can take.
     callback: Callback | None = None
     store: Store | None = None
     small_batch: int | None = None  # Where they are a part of more runs, that of the whole.
+    setting: Setting | None = None  # Of the programs' game, if that is one of bsuite's.
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -53,12 +55,18 @@ class Runs(NamedTuple):
 
     @property
     def schedule(self) -> Schedule:
-        rollouts = self.programs.num_rollouts(self.steps)
+        lifetime = self.programs.lifetime(self.steps)
         ages = () if self.callback is None else (*self.callback.ages, 1)
         shown = {round(age * CURVE_POINTS) for age in ages}
-        edges = enumerate(curve_edges(rollouts).tolist())
+        edges = enumerate(curve_edges(lifetime).tolist())
         watched = frozenset(edge for point, edge in edges if point in shown)
-        return Schedule(rollouts, watched, self.programs.training.rollouts_per_call)
+        return Schedule(lifetime, watched, self.programs.training.rollouts_per_call)
+
+    def updates(self, done: int) -> int:
+        """A lifetime's share of `Programs.num_updates`, when it has come so far."""
+        programs = self.programs
+        whole = programs.num_rollouts(self.steps) * programs.agent.settings.updates_per_rollout
+        return whole * done // max(programs.lifetime(self.steps), 1)
 
     @property
     def digest(self) -> str:

@@ -14,6 +14,7 @@ from disco._src.agents.lifetime import CURVE_POINTS, Curve, train_lifetime
 from disco._src.agents.rollout import check_groups_ended
 from disco._src.core.packing import LARGE
 from disco._src.core.types import Array, Key, Tree
+from disco._src.envs.bsuite.game import Game
 from disco._src.envs.host import HostEnvironment
 from disco._src.evaluation.lifetimes.overlap import train_overlapped
 from disco._src.maths.mapping import each
@@ -25,6 +26,7 @@ from disco._src.runtime.threads import is_only_job
 
 # Progress, interrupts and a host game's failure are all seen between two calls of a program.
 _STEPS_PER_CALL, _HOST_STEPS_PER_CALL = 16_384, 1024
+_CALLS_PER_BUDGET = 100  # Of episodes. In bsuite a call then has up to about 10,000 steps.
 _MANY_MINIBATCHES = 8  # In an update, which packs a large network only after the last.
 
 
@@ -51,7 +53,7 @@ class AgentSpec(NamedTuple):
 
 
 class Span(NamedTuple):
-    """A part of a lifetime, counted in rollouts."""
+    """A part of a lifetime, counted in rollouts, or in episodes where the budget is."""
 
     start: int
     stop: int
@@ -62,7 +64,7 @@ class Trained(NamedTuple):
     states: AgentState  # [N, ...]
     curve: Curve  # [N, P], on the host.
     seconds: float  # Without compiling.
-    rollouts: int  # Of the lifetime, so far.
+    rollouts: int  # Of the lifetime so far, counted as its `Span` is.
 
 
 class Call(NamedTuple):
@@ -110,6 +112,8 @@ class Training:
         self._overlapped = on_host and agent.settings.overlap
         steps_per_call = _HOST_STEPS_PER_CALL if on_host else _STEPS_PER_CALL
         self.rollouts_per_call = math.ceil(steps_per_call / agent.settings.steps_per_rollout)
+        if isinstance(agent.env, Game):
+            self.rollouts_per_call = agent.env.episodes // _CALLS_PER_BUDGET
         train = functools.partial(
             for_each_agent, self._train, devices, "training", donate=(2,), recipe=recipe
         )
@@ -176,7 +180,8 @@ class Training:
     def _program_for(self, states: AgentState, rollouts: int) -> Compiled:
         """For `states` [N, ...] that live for so many `rollouts`."""
         agents = states.learner.params.vector.shape[0]
-        if cpu.is_brief(agents * rollouts * self._agent.settings.steps_per_rollout):
+        steps = agents * rollouts * self._agent.settings.steps_per_rollout
+        if states.actor.log is None and cpu.is_brief(steps):
             return self._train_briefly
         return self._train_threaded if self._gains_from_threads(states) else self._train_all
 

@@ -34,6 +34,10 @@ _MAX_DECIMALS = 7
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 
 
+class UnitScore(float):
+    """A number from 0 to 1, which tables show to three decimals."""
+
+
 def group_by(records: Records, field: str) -> dict[str, Records]:
     """The records for each value of `field`, in order of first appearance."""
     groups: dict[str, list[Mapping[str, Any]]] = {}
@@ -217,6 +221,8 @@ def as_text(rows: Records) -> list[dict[str, str]]:
     def cell(value: Any) -> str:
         if isinstance(value, Interval):
             return with_interval(value)
+        if isinstance(value, UnitScore):
+            return f"{value:.3f}"
         if isinstance(value, float):
             return number(value)
         return f"{value:,}" if type(value) is int else printable(value)

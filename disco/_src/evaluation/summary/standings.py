@@ -300,6 +300,8 @@ def standings(records: Records, field: str = "method") -> list[Standing]:
 
 def unequal_steps(runs: Records) -> str:
     """The range of their steps, if it is more than rounding."""
+    if all("episode_budget" in run for run in runs):
+        return ""
     least = min(run["steps"] for run in runs)
     most = max(run["steps"] for run in runs)
     return f"{least:,} to {most:,}" if most > _UNEQUAL_STEPS * least else ""

@@ -7,6 +7,7 @@ import importlib.util
 import itertools
 import math
 import re
+import warnings
 import weakref
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -59,8 +60,13 @@ def make(name: str, /, **options: Any) -> "Gymnasium":
     """Any `options` but GYMNASIUM_OPTIONS go to `gymnasium.make`."""
     if name not in gymnasium.registry and importlib.util.find_spec("ale_py"):
         importlib.import_module("disco._src.envs.adapters.atari")  # It registers ale-py's ids.
-    if "mujoco" in str(getattr(gymnasium.registry.get(name), "entry_point", "")):
+    entry_point = str(getattr(gymnasium.registry.get(name), "entry_point", ""))
+    if "mujoco" in entry_point:
         import_extra("mujoco", "mujoco", "MuJoCo environments")
+    if entry_point.startswith("gymnasium.envs.box2d"):
+        # Its bindings warn as they load, and crash the process if warnings are errors.
+        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+            import_extra("Box2D", "box2d", "Box2D environments")
     ours = {key: options.pop(key) for key in GYMNASIUM_OPTIONS if key in options}
     build = functools.partial(gymnasium.make, name, **{"disable_env_checker": True, **options})
     return Gymnasium(f"gymnasium/{name}", build, **ours)

@@ -1,0 +1,1 @@
+"""bsuite (Osband et al. 2020), as jittable environments."""

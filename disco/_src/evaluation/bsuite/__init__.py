@@ -1,0 +1,1 @@
+"""The scores of bsuite, and their tables and figures."""
