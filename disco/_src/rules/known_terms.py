@@ -69,13 +69,13 @@ def known_terms(
     terms = (
         taken * clipped(centred)[..., None] / jnp.maximum(values.mu, _MIN_PROBABILITY),
         clipped(values.q_advantage[:-1]),
-        -_ENTROPY_UNIT * (log_pi + _log_proposal(rollout)),
+        -_ENTROPY_UNIT * (log_pi + log_proposal(rollout)),
         log_policy(target) - log_pi,
     )
     return jnp.stack(terms, axis=-1)
 
 
-def _log_proposal(rollout: Rollout) -> ArrayLike:
+def log_proposal(rollout: Rollout) -> ArrayLike:
     """[T, B, K]. Over its own samples any policy looks uniform, and so at its most random."""
     if rollout.candidates is None:
         return 0.0

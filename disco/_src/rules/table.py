@@ -10,6 +10,7 @@ from disco._src.rules.baselines.actor_critic import ActorCritic
 from disco._src.rules.baselines.ppo import PPO
 from disco._src.rules.baselines.ppo_rnd import PPOWithRND
 from disco._src.rules.baselines.q_lambda import QLambda
+from disco._src.rules.broad.rule import BroadRule
 from disco._src.rules.controller.rule import Controller
 from disco._src.rules.disco.control import Control
 from disco._src.rules.disco.rule import DiscoRule
@@ -73,6 +74,7 @@ BASELINES = {name: row for name, row in NAMED.items() if isinstance(row, Baselin
 # What `rule.kind` and `make_rule` take.
 KINDS: dict[str, type[Rule]] = {
     "disco": DiscoRule,
+    "broad": BroadRule,
     "control": Control,
     "controller": Controller,
     "disco_controller": DiscoController,

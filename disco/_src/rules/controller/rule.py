@@ -19,7 +19,7 @@ from disco._src.rules.controller.network import Coefficients
 from disco._src.rules.controller.settings import ControllerSettings
 from disco._src.rules.controller.statistics import Life
 from disco._src.rules.controller.steps import Shaping, shaped
-from disco._src.rules.controller.values import Estimates, combined, estimate
+from disco._src.rules.controller.values import Estimates, ValueCoefficients, combined, estimate
 from disco._src.rules.optional import Advantages, StepInputs
 from disco._src.runtime.precision import full_precision
 
@@ -126,7 +126,8 @@ class Controller(Rule):
         c = network.with_patience(c, settings.patience, state.life.updates)
 
         # The returns and the advantages.
-        found, life, counts = estimate(settings, c, *state[:2], rollout, online, target)
+        of_values = ValueCoefficients(*(getattr(c, name) for name in ValueCoefficients._fields))
+        found, life, counts = estimate(settings, of_values, *state[:2], rollout, online, target)
         both = combined(found, c.bonus * outputs.rate_share, rollout)
 
         # The policy target.

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from disco._src.core.packing import Packed, pack
+from disco._src.core.packing import pack
 from disco._src.core.types import Array, Head, Heads, Key, Outputs, Rollout, Tree
 from disco._src.maths import categorical
 from disco._src.maths.categorical import dense_kl, kl, mask_logits
@@ -29,7 +29,7 @@ from disco._src.runtime.precision import full_precision, tensor_cores
 
 class DiscoState(NamedTuple):
     lifetime: hk.LSTMState  # [L], [L]
-    statistics: Statistics
+    statistics: Tree  # What the values are normalised by.
 
 
 class DiscoTargets(NamedTuple):
@@ -131,15 +131,16 @@ class DiscoRule(Rule):
         )
         heads = {name: jnp.zeros((2, 1, *shape)) for name, shape in self.output_shapes(1).items()}
         state = self.init_state()
-        values, _ = compute_values(self.settings, state.statistics, rollout, heads, heads)
-        return self._network.init(key, state.lifetime, rollout, values, Outputs(heads, heads))
+        outputs = Outputs(heads, heads)
+        values, _ = self._values({}, state, rollout, outputs)
+        return self._network.init(key, state.lifetime, rollout, values, outputs)
 
     def init_state(self) -> DiscoState:
         hidden, cell = jnp.zeros((2, self.settings.lifetime_size))
         return DiscoState(hk.LSTMState(hidden, cell), Statistics.zero(self.settings))
 
     @full_precision
-    def constants(self, state: DiscoState, rollout: Rollout, outputs: Outputs) -> Packed:
+    def constants(self, state: DiscoState, rollout: Rollout, outputs: Outputs) -> Tree:
         """The values, and the next statistics."""
         online, target = outputs.online, target_heads(outputs)
         return pack(compute_values(self.settings, state.statistics, rollout, online, target))
@@ -153,10 +154,7 @@ class DiscoRule(Rule):
         With `residual_policy`, the logits of π̂ are the agent's plus the meta-network's.
         """
         online, target = outputs.online, target_heads(outputs)
-        constants = outputs.constants or self.constants(state, rollout, outputs)
-        if outputs.constants_are_stale(rollout):
-            constants = DiscoRule.constants(self, state, rollout, outputs)
-        values, statistics = constants.unpack()
+        values, statistics = self._values(params, state, rollout, outputs)
         proposal, lifetime = self._propose(params, state.lifetime, rollout, values, outputs)
         policy = proposal.policy
         if self.settings.hand_written_policy:
@@ -173,6 +171,15 @@ class DiscoRule(Rule):
             values=values,
         )
         return targets, DiscoState(lifetime, statistics)
+
+    def _values(
+        self, params: Tree, state: DiscoState, rollout: Rollout, outputs: Outputs
+    ) -> tuple[Values, Tree]:
+        """The values, and the next statistics."""
+        constants = outputs.constants or self.constants(state, rollout, outputs)
+        if outputs.constants_are_stale(rollout):
+            constants = DiscoRule.constants(self, state, rollout, outputs)
+        return constants.unpack()
 
     @tensor_cores
     def _propose(
@@ -204,8 +211,12 @@ class DiscoRule(Rule):
             error = kl(mask_logits(targets.next_policy, legal), mask_logits(heads["aux_pi"], legal))
             loss += settings.aux_policy_cost * jnp.where(rollout.terminated, 0, error)
         if settings.action_values:
-            loss += settings.value_cost * value_loss(settings, targets.values.returns, heads["q"])
+            loss += settings.value_cost * self._value_loss(targets.values, heads)
         return loss
+
+    def _value_loss(self, values: Values, heads: Heads) -> Array:
+        """[T, B]"""
+        return value_loss(self.settings, values.returns, heads["q"])
 
     def update_penalty(self, targets: DiscoTargets, rollout: Rollout, outputs: Outputs) -> Array:
         # A softmax ignores the mean of its logits, so nothing else holds that mean in place.

@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 import jax
 import jax.numpy as jnp
 
-from disco._src.core.types import Array, Heads, Rollout
+from disco._src.core.types import Array, Heads, Rollout, Tree
 from disco._src.maths import categorical, returns
 from disco._src.maths.distributions import behaviour_logits, policy_at_steps
 from disco._src.maths.statistics import Moments
@@ -38,6 +38,7 @@ class Values(NamedTuple):
     q_advantage: Array  # [T+1, B, A]
     normalized_q_advantage: Array  # [T+1, B, A]
     deviation: Array  # []: the running standard deviation of `advantage`.
+    more: Tree = None  # What a subclass of the rule adds.
 
 
 def compute_values(

@@ -1,0 +1,1 @@
+"""DiscoRL's rule, with more of the algorithm left to discover."""
