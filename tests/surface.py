@@ -20,7 +20,7 @@ def check_call(call):
     found = functools.reduce(getattr, name.split("."), disco)
     if not has_arguments:
         return
-    promised = arguments.replace(",", " ").split()
+    promised = [x for x in arguments.replace(",", " ").split() if not x.startswith("**")]
     positional = promised[: promised.index("*")] if "*" in promised else promised
     real = {k: x for k, x in inspect.signature(found).parameters.items() if k != "self"}
     in_order = [k for k, x in real.items() if x.kind == x.POSITIONAL_OR_KEYWORD]

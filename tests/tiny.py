@@ -6,6 +6,13 @@ from disco import Rule
 from disco._src.maths import categorical
 
 RULE = f"{__file__}:Reinforce"
+# In place of the quickstart's second stage.
+EVOLUTION = {
+    "meta_steps": 2,
+    "envs": "catch/3x3",
+    "population.size": 2,
+    "population.lifetimes": 512,
+}
 
 
 class Reinforce(Rule):

@@ -12,6 +12,7 @@ from pathlib import Path
 import documented
 import numpy as np
 import pytest
+import tiny
 from builders import HAVE_REFERENCE, disco103_path
 from tiny_models import needs_sandbox, write_model
 
@@ -42,8 +43,7 @@ def follow(guide):
 def test_a_student_discovers_a_rule_and_examines_it(monkeypatch, capsys):
     monkeypatch.setattr(quickstart, "ENVS", {"catch/3x3": 256})
     monkeypatch.setattr(quickstart, "SEEDS", range(1))
-    stage = quickstart.LIFETIME_STAGE._replace(lifetimes={"catch/3x3": 512}, budget=8192)
-    monkeypatch.setattr(quickstart, "LIFETIME_STAGE", stage)
+    monkeypatch.setattr(quickstart, "EVOLUTION", tiny.EVOLUTION)
     small = ["--config.meta_steps=2", "--config.envs=catch", "--config.validation.envs=()"]
     cuts = {"quickstart": small, "meta_train": small}
     cuts |= dict.fromkeys(("evaluate", "analyze"), ("--steps=1280",))

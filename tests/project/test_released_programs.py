@@ -84,8 +84,7 @@ def small_clone(tmp_path, monkeypatch):
     Path("benchmarks").symlink_to(ROOT / "benchmarks")
     monkeypatch.setattr(quickstart, "ENVS", {"catch/3x3": 256})
     monkeypatch.setattr(quickstart, "SEEDS", range(1))
-    stage = quickstart.LIFETIME_STAGE._replace(lifetimes={"catch/3x3": 512}, budget=8192)
-    monkeypatch.setattr(quickstart, "LIFETIME_STAGE", stage)
+    monkeypatch.setattr(quickstart, "EVOLUTION", tiny.EVOLUTION)
 
 
 @pytest.mark.slow

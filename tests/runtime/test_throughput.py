@@ -155,6 +155,7 @@ def test_only_a_runs_one_job_may_take_every_core(threads):
 def threaded(monkeypatch):
     """For each call of a training program, whether it was the one that threads its kernels."""
     monkeypatch.setattr("disco._src.evaluation.lifetimes.training.LARGE", 2)
+    monkeypatch.setattr("disco._src.runtime.cpu.is_brief", lambda steps: False)
     decide, answers = Training._gains_from_threads, []
 
     def spy(*arguments):

@@ -168,7 +168,7 @@ def evaluate(
     run = EvaluationRun(rules, envs, steps, seeds, config, overrides, *kept, allow_import)
     with directories.given_or_temporary(workdir) as directory:
         seconds = None if workdir is None else checkpoint_seconds
-        return run.complete(directory, overwrite, writers, profile, (), seconds, keep_results)
+        return run.complete(directory, overwrite, writers, profile, seconds, keep_results)
 
 
 class EvaluationRun:
@@ -250,11 +250,11 @@ class EvaluationRun:
         overwrite: bool = False,
         writers: Writers = DEFAULT_WRITERS,
         profile: bool = False,
-        metrics: Sequence[Metrics] = (),
         checkpoint_seconds: float | None = 300,
         keep_results: bool = False,
+        draws: bool = True,
     ) -> EvaluationResult:
-        """Does what is missing, saving as it goes. A discovery's `metrics` are plotted too."""
+        """Does what is missing, saving as it goes. Without `draws`, it saves no figure."""
         writers = check_writers(writers)
         with files.claim(directory):
             records = earlier = self._join(directory, overwrite, keep_results)
@@ -268,8 +268,8 @@ class EvaluationRun:
                 if is_leader():
                     record_start(directory, self.code)
                 records = self._train(directory, earlier, updates, writers, checkpoint_seconds)
-            if is_leader():
-                _save_figures(directory, records, metrics)
+            if draws and is_leader():
+                _save_figures(directory, records)
             if profile:
                 directories.save_profile(directory, self.profile())
         _warn_if_unlearnable(records := comparison.select(records))
@@ -365,14 +365,14 @@ class EvaluationRun:
         return parts_of(jobs, stored)
 
 
-def _save_figures(directory: Path, records: Sequence[Record], metrics: Sequence[Metrics]) -> None:
+def _save_figures(directory: Path, records: Sequence[Record]) -> None:
     """bsuite's curves take the place of the others only where there are none."""
     from disco._src.evaluation.bsuite import figures  # Importing matplotlib takes a second.
     from disco._src.evaluation.summary import plots
 
     boards = bsuite.boards(records, "rule")
     if (others := bsuite.others(records)) or not boards:
-        plots.save_curves(directory / files.PLOT, others, metrics)
+        plots.save_curves(directory / files.PLOT, others)
     else:
         figures.save(directory / files.PLOT, figures.curves, boards[0])
     if boards:

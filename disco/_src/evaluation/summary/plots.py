@@ -66,15 +66,12 @@ def styled() -> Iterator[None]:
         yield
 
 
-def save_curves(path: Path, records: Records, metrics: Records = ()) -> None:
-    """A panel for each environment, after one for each validation curve in `metrics`."""
-    validated = _validation_keys([metrics])
+def save_curves(path: Path, records: Records) -> None:
+    """A panel for each environment."""
     rules, envs = list(group_by(records, "rule")), group_by(records, "env")
     with styled():
-        figure, panels = make_panels(len(validated) + len(envs), rules)
-        for axes, key in zip(panels, validated, strict=False):
-            _plot_metric(axes, metrics, key, {"color": "black"})
-        _plot_learning(panels[len(validated) :], envs, "rule", rules)
+        figure, panels = make_panels(len(envs), rules)
+        plot_learning(panels, envs, "rule", rules)
         with replacing(path) as file:
             figure.savefig(file, format="png")
 
@@ -101,7 +98,7 @@ def learning_curves(records: Records, methods: Sequence[str] = ()) -> Figure:
     present, envs = group_by(records, "method"), group_by(records, "env")
     methods = list(dict.fromkeys([*methods, *present]))
     figure, panels = make_panels(len(envs), [x for x in methods if x in present], methods=methods)
-    _plot_learning(panels, envs, "method", methods)
+    plot_learning(panels, envs, "method", methods)
     return figure
 
 
@@ -209,18 +206,18 @@ def make_panels(
     legend_lines = math.ceil(sum(label.count("\n") + 1 for label in labels) / side_by_side)
     height = _PANEL_HEIGHT * rows + 0.5 * (rows == 1) + _LINE_HEIGHT * legend_lines + 0.1
     figure = Figure(figsize=(TEXT_WIDTH, height), layout="constrained")
-    samples = [Line2D([], [], **pen_of([*methods, *names].index(name))) for name in names]
-    figure.legend(samples, labels, loc="outside lower center", ncols=side_by_side)
+    add_legend(figure, labels, [[*methods, *names].index(name) for name in names], side_by_side)
     return figure, [figure.add_subplot(rows, columns, i + 1) for i in range(count)]
 
 
+def add_legend(figure: Figure, labels: Sequence[str], pens: Sequence[int], columns: int) -> None:
+    samples = [Line2D([], [], **pen_of(pen)) for pen in pens]
+    figure.legend(samples, labels, loc="outside lower center", ncols=columns)
+
+
 def _discovery_keys(runs: Mapping[str, Records]) -> list[str]:
-    return [*_validation_keys(list(runs.values())), *_HEALTH]
-
-
-def _validation_keys(runs: Sequence[Records]) -> list[str]:
-    keys = (key for metrics in runs for row in metrics for key in row)
-    return list(dict.fromkeys(key for key in keys if key.startswith(VALIDATION_SCORE)))
+    keys = (key for metrics in runs.values() for row in metrics for key in row)
+    return [*dict.fromkeys(key for key in keys if key.startswith(VALIDATION_SCORE)), *_HEALTH]
 
 
 def _plot_metric(axes: Axes, metrics: Records, key: str, pen: Mapping[str, Any]) -> None:
@@ -239,7 +236,7 @@ def _plot_metric(axes: Axes, metrics: Records, key: str, pen: Mapping[str, Any])
     axes.xaxis.set_major_locator(MaxNLocator(4, integer=True))
 
 
-def _plot_learning(
+def plot_learning(
     panels: Sequence[Axes], envs: Mapping[str, Records], field: str, names: list[str]
 ) -> None:
     """The mean over seeds, in its 95% interval. Seeds that are too few for one are each drawn."""

@@ -80,7 +80,14 @@ class BroadRule(DiscoRule):
             online, target = ({**x, **blank} for x in (online, target))
         life, counts = state.statistics
         found, *statistics = estimate(
-            settings, c.of_values(settings), life, counts, rollout, online, target, settings.horizons
+            settings,
+            c.of_values(settings),
+            life,
+            counts,
+            rollout,
+            online,
+            target,
+            settings.horizons,
         )
         if not settings.action_values:  # Or a hand-written return would stand in for them.
             blanks = {x: jnp.zeros_like(getattr(found, x)) for x in ("q", "v", "returns")}

@@ -166,7 +166,7 @@ class TuningRun:
         say("Scoring each rule's best hyperparameters, on seeds that no trial has had.")
         scoring = self._plan.evaluation(winners, self._plan.scoring)
         scored = scoring.complete(
-            directory, False, writers, False, (), checkpoint_seconds, keep_results
+            directory, False, writers, False, checkpoint_seconds, keep_results
         )
         return TuningResult(scored.records, winners, searches)
 
