@@ -24,9 +24,9 @@ def _first_stage() -> ConfigDict:
     config.meta_steps = 800
     config.envs = ("generated/train", "physics/train", "gymnax/Breakout-MinAtar")
     config.tuned_on = ("gymnax/Catch-bsuite", "gymnax/CartPole-v1", "gymnax/Acrobot-v1")
-    # The quickstart's rule, whose config says why it is so.
     config.rule = {
         "prediction_size": 8,
+        # A small agent learns one number for each action far sooner than a distribution.
         "num_bins": 1,
         "reward_size": 0.25,
         "value_cost": 15.0,
@@ -39,11 +39,13 @@ def _first_stage() -> ConfigDict:
         "lifetime_size": 8,
         "lifetime_input_size": 8,
         "lifetime_encoder": False,
+        # The rule starts as one that leaves the policy alone, which is easy to improve on.
         "residual_policy": True,
         "known_terms": True,
         "policy_deviation": 0.0,
         "gate_deviation": 0.1,
         "gate_bias": 1.0,
+        # At full weight these crowd the policy out of a small agent's torso.
         "y_cost": 0.1,
         "z_cost": 0.1,
         "aux_policy_cost": 0.1,

@@ -42,6 +42,7 @@ with _importing():
     from disco._src.meta.step import MetaGradient
     from disco._src.own_loop.coach import Coach
     from disco._src.rules.base import Rule
+    from disco._src.rules.broad.rule import BroadRule
     from disco._src.rules.disco.encoder import MetaInputs
     from disco._src.rules.disco.rule import DiscoRule
     from disco._src.rules.functions import loss_for
@@ -70,6 +71,7 @@ __all__ = [
     "Agent",
     "AgentSettings",
     "Box",
+    "BroadRule",
     "Call",
     "Coach",
     "Convention",

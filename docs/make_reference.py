@@ -39,12 +39,13 @@ def config_keys() -> dict[str, dict[str, FieldInfo]]:
     rules = {kind: rule.settings_type for kind, rule in KINDS.items()} | {"awr": AWRSettings}
     own = {kind: x.fields_by_key("rule.") for kind, x in rules.items()}
     own["control"] = {key: x for key, x in own["control"].items() if key not in own["disco"]}
-    inherited = own["disco"] | own["controller"]
-    own["disco_controller"] = {
-        key: x
-        for key, x in own["disco_controller"].items()
-        if key not in inherited or x.default != inherited[key].default
-    }
+    parents = {"broad": own["disco"], "disco_controller": own["disco"] | own["controller"]}
+    for kind, inherited in parents.items():
+        own[kind] = {
+            key: x
+            for key, x in own[kind].items()
+            if key not in inherited or x.default != inherited[key].default
+        }
     return keys | {"agent": agent} | own
 
 

@@ -57,6 +57,7 @@ MORE_RULES = {
     "lpg": disco.make_rule("lpg", {"trajectory_size": 4, "policy_deviation": 0.3}),
     "no_values": disco.make_rule("disco", SMALL_DISCO | {"action_values": False}),
     "control": disco.make_rule("disco", SMALL_DISCO | {"hand_written_policy": True}),
+    "broad": disco.make_rule("broad", {"policy_deviation": 0.3}),
     "controller": disco.make_rule(
         "disco_controller",
         {"policy_deviation": 0.3, "hidden_size": 2}

@@ -16,6 +16,7 @@ from builders import assert_identical
 from disco import AgentSettings, StoredRule, load_rule, save_rule
 from disco._src.cli import quickstart as quickstart_module
 from disco._src.evaluation import comparison
+from disco._src.evaluation.summary.scores import group_by
 from disco._src.meta.run.discovery_run import DiscoveryRun
 from experiments import evaluate, meta_train, quickstart
 
@@ -134,11 +135,14 @@ def test_the_quickstart_discovers_compares_and_plots(tmp_path, monkeypatch, caps
     assert quickstart.main([SMOKE]) == 0
     [directory] = (tmp_path / "runs").iterdir()
     rules = [record["rule"] for record in read_json(directory / "results.json")]
-    assert rules == ["discovered"] * 4 + ["untrained"] * 4 + ["actor_critic"] * 4
-    table = capsys.readouterr().out
-    assert "untrained" in table
-    assert "actor_critic †" in table
-    assert (directory / "curves.png").is_file()
+    assert rules == ["discovered"] * 4 + ["ppo"] * 4 + ["untrained"] * 4
+    rows = {line.split()[0]: line for line in capsys.readouterr().out.splitlines() if line}
+    for rule, runs in group_by(read_json(directory / "results.json"), "rule").items():
+        mean = sum(run["score"] for run in runs) / 4
+        assert float(rows[rule].split()[1]) == pytest.approx(mean, abs=0.051)
+    assert "†" in rows["ppo"]
+    assert "†" not in rows["discovered"]
+    assert matplotlib.image.imread(directory / "curves.png").std() > 0.05
 
 
 def test_results_are_replaced_only_on_request(tmp_path, capsys):

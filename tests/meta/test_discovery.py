@@ -14,6 +14,7 @@ from tiny import Reinforce
 
 import disco
 from disco import AgentSettings, Discovery, DiscoverySettings, InputError
+from disco._src.cli import quickstart
 from disco._src.core.settings import merge
 from disco._src.maths import transforms
 from disco._src.meta import step
@@ -194,7 +195,23 @@ def test_the_notebook_config_has_the_notebooks_sizes():
 
 
 def test_the_quickstart_trains_on_generated_tasks_alone():
-    assert load_config("quickstart", {})["envs"] == ("generated/train",)
+    assert load_config("quickstart", {})["envs"] == ("graded/train",)
+    assert load_config("laptop", {})["envs"] == ("graded/train", "motion/train")
+
+
+def test_the_laptop_recipe_is_the_quickstarts_with_ten_times_the_work_in_each_stage():
+    def work(config):
+        return config.meta_steps * config.population.size
+
+    small, large = DiscoveryRun("quickstart"), DiscoveryRun("laptop")
+    small_evolution = DiscoveryRun("laptop", quickstart.EVOLUTION)
+    first = large.earlier
+    assert work(first.config) == 10 * work(small.config)
+    assert work(large.config) == 10 * work(small_evolution.config)
+    assert dict(first.rule.settings) == dict(small.rule.settings)
+    for key in ("envs", "agent", "evaluation_agent", "meta_gradient", "meta_optimizer"):
+        assert getattr(first.config, key) == getattr(small.config, key)
+    assert first.config.population.lifetimes == small.config.population.lifetimes
 
 
 def test_the_smoke_config_has_a_constant_rate_and_a_population_that_four_divide():

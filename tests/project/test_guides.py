@@ -63,8 +63,8 @@ def test_a_student_discovers_a_rule_and_examines_it(monkeypatch, capsys):
     moved = {
         k for k, x in before.params.items() if any((x[j] != after.params[k][j]).any() for j in x)
     }
-    assert moved == {"mixture"}
-    assert (before.agent.learning_rate, after.agent.learning_rate) == (2e-3, 8e-3)
+    assert moved == {"coefficients"}
+    assert before.agent == after.agent
     assert (after.has_seen("catch"), after.has_seen("catch/3x3")) == ("training",) * 2
     for name in ("first/curves.png", "first/analysis.html", "rollouts.html"):
         assert Path("runs", name).is_file()

@@ -42,8 +42,8 @@ def plan(rules, envs, config=None, space=None, **settings):
 
 
 def test_a_subclass_takes_every_rule_setting_of_the_config():
-    plain = DiscoveryRun("quickstart").rule
-    mine = DiscoveryRun("quickstart", {"rule.kind": "test_precedence:Mine"}).rule
+    plain = DiscoveryRun("minidisco").rule
+    mine = DiscoveryRun("minidisco", {"rule.kind": "test_precedence:Mine"}).rule
     assert type(mine) is Mine
     assert mine.settings == plain.settings != type(plain.settings)()
 

@@ -14,8 +14,8 @@ def make_rule(kind: str, settings: Mapping[str, Any] | None = None) -> Rule:
     """Makes a rule, without meta-parameters.
 
     Args:
-        kind: disco, control, controller, disco_controller, lpg, lpo, group_objective, a baseline's
-            name, or the import path of a Rule or of a function under `loss_for`.
+        kind: disco, broad, control, controller, disco_controller, lpg, lpo, group_objective, a
+            baseline's name, or the import path of a Rule or of a function under `loss_for`.
         settings: Changes to its default hyperparameters.
 
     Returns:

@@ -9,8 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from disco._src.evaluation.summary import plots
-from disco._src.evaluation.summary.scores import Records, group_by, number, seen_key
-from disco._src.evaluation.summary.scores import marked as with_mark
+from disco._src.evaluation.summary.scores import Records, group_by, marked, seen_key
 from disco._src.evaluation.summary.standings import standings
 from disco._src.evaluation.summary.table import layout
 from disco._src.runs.metrics_log import mean_validation_score, validation_scores
@@ -23,7 +22,7 @@ def short_table(records: Records) -> str:
     rows = []
     for rule, own in group_by(records, "rule").items():
         scores = {
-            _short_name(env): with_mark(number(np.mean([x["score"] for x in runs])), runs)
+            _short_name(env): marked(f"{np.mean([x['score'] for x in runs]):z.1f}", runs)
             for env, runs in group_by(own, "env").items()
         }
         rows.append({"rule": rule, **scores, "IQM [95% interval]": iqms.get(rule, "")})
@@ -47,7 +46,7 @@ def save_picture(path: Path, stages: Mapping[str, Records], records: Records) ->
             for axes, (name, rows) in zip(panels, validated.items(), strict=True):
                 _plot_stage(axes, name, rows)
             panels[0].set_ylabel("score of fresh agents\non validation tasks")
-        bottom.suptitle("Training agents on environments that it never met", fontweight="bold")
+        bottom.suptitle("Training agents on games that discovery never played", fontweight="bold")
         panels = bottom.subplots(1, len(envs), squeeze=False)[0]
         plots.plot_learning(list(panels), envs, "rule", rules)
         for axes in panels[1:]:

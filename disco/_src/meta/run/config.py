@@ -126,8 +126,9 @@ class MetaTrainConfig(DiscoverySettings):
     """Changes to this config for a discovery that runs first, in the folder earlier_stage. They
     must give meta_steps. This one goes on from its meta-parameters."""
     rule: dict[str, Any] = {}  # noqa: RUF012
-    """The rule's hyperparameters. `rule.kind` is disco (default), controller, disco_controller,
-    lpg, lpo, group_objective, or the import path of a Rule or of a function under `loss_for`."""
+    """The rule's hyperparameters. `rule.kind` is disco (default), broad, controller,
+    disco_controller, lpg, lpo, group_objective, or the import path of a Rule or of a function
+    under `loss_for`."""
     agent: AgentSettings = AgentSettings()
     evaluation_agent: dict[str, Any] = {}  # noqa: RUF012
     """Changes to `agent` for using the rule: in validation, and as the default in rule.npz."""

@@ -40,7 +40,7 @@ def discover_and_compare(
     }
 
     if evolves:
-        later = _evolution(run, evolution, directory / workdir.RULE)
+        later = evolution_after(run, evolution, directory / workdir.RULE)
         say(f"2/{parts} Evolving it on whole lifetimes of {', '.join(later.envs)}")
         stages["evolution"] = directory / workdir.EVOLUTION
         run_discovery(later, stages["evolution"], more_follows=True, **options)
@@ -59,7 +59,7 @@ def discover_and_compare(
     return result
 
 
-def _evolution(run: DiscoveryRun, changes: Overrides, start: Path) -> DiscoveryRun:
+def evolution_after(run: DiscoveryRun, changes: Overrides, start: Path) -> DiscoveryRun:
     """It goes on from the rule and the agent in `start`, and is validated as `run` was."""
     config = load_config("laptop", changes)
     for key in ("earlier_stage", "rule", "agent", "evaluation_agent"):

@@ -11,6 +11,7 @@ from jax.typing import ArrayLike
 
 from disco._src.core.types import Array, Tree
 from disco._src.rules.broad.settings import BroadSettings
+from disco._src.rules.controller.steps import Shaping
 from disco._src.rules.controller.values import ValueCoefficients
 
 GROUP = "coefficients"
@@ -34,6 +35,9 @@ class Coefficients(NamedTuple):
     policy_step: Array
     value_step: Array
     value_gain: Array  # Of the values' loss.
+    # The torso's step. They act only above 0, and the second is log(1 + the whitening).
+    shrinkage: Array
+    whitening: Array
     # Of three of the meta-network's inputs.
     advantage_gain: Array
     log_policy_gain: Array
@@ -58,9 +62,17 @@ class Coefficients(NamedTuple):
             advantage_floor=_ADVANTAGE_FLOOR,
         )
 
+    def of_steps(self) -> Shaping:
+        return Shaping(
+            policy_step=jnp.exp(self.policy_step),
+            value_step=jnp.exp(self.value_step),
+            shrinkage=jnp.maximum(self.shrinkage, 0),
+            whitening=jnp.expm1(jnp.maximum(self.whitening, 0)),
+        )
+
 
 # What a meta-parameter of 1 stands for, if not 1. One σ then suits them all.
-_UNITS = {"greed": 0.4, "centring": 0.6}
+_UNITS = {"greed": 0.4, "centring": 0.6, "shrinkage": 4.0, "whitening": 6.0}
 _UNITS |= dict.fromkeys(("trace_decay", "bonus", "value_gain", "log_policy_gain"), 1.5)
 
 

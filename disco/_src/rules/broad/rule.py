@@ -14,7 +14,7 @@ from disco._src.rules.broad.inputs import More, Stream, broad_inputs
 from disco._src.rules.broad.settings import BroadSettings
 from disco._src.rules.controller.counts import Counts
 from disco._src.rules.controller.statistics import Life
-from disco._src.rules.controller.steps import Shaping, shaped
+from disco._src.rules.controller.steps import shaped
 from disco._src.rules.controller.values import combined, estimate
 from disco._src.rules.disco.encoder import MetaInputs
 from disco._src.rules.disco.rule import DiscoRule, DiscoState
@@ -127,6 +127,5 @@ class BroadRule(DiscoRule):
 
     def shape_step(self, params: Tree, inputs: StepInputs) -> tuple[Tree, Tree]:
         c = Coefficients.of(params)
-        by_layer = Shaping(jnp.exp(c.policy_step), jnp.exp(c.value_step), None, None)
-        step = shaped(inputs.step, inputs.params, jnp.exp(c.step), by_layer, inputs.layers)
+        step = shaped(inputs.step, inputs.params, jnp.exp(c.step), c.of_steps(), inputs.layers)
         return step, inputs.step_state

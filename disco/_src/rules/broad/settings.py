@@ -57,7 +57,7 @@ class BroadSettings(DiscoSettings):
     aux_policy: bool = False
     """Whether the agent predicts the next step's policy."""
     y_cost: NonNegative = 0.1
-    """Weight of the y target in the agent's loss. At 1 it crowds the policy out of a small torso."""
+    """Weight of the y target in the loss. At 1 it crowds the policy out of a small torso."""
     z_cost: NonNegative = 0.1
     """Weight of the z target in the agent's loss."""
     target_kl_penalty: NonNegative = 0.03
