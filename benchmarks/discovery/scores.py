@@ -75,19 +75,21 @@ def _changed(**changes: Any) -> Callable[[Path, int], disco.StoredRule]:
     return functools.partial(_meta_gradients, changes)
 
 
+_quarter = functools.partial(_changed, meta_steps=300)
+
 # What makes each condition's rule, from a work directory and a seed.
 CONDITIONS: dict[str, Callable[[Path, int], disco.StoredRule]] = {
     "meta_gradients": _changed(),
     "quickstart": _quickstart,
     "laptop": _laptop,
     "laptop_first_stage": _laptop_first_stage,
-    "tenth": _changed(meta_steps=120),
     "hand_written": _changed(meta_steps=0, rule={"hand_written_policy": True}),
     "tuned_ppo": _tuned_ppo,
-    **{f"real_{count}": _changed(envs=REAL_ENVS[:count]) for count in (1, 2, 4)},
-    "no_predictions": _changed(rule={"predictions": False}),
-    "curriculum": _changed(curriculum={"baseline": "actor_critic"}),
-    "bootstrapped": _changed(meta_gradient={"bootstrap_rollouts": 2}),
+    "quarter": _quarter(),
+    **{f"real_{count}": _quarter(envs=REAL_ENVS[:count]) for count in (1, 2, 4)},
+    "no_predictions": _quarter(rule={"predictions": False}),
+    "curriculum": _quarter(curriculum={"baseline": "actor_critic"}),
+    "bootstrapped": _quarter(meta_gradient={"bootstrap_rollouts": 2}),
 }
 FIXED = ("hand_written", "tuned_ppo")  # Each is one rule.
 IN_QUICKSTART_TEST = ("meta_gradients", "quickstart", "laptop", *FIXED)

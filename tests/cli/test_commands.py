@@ -16,6 +16,7 @@ from builders import assert_identical
 from disco import AgentSettings, StoredRule, load_rule, save_rule
 from disco._src.cli import quickstart as quickstart_module
 from disco._src.evaluation import comparison
+from disco._src.evaluation.lifetimes.executor import execute_by_batch
 from disco._src.evaluation.summary.scores import group_by
 from disco._src.meta.run.discovery_run import DiscoveryRun
 from experiments import evaluate, meta_train, quickstart
@@ -170,7 +171,7 @@ def test_evaluate_does_only_the_runs_that_are_missing(tmp_path, capsys):
 
     def run(*flags):
         common = [f"--rule={tmp_path / 'rule.npz'}", "--allow_import", "--env=catch/3x3"]
-        with mock.patch.object(comparison, "execute", side_effect=comparison.execute) as spy:
+        with mock.patch.object(comparison, "execute_by_batch", side_effect=execute_by_batch) as spy:
             status = evaluate.main([*common, "--steps=64", f"--workdir={tmp_path}", *flags])
         work = [runs for call in spy.call_args_list for runs in call.args[0]]
         return status, sorted(seed for runs in work for seed in runs.seeds)

@@ -139,7 +139,8 @@ def test_kills_at_random_moments_change_nothing(tmp_path):
 def test_a_disk_that_takes_no_more_is_one_line_and_loses_nothing(straight, halfway):
     # The limit lets the small files through, and stops the checkpoint's.
     largest = max(path.stat().st_size for path in halfway.glob("checkpoints/3/**/*"))
-    prelude = f"import resource; resource.setrlimit({resource.RLIMIT_FSIZE}, ({largest // 2},) * 2)"
+    limit = largest * 3 // 4
+    prelude = f"import resource; resource.setrlimit({resource.RLIMIT_FSIZE}, ({limit},) * 2)"
     # It would stop a write to the compilation cache too.
     prelude += "; import jax; jax.config.update('jax_enable_compilation_cache', False)"
     done = train_in_a_process(halfway, prelude)

@@ -196,8 +196,8 @@ def test_a_researcher_changes_the_inputs_the_network_the_objective_and_the_estim
         disco.load_rule(f"runs/attending/{x}rule.npz", True).params for x in ("untrained_", "")
     )
     assert "trajectory_lstm" not in after
-    assert after["embedding"]["w"].shape == (23 + 1 + 2 * 4, 16)
-    assert (before["embedding"]["w"][23] != after["embedding"]["w"][23]).any()  # The new input's.
+    assert after["embedding"]["w"].shape == (15 + 1 + 2 * 8, 16)
+    assert (before["embedding"]["w"][15] != after["embedding"]["w"][15]).any()  # The new input's.
     query = "multi_head_attention/query"
     assert (before[query]["w"] != after[query]["w"]).any()
     assert main([*evaluate, "--steps=256", "--seeds=1"]) == 0
