@@ -67,7 +67,8 @@ def _laptop_first_stage(folder: Path, seed: int) -> disco.StoredRule:
 
 
 def _tuned_ppo(folder: Path, seed: int) -> disco.StoredRule:
-    budget = {"seconds": TUNING_SECONDS, "steps": TUNING_STEPS, "seeds": 1, "test_seeds": 0}
+    budget: dict[str, Any] = {"seconds": TUNING_SECONDS, "steps": TUNING_STEPS}
+    budget |= {"seeds": 1, "test_seeds": 0}
     return disco.tune("ppo", list(TUNING_STEPS), workdir=folder, writers=(), **budget).rules["ppo"]
 
 

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import haiku as hk
 import jax
@@ -45,7 +45,7 @@ class DiscoRule(Rule):
     To change the meta-network, subclass this and override `inputs` or `trajectory_network`.
     """
 
-    settings_type = DiscoSettings
+    settings_type: ClassVar[type[DiscoSettings]] = DiscoSettings
     settings: DiscoSettings
     traced_settings = True
     samples_actions = True
