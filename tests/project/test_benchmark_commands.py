@@ -3,6 +3,7 @@
 These compile much that no other test does, so they run only with `./run.sh test -m benchmarks`.
 """
 
+import csv
 import os
 import re
 import shutil
@@ -46,7 +47,7 @@ def run(tmp_path, request):
         shutil.copytree(ROOT / folder, tmp_path / folder)
     for page in pages(tmp_path):
         page.write_text(re.sub(_BLOCK, r"\1", page.read_text("utf-8"), flags=re.S), "utf-8")
-    name = request.node.name.removeprefix("test_").replace("transfer_", "transfer.")
+    name = re.sub("^(transfer|discovery)_", r"\1.", request.node.name.removeprefix("test_"))
     environment = os.environ | {"PYTHONPATH": str(ROOT)}
 
     def start(*arguments, cuts=""):
@@ -102,6 +103,24 @@ def test_transfer_scores(run, tmp_path):
     run("ppo", cuts="force(disco, 'evaluate', steps=256, seeds=1)")
     records = read_results(tmp_path / "benchmarks/transfer/results/test/ppo")
     assert [x["steps"] for x in records] == [256] * 21
+
+
+@pytest.mark.slow
+def test_discovery_page(run, tmp_path):
+    (figure := tmp_path / "docs/discovery.png").unlink()
+    run()
+    assert blocks(tmp_path) == {x: blocks(ROOT)[x] for x in ("discovery", "quickstart")}
+    assert figure.read_bytes().startswith(b"\x89PNG")
+
+
+@benchmark
+def test_discovery_scores(run, tmp_path):
+    cuts = "SEEDS, _UNWATCHED['meta_steps'] = [5], 2\n"
+    run("meta_gradients", cuts=cuts + "force(disco, 'evaluate', envs='catch', steps=256, seeds=2)")
+    stored = tmp_path / "benchmarks/discovery/results/held_out/meta_gradients.csv"
+    with stored.open(encoding="utf-8", newline="") as file:
+        runs = [(x["discovery_seed"], x["seed"], x["steps"]) for x in csv.DictReader(file)]
+    assert runs == [("5", "0", "256"), ("5", "1", "256")]
 
 
 @benchmark

@@ -31,7 +31,9 @@ def test_an_example_runs_and_its_assertions_hold(code, monkeypatch):
     exec(code, {"__name__": "example"})
 
 
-@pytest.mark.parametrize("name", ["continuous", "group_objective", "minidisco", "minidisco2"])
+@pytest.mark.parametrize(
+    "name", ["continuous", "gpu", "group_objective", "laptop", "minidisco", "minidisco2"]
+)
 def test_a_long_recipe_is_a_valid_config(name):
     assert load_discovery_config(bundled_configs()[name], {}).config.meta_steps > 1
 
