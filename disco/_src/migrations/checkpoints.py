@@ -18,9 +18,9 @@ _CHANGES = {
 ROWS_SINCE = 6  # Before, each array of the agents had a leading axis for them and their padding.
 
 
-def row_of(array: np.ndarray, number: int, shape: tuple[int, ...]) -> np.ndarray:
-    """One agent's part of an older `array`, cut to `shape` as `upgraded_layout` allows."""
-    return np.asarray(array[number][tuple(map(slice, shape))])
+def cut(array: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """One agent's `array`, cut to `shape` as `upgraded_layout` allows."""
+    return np.asarray(array[tuple(map(slice, shape))])
 
 
 def comparable_arrays(names: Iterable[str], version: int, path: Path) -> list[str]:

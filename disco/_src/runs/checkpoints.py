@@ -199,13 +199,15 @@ class Checkpoint:
 
         def get(number: int) -> Tree:
             if older:
-                found = {k: migrations.row_of(x, number, shapes[k].shape) for k, x in older.items()}
+                found = {key: x[number] for key, x in older.items()}
             else:
                 limit = trees.num_bytes(shapes) + _HEADER_BYTES * len(shapes)
                 found = read_arrays(path(number), limit)
             # NumPy's files hold bfloat16 as bare bytes.
             leaves = [
-                found[key].view(x.dtype) if key in found else np.zeros(x.shape, x.dtype)
+                migrations.cut(found[key], x.shape).view(x.dtype)
+                if key in found
+                else np.zeros(x.shape, x.dtype)
                 for key, x in shapes.items()
             ]
             return jax.tree.unflatten(jax.tree.structure(rows.like), leaves)
