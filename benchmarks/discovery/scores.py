@@ -35,9 +35,9 @@ TESTS: dict[str, dict[str, Any]] = {
 REAL_ENVS = [
     f"gymnax/{game}" for game in ("CartPole-v1", "Breakout-MinAtar", "Acrobot-v1", "Catch-bsuite")
 ]
-# The processor time of the quickstart's two stages, less compiling.
-TUNING_SECONDS = 150
-TUNING_STEPS = {"graded/train": 12_288, "motion/train": 12_288}
+# They take about the processor time of the quickstart's two stages, less compiling.
+TUNING_TRIALS = 160
+TUNING_ENVS = ("graded/validation", "motion/validation")  # A train split has 50 times the tasks.
 
 _UNWATCHED = {"validation.envs": ()}  # Validation changes no rule.
 
@@ -67,9 +67,8 @@ def _laptop_first_stage(folder: Path, seed: int) -> disco.StoredRule:
 
 
 def _tuned_ppo(folder: Path, seed: int) -> disco.StoredRule:
-    budget: dict[str, Any] = {"seconds": TUNING_SECONDS, "steps": TUNING_STEPS}
-    budget |= {"seeds": 1, "test_seeds": 0}
-    return disco.tune("ppo", list(TUNING_STEPS), workdir=folder, writers=(), **budget).rules["ppo"]
+    budget: dict[str, Any] = {"trials": TUNING_TRIALS, "steps": 12_288, "seeds": 2, "test_seeds": 0}
+    return disco.tune("ppo", TUNING_ENVS, workdir=folder, writers=(), **budget).rules["ppo"]
 
 
 def _changed(**changes: Any) -> Callable[[Path, int], disco.StoredRule]:
