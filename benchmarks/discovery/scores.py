@@ -35,8 +35,8 @@ TESTS: dict[str, dict[str, Any]] = {
 REAL_ENVS = [
     f"gymnax/{game}" for game in ("CartPole-v1", "Breakout-MinAtar", "Acrobot-v1", "Catch-bsuite")
 ]
-# They take about the processor time of the quickstart's two stages, less compiling.
-TUNING_TRIALS = 160
+# They take more processor time than the quickstart's two stages.
+TUNING_TRIALS = 80
 TUNING_ENVS = ("graded/validation", "motion/validation")  # A train split has 50 times the tasks.
 
 _UNWATCHED = {"validation.envs": ()}  # Validation changes no rule.
