@@ -86,7 +86,8 @@ def test_either_way_of_calling_back_gives_pytorchs_own_gradient(on_cpu, monkeypa
     function = pytorch.TorchFunction(module)
     x = ROLLOUT.observation[0]
     found = jax.jit(jax.grad(lambda p: jnp.sum(function(p, x) ** 2)))(function.params())
-    module(torch.tensor(x)).square().sum().backward()
+    with torch.enable_grad():  # The language model's tests turn it off.
+        module(torch.tensor(x)).square().sum().backward()
     assert_close(found, {name: p.grad for name, p in module.named_parameters()})
 
 

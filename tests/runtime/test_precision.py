@@ -146,7 +146,7 @@ def test_in_a_meta_step_the_networks_take_tensor_cores_and_the_environment_does_
     agent = AgentSettings().updated({"network": network, "num_envs": 2, "rollout_length": 3})
     settings = DiscoverySettings.from_dict({"population": {"size": 1}})
     with cards.tracing_for("gpu"):
-        rule = make_rule("disco", SMALL_DISCO)
+        rule = make_rule("disco", SMALL_DISCO | {"num_bins": 201})  # A few need no product.
         discovery = Discovery(rule, {"": Turning(5, 5)}, agent, settings, jax.devices()[:1])
         found = precisions(discovery.meta_step, discovery.state_shapes())
     assert found["images"] == found["layers"] == found["torso"] == {"HIGH"}
