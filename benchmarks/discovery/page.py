@@ -32,10 +32,11 @@ _ROWS = {
     "curriculum": ("Row 1 with a curriculum", "quarter"),
     "bootstrapped": ("Row 1 with bootstrapping", "quarter"),
     "hand_written": ("A hand-written policy target", None),
-    "tuned_ppo": ("Tuned PPO", None),
+    "tuned_ppo": ("PPO, tuned on generated tasks", None),
+    "ppo": ("The transfer benchmark's `ppo`", "quickstart"),
     "control2": ("`control2`", "laptop"),
 }
-_LINES = ("control2", "hand_written", "tuned_ppo")
+_LINES = {"control2": "control2", "hand_written": "hand-written target", "ppo": "ppo"}
 
 
 def read(test: str) -> Records:
@@ -52,7 +53,7 @@ def read(test: str) -> Records:
 def held_out() -> Records:
     records = read("held_out")
     envs = group_by(records, "env")
-    theirs = [x for x in stored_records("control2") if x["env"] in envs]
+    theirs = [x for x in stored_records("control2", "ppo") if x["env"] in envs]
     return [*records, *({k: x[k] for k in (*COLUMNS, "method") if k in x} for x in theirs)]
 
 
@@ -114,7 +115,7 @@ def _figure(records: Records) -> Figure:
     _plot(envs, standing, {f"real_{count}": count for count in (1, 2, 4)}, color="C0")
     for name, style in zip(_LINES, ("-", "--", ":"), strict=True):
         pen = {"color": "grey", "linestyle": style, "linewidth": 0.9}
-        work.axhline(float(standing.iqms[name].value), label=_ROWS[name][0].strip("`"), **pen)
+        work.axhline(float(standing.iqms[name].value), label=_LINES[name], **pen)
         envs.axhline(float(standing.iqms[name].value), **pen)
     for axes, ticks in ((work, (0.25, 1, 10)), (envs, (1, 2, 4))):
         axes.set_xscale("log")

@@ -77,6 +77,13 @@ def _changed(**changes: Any) -> Callable[[Path, int], disco.StoredRule]:
 
 _quarter = functools.partial(_changed, meta_steps=300)
 
+# To save time, each rule of these trains two agents on an environment.
+ABLATIONS = {
+    **{f"real_{count}": _quarter(envs=REAL_ENVS[:count]) for count in (1, 2, 4)},
+    "no_predictions": _quarter(rule={"predictions": False}),
+    "curriculum": _quarter(curriculum={"baseline": "actor_critic"}),
+    "bootstrapped": _quarter(meta_gradient={"bootstrap_rollouts": 2}),
+}
 # What makes each condition's rule, from a work directory and a seed.
 CONDITIONS: dict[str, Callable[[Path, int], disco.StoredRule]] = {
     "meta_gradients": _changed(),
@@ -86,10 +93,7 @@ CONDITIONS: dict[str, Callable[[Path, int], disco.StoredRule]] = {
     "hand_written": _changed(meta_steps=0, rule={"hand_written_policy": True}),
     "tuned_ppo": _tuned_ppo,
     "quarter": _quarter(),
-    **{f"real_{count}": _quarter(envs=REAL_ENVS[:count]) for count in (1, 2, 4)},
-    "no_predictions": _quarter(rule={"predictions": False}),
-    "curriculum": _quarter(curriculum={"baseline": "actor_critic"}),
-    "bootstrapped": _quarter(meta_gradient={"bootstrap_rollouts": 2}),
+    **ABLATIONS,
 }
 FIXED = ("hand_written", "tuned_ppo")  # Each is one rule.
 IN_QUICKSTART_TEST = ("meta_gradients", "quickstart", "laptop", *FIXED)
@@ -100,7 +104,8 @@ def score(name: str) -> None:
     seeds = [0] if name in FIXED else SEEDS
     rules = {str(seed): CONDITIONS[name](folder / str(seed), seed) for seed in seeds}
     for test in TESTS if name in IN_QUICKSTART_TEST else ["held_out"]:
-        result = disco.evaluate(rules, workdir=folder / test, writers=(), **TESTS[test])
+        arguments: dict[str, Any] = TESTS[test] | ({"seeds": 2} if name in ABLATIONS else {})
+        result = disco.evaluate(rules, workdir=folder / test, writers=(), **arguments)
         (STORED / test).mkdir(parents=True, exist_ok=True)
         with (STORED / test / f"{name}.csv").open("w", encoding="utf-8", newline="") as file:
             writer = csv.writer(file, lineterminator="\n")
