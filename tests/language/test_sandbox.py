@@ -15,14 +15,24 @@ from hypothesis import strategies as st
 from tiny_models import needs_sandbox
 
 from disco import InputError
+from disco._src.language.shell import bubblewrap
 from disco._src.language.shell.sandbox import Sandbox, SandboxSettings, pack, unpack
 
 pytestmark = needs_sandbox
 START = pack({"a.txt": "one\n"})
 
 
+@pytest.fixture(scope="module", autouse=True, params=["as installed", "as before 0.8"])
+def version(request):
+    """The flags of an old bubblewrap, such as Ubuntu 22.04's, also work on a new one."""
+    with pytest.MonkeyPatch.context() as patch:
+        if request.param == "as before 0.8":
+            patch.setattr(bubblewrap, "_version", lambda _: (0, 6))
+        yield
+
+
 @pytest.fixture(scope="module")
-def shell():
+def shell(version):
     return Sandbox(SandboxSettings())
 
 
@@ -151,16 +161,54 @@ def test_nonsense_is_a_failed_command(shell, command):
 
 def test_without_bubblewrap_nothing_runs_and_the_error_says_what_to_install(monkeypatch, tmp_path):
     monkeypatch.setenv("PATH", str(tmp_path))
-    with pytest.raises(InputError, match=r"bwrap is missing.*apt install bubblewrap"):
+    with pytest.raises(InputError, match=r"bwrap is missing.*(apt|dnf) install bubblewrap"):
         Sandbox(SandboxSettings())
 
 
-def test_a_bubblewrap_that_cannot_start_is_named(monkeypatch, open_folder):
+@pytest.mark.parametrize(
+    ("name", "text", "cure"),
+    [
+        ("proc/sys/kernel/apparmor_restrict_unprivileged_userns", "1\n", "apparmor_parser -r"),
+        ("proc/sys/kernel/apparmor_restrict_unprivileged_userns", "0\n", "allow user namespaces"),
+        ("proc/sys/kernel/unprivileged_userns_clone", "0\n", "userns_clone=1"),
+        ("proc/sys/user/max_user_namespaces", "0\n", "max_user_namespaces=15000"),
+        (".dockerenv", "", "--security-opt"),
+    ],
+)
+def test_a_bubblewrap_that_cannot_start_is_named_with_that_systems_cure(
+    monkeypatch, open_folder, name, text, cure
+):
     (broken := open_folder / "bwrap").write_text("#!/bin/sh\necho 'no namespaces' >&2; exit 1")
     broken.chmod(0o755)
+    (sign := open_folder / name).parent.mkdir(parents=True, exist_ok=True)
+    sign.write_text(text)
     monkeypatch.setenv("PATH", str(open_folder))
-    with pytest.raises(InputError, match=r"cannot start \(no namespaces\).*install bubblewrap"):
+    monkeypatch.setattr(bubblewrap, "_ROOT", open_folder)
+    with pytest.raises(InputError, match=rf"cannot start \(no namespaces\).*{cure}"):
         Sandbox(SandboxSettings())
+
+
+def test_macos_is_told_of_containers_and_not_of_apt(monkeypatch, tmp_path):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setattr(bubblewrap.sys, "platform", "darwin")
+    with pytest.raises(
+        InputError, match=r"only for Linux, so give a container as sandbox\.backend"
+    ):
+        Sandbox(SandboxSettings())
+
+
+def test_a_command_has_no_capability_and_can_undo_no_limit(shell):
+    status = dict(
+        map(str.split, shell.run("grep ^Cap /proc/*/status -h", START).output.splitlines())
+    )
+    assert {int(x, 16) for x in status.values()} == {0} and len(status) == 5
+    for command in (
+        "unshare --user true",
+        "echo 9 >/proc/sys/user/max_user_namespaces; unshare --user true",
+        "mount -n -o remount,size=1g /tmp",
+        "mount -n -o remount,rw,bind /usr",
+    ):
+        assert shell.run(command, START).status not in (0, 127), command
 
 
 def test_a_backend_of_ones_own_runs_the_commands():

@@ -11,24 +11,20 @@ import itertools
 import mmap
 import os
 import selectors
-import shutil
 import signal
 import subprocess
 import tarfile
 import tempfile
 import time
 from collections.abc import Mapping
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from disco._src.core.errors import InputError
 from disco._src.core.imports import ImportPath, blaming, import_object
 from disco._src.core.settings import Positive, Settings, Size
+from disco._src.language.shell import bubblewrap
 
-_INSTALL = "install bubblewrap 0.8 or newer, as with `sudo apt install bubblewrap`"
-_NOBODY = 65534
-_PATH = "/usr/local/bin:/usr/bin:/bin"
-_SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc/alternatives")
 # The archive comes in on standard input, and goes out on standard error. Only the first process
 # of a namespace may kill all others: anywhere else that would end the user's own programs.
 _WRAPPER = """
@@ -46,7 +42,8 @@ _MAX_ARGUMENT_BYTES = 2**16  # Linux takes twice that.
 class SandboxSettings(Settings):
     backend: ImportPath | None = None
     """In place of bubblewrap, as in my_file.py:container: a function from these settings to the
-    words that go before `sh -c SCRIPT`. It must give an empty directory, and sh and tar."""
+    words that go before `sh -c SCRIPT`. It must give an empty directory, sh and tar, isolate the
+    command, enforce the last three caps, and end by itself. It inherits your environment."""
     seconds: Positive = 5.0
     """A command that takes longer is killed, and its changes are lost."""
     output_kb: Size = 64
@@ -65,19 +62,32 @@ class Outcome(NamedTuple):
     directory: bytes  # A tar archive.
 
 
-def pack(files: Mapping[str, str]) -> bytes:
-    """A directory that holds these texts, by relative path."""
+class File(NamedTuple):
+    content: bytes
+    is_program: bool = False
+
+
+def _as_file(given: str | File) -> File:
+    return File(given.encode()) if isinstance(given, str) else given
+
+
+def pack(files: Mapping[str, str | File], beside: bytes | None = None) -> bytes:
+    """A directory that holds these files, by relative path, and all of the directory `beside`."""
     with tarfile.open(fileobj=(content := io.BytesIO()), mode="w") as archive:
-        for name, text in files.items():
+        for name, given in files.items():
+            file = _as_file(given)
             entry = tarfile.TarInfo(name)
-            entry.size = len(data := text.encode())
-            archive.addfile(entry, io.BytesIO(data))
-    return content.getvalue()
+            entry.size = len(file.content)
+            entry.mode = 0o755 if file.is_program else 0o644
+            archive.addfile(entry, io.BytesIO(file.content))
+        entries = content.getvalue()  # Without the mark that ends an archive.
+    return content.getvalue() if beside is None else entries + beside
 
 
-def disk_bytes(files: Mapping[str, str]) -> int:
+def disk_bytes(files: Mapping[str, str | File]) -> int:
     """What they take in the sandbox, where each fills whole pages."""
-    return sum(-(-len(text.encode()) // mmap.PAGESIZE) * mmap.PAGESIZE for text in files.values())
+    sizes = (len(_as_file(file).content) for file in files.values())
+    return sum(-(-size // mmap.PAGESIZE) * mmap.PAGESIZE for size in sizes)
 
 
 def unpack(directory: bytes) -> dict[str, str | None]:
@@ -100,11 +110,15 @@ def unpack(directory: bytes) -> dict[str, str | None]:
 class Sandbox:
     """Making one proves that it starts. Threads may share it."""
 
-    def __init__(self, settings: SandboxSettings):
+    def __init__(self, settings: SandboxSettings, workdir: str | None = None):
+        """With a `workdir`, the directory lies there, and Harbor's other folders lead into /tmp."""
         self.settings = settings
-        self._environment: dict[str, str] | None = {"PATH": f"{_PATH}:/usr/sbin:/sbin"}
+        self._environment: dict[str, str] | None = {"PATH": bubblewrap.OUTER_PATH}
         if settings.backend is None:
-            self._prefix = _bubblewrap(settings)
+            caps = settings.memory_mb << 20, settings.processes, settings.disk_mb << 20
+            self._prefix = bubblewrap.command(*caps, workdir)
+        elif workdir:
+            raise InputError("Harbor's tasks run only under bubblewrap; leave out sandbox.backend")
         else:
             backend, self._environment = import_object(settings.backend), None
             with blaming(f"the sandbox {settings.backend}"):
@@ -117,7 +131,7 @@ class Sandbox:
         output, after, _, cap = self._execute("cat a", pack({"a": "ready"}), "")
         if output != b"ready" or not _is_archive(after):
             reason = cap or (output + after).partition(b"\0")[0].decode(errors="replace").strip()
-            advice = f"; {_INSTALL}, and allow user namespaces" * (self.settings.backend is None)
+            advice = "" if self.settings.backend else f"; {bubblewrap.cure()}"
             raise InputError(f"the sandbox cannot start ({reason:.300}){advice}")
 
     def run(self, command: str, directory: bytes, answer: str = "") -> Outcome:
@@ -189,26 +203,3 @@ def _is_archive(content: bytes) -> bool:
     except (tarfile.TarError, ValueError, OverflowError, RecursionError):
         return False
     return True
-
-
-def _bubblewrap(settings: SandboxSettings) -> list[str]:
-    if (program := shutil.which("bwrap")) is None:
-        raise InputError(
-            "a model's commands run only in a sandbox, and bwrap is missing; on Linux, "
-            f"{_INSTALL}, or give a container as sandbox.backend"
-        )
-    words: list[object] = []
-    if os.geteuid() == 0:  # The limit on processes does not bind root.
-        words += ["setpriv", f"--reuid={_NOBODY}", f"--regid={_NOBODY}", "--clear-groups"]
-    words += [program, "--unshare-all", "--unshare-user", "--disable-userns", "--as-pid-1"]
-    words += ["--die-with-parent", "--new-session", "--cap-drop", "ALL", "--hostname", "sandbox"]
-    words += ["--clearenv", "--setenv", "PATH", _PATH, "--setenv", "LC_ALL", "C.UTF-8"]
-    for path in filter(Path.exists, map(Path, _SYSTEM)):
-        link = path.is_symlink()
-        words += ["--symlink", path.readlink(), path] if link else ["--ro-bind", path, path]
-    disk = settings.disk_mb << 20
-    words += ["--proc", "/proc", "--dev", "/dev", "--remount-ro", "/dev"]
-    words += ["--size", disk, "--tmpfs", "/work", "--size", disk, "--tmpfs", "/tmp"]
-    words += ["--remount-ro", "/", "--chdir", "/work"]
-    words += ["prlimit", f"--as={settings.memory_mb << 20}", f"--nproc={settings.processes}"]
-    return list(map(str, [*words, f"--fsize={disk}", "--core=0", "--"]))
