@@ -87,7 +87,7 @@ install_sandbox() {
   [[ $EUID == 0 ]] || apt=(sudo -n "${apt[@]}")
   { "${apt[@]}" install bubblewrap || { "${apt[@]}" update && "${apt[@]}" install bubblewrap; }; } \
     >"$venv/sandbox.log" 2>&1 ||
-    echo "warning: train_lm and its tests need bubblewrap: sudo apt install bubblewrap" >&2
+    echo "warning: train_lm's shell and its tests need bubblewrap: sudo apt install bubblewrap" >&2
 }
 
 accelerator=${DISCO_ACCELERATOR:-$(find_accelerator)}

@@ -56,7 +56,7 @@ def seconds_of_both(dtype: str) -> tuple[list[float], list[float]]:
             command.say(f"{dtype}: ours {ours[-1]:.1f} s, TRL {theirs[-1]:.1f} s")
 
     system = {"role": "system", "content": config.episodes.system}
-    prompts = [[system, {"role": "user", "content": task.prompt}] for task in tasks]
+    prompts = [[system, {"role": "user", "content": task.text}] for task in tasks]
     with tempfile.TemporaryDirectory() as folder:
         settings = trl.GRPOConfig(
             folder,

@@ -1,18 +1,25 @@
 """Tiny language models, written by transformers, for the tests of ours."""
 
 import functools
+import itertools
+import json
 import shutil
 import warnings
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 from disco._src.language import llama
-from disco._src.language.forest import ROOT, PrefixTree
+from disco._src.language.choices import Choice
+from disco._src.language.decoding import Decoder
+from disco._src.language.forest import ROOT, Forest, Place, PrefixTree
 from disco._src.language.model import ModelSettings
 from disco._src.language.pretrained import weights as pretrained
 from disco._src.language.sampling import EpisodeSettings, Sampler
-from disco._src.language.shell.sandbox import Sandbox, SandboxSettings
+from disco._src.language.shell.sandbox import SandboxSettings
+from disco._src.language.tasks.environments import Environments
+from disco._src.language.tasks.rewards import Rewards
 
 needs_sandbox = pytest.mark.skipif(not shutil.which("bwrap"), reason="bubblewrap is not installed")
 TEMPLATE = (
@@ -20,6 +27,7 @@ TEMPLATE = (
     "{% if add_generation_prompt %}<|assistant|>{% endif %}"
 )
 VOCABULARY = 265
+_logits = llama.compiled(llama.logits)
 
 
 @functools.cache
@@ -69,13 +77,33 @@ def read_model(folder, **settings):
 
 def sampler_of(model, folder, **settings):
     chat = pretrained.read_chat_format(folder)
-    return Sampler(model, chat, Sandbox(SandboxSettings()), EpisodeSettings(**settings))
+    environments = Environments(None, SandboxSettings(), False)
+    return Sampler(model, chat, environments, EpisodeSettings(**settings), Rewards())
+
+
+def script(monkeypatch, folder, *turns):
+    """The model says these in turn, to one speaker after another, as far as its limit allows."""
+    chat, turns = pretrained.read_chat_format(folder), itertools.cycle(turns)
+
+    def speak(self, places, limits, seeds):
+        return [list(map(Choice.certain, chat.turn(next(turns))[:limit])) for limit in limits]
+
+    monkeypatch.setattr(Decoder, "speak", speak)
+
+
+def write_rows(name, *rows):
+    Path(name).write_text("\n".join(map(json.dumps, rows)))
+
+
+def tool_call(name, **arguments):
+    return f"<tool_call>\n{json.dumps({'name': name, 'arguments': arguments})}\n</tool_call>"
 
 
 def our_logits(model, params, tokens):
-    (tree := PrefixTree()).extend(ROOT, tokens)
-    hidden = model.read(params, [tree])[: len(tokens)]
-    return np.asarray(llama.logits(model.part(params, "output"), model.architecture, hidden))
+    tree, weights = PrefixTree(), model.weights(params)
+    reading = model.prepare(Forest([Place(tree, tree.extend(ROOT, tokens))]))
+    hidden = model.read(weights, reading)
+    return np.asarray(_logits(model.architecture, weights.output, hidden))[: len(tokens)]
 
 
 def their_logits(folder, tokens, adapter=None):

@@ -6,8 +6,9 @@ from typing import Any
 import jax
 
 from disco._src.language.run.language_run import LanguageRun
-from disco._src.language.run.tasks import TaskSource
-from disco._src.language.shell.tasks import Task
+from disco._src.language.tasks.base import Task
+from disco._src.language.tasks.sources import TaskSource
+from disco._src.language.tasks.task_file import Uses
 
 
 def one_turn(tokens: int) -> dict[str, Any]:
@@ -18,7 +19,7 @@ def one_turn(tokens: int) -> dict[str, Any]:
 
 
 def tasks_of(run: LanguageRun) -> list[Task]:
-    return TaskSource(run.config.tasks.train, False).batch("timed", 0, run.config.num_groups)
+    return TaskSource(run.config.tasks.train, Uses()).batch("timed", 0, run.config.num_groups)
 
 
 def our_step(run: LanguageRun, tasks: list[Task], tokens: int) -> Callable[[], None]:
@@ -29,7 +30,7 @@ def our_step(run: LanguageRun, tasks: list[Task], tokens: int) -> Callable[[], N
         nonlocal state, step
         episodes = run.sampler.play(state.params, tasks, run.config.group_size, [step := step + 1])
         for episode in episodes:
-            episode.reward = len(episode.conversation.messages[-1].content)
+            episode.score.total = len(episode.conversation.messages[-1].content)
         state = jax.block_until_ready(run.learner.update(state, episodes, 1, tokens)[0])
 
     return take

@@ -8,12 +8,11 @@ from pathlib import Path
 import pytest
 from builders import KEY
 from safetensors.numpy import load_file, save_file
-from tiny_models import needs_sandbox, read_model, write_model
+from tiny_models import needs_sandbox, read_model, script, write_model
 
 import disco
 from disco import InputError
 from disco.__main__ import main
-from disco._src.language.choices import NextTokens
 from disco._src.language.learning import LanguageLearner
 from disco._src.language.pretrained import weights as pretrained
 from disco._src.runs.metrics_log import read_metrics
@@ -117,6 +116,7 @@ IMAGE = [{"role": "user", "content": [{"type": "image"}]}, {"role": "assistant",
 WEIGHED = [{"role": "user", "content": "a"}, {"role": "assistant", "content": "y", "weight": 0.1}]
 LONG = {"check": {"answer": "b" * 19}, "solution": None}
 SHORT_REPLIES = {"episodes.max_reply_tokens": 12}
+SHORT_CHATS = {"warmup.max_tokens": 1024}
 DATA = {"warmup.data": "chats.jsonl"}
 
 
@@ -132,7 +132,7 @@ DATA = {"warmup.data": "chats.jsonl"}
         ({"test": TEST | {"check": {"answer": "$ 18"}}}, {}, "would be run as a command"),
         ({"train": TRAIN | {"solution": ["$ ls", "x"]}}, {}, "max_turns=2 .*max_turn_tokens=5"),
         ({"train": TRAIN | {"solution": ["y"]}}, {}, "solution of 'Say x.' .* earns 0"),
-        ({"chats": CHAT | {"completion": "b" * 1100}}, DATA, "warmup.max_tokens=1108,"),
+        ({"chats": CHAT | {"completion": "b" * 1100}}, DATA | SHORT_CHATS, "max_tokens=1108,"),
         ({"chats": CHAT | {"completion": "b" * 2100}}, DATA, "the model reads 2,048"),
         ({"chats": {"messages": WEIGHED}}, DATA, "has the weight 0.1"),
         ({"chats": {"messages": IMAGE}}, DATA, "line 1 .* an image"),
@@ -158,8 +158,7 @@ def test_what_would_give_a_wrong_score_is_refused_before_any_update(files, chang
 @pytest.mark.parametrize("answer", ["b" * 20, "$18"])
 def test_a_right_answer_scores_under_the_default_limits(answer, monkeypatch):
     write("test.jsonl", TEST | {"check": {"answer": answer}})
-    script = iter(pretrained.read_chat_format(Path("base")).turn(answer))
-    monkeypatch.setattr(NextTokens, "likeliest", lambda *_: next(script))
+    script(monkeypatch, Path("base"), answer)
     changes = {"model.name": "base", "tasks": CONFIG["tasks"], "steps": 0, "warmup.steps": 0}
     [record] = disco.train_lm("shell", overrides=changes, writers="none")
     assert record["score"] == 1
@@ -180,12 +179,11 @@ def test_half_a_character_in_a_chat_is_imported_and_trained_on(learned):
 
 
 def test_cut_episodes_are_counted_marked_and_not_exported_as_answers(monkeypatch, capsys):
-    [letter, _] = pretrained.read_chat_format(Path("base")).turn("b")
-    for name in ("likeliest", "sample"):
-        monkeypatch.setattr(NextTokens, name, lambda *_: letter)
+    script(monkeypatch, Path("base"), "bbb")
     records = train({"steps": 1})
     assert [x["cut_episodes"] for x in records] == [1, 1]
-    assert "cut off 1 of 1 episodes" in capsys.readouterr().err
+    printed = capsys.readouterr().err
+    assert "cut off 1 of 1 episodes" in printed and "cut off 100% of the episodes" in printed
     assert read_metrics(Path("run"))[0]["cut_episodes"] == 1
     for trace in disco.read_traces("run/traces"):
         assert trace.rollout.truncated[:, 0].tolist() == [False, True]

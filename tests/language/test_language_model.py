@@ -22,6 +22,7 @@ from tiny_models import (
     peers,
     read_model,
     sampler_of,
+    script,
     their_logits,
     write_model,
 )
@@ -29,15 +30,17 @@ from tiny_models import (
 import disco
 from disco import Call, Conversation, InputError, Message
 from disco.__main__ import main
-from disco._src.language.chat import spoken_text
-from disco._src.language.choices import NextTokens
+from disco._src.language.calls import DOLLAR
+from disco._src.language.decoding import Decoder
 from disco._src.language.episodes import episode_of
-from disco._src.language.forest import ROOT
+from disco._src.language.forest import ROOT, Place, PrefixTree
 from disco._src.language.learning import LanguageLearner
 from disco._src.language.model import ModelSettings
 from disco._src.language.pretrained import weights as pretrained
 from disco._src.language.run.language_run import LanguageRun
-from disco._src.language.shell.tasks import Task
+from disco._src.language.shell.sandbox import SandboxSettings
+from disco._src.language.shell.tasks import ShellTask
+from disco._src.language.tasks.environments import Environments
 from disco._src.offline.rules import Imitation
 from disco._src.runs.metrics_log import read_metrics
 from disco._src.traces.trace import Origin, Trace
@@ -65,7 +68,7 @@ def as_episode(messages, chat, max_tokens=1000):
 
 
 def path_to(tree, node):
-    return [] if node == ROOT else [*path_to(tree, tree.parents[node]), tree.tokens[node]]
+    return [tree.tokens[x] for x in tree.path(node)]
 
 
 def trained(model, folder, messages=CHAT, steps=1, rate=1e-2):
@@ -142,22 +145,6 @@ def test_a_model_is_fetched_by_its_files_names_from_one_commit(weights, tmp_path
         pretrained.find_model("some/model")
 
 
-def test_an_adapter_that_peft_wrote_is_read(folder, tmp_path):
-    _, transformers, peft = peers()
-    config = peft.LoraConfig(
-        r=4, lora_alpha=4, target_modules="all-linear", init_lora_weights=False
-    )
-    base = transformers.AutoModelForCausalLM.from_pretrained(folder)
-    peft.get_peft_model(base, config).save_pretrained(tmp_path)
-    model = read_model(folder, trained_layers=None, lora_rank=4, lora_alpha=4)
-    found = our_logits(model, pretrained.read_adapter(tmp_path, model), TOKENS)
-    np.testing.assert_allclose(found, their_logits(folder, TOKENS, tmp_path), atol=1e-4)
-    with pytest.raises(InputError, match=r"needs model\.lora_rank=4"):
-        pretrained.read_adapter(tmp_path, read_model(folder))
-    with pytest.raises(InputError, match=r"layers\.0.* should be absent"):
-        pretrained.read_adapter(tmp_path, read_model(folder, lora_rank=4, lora_alpha=4))
-
-
 def test_all_weights_can_be_trained_and_transformers_reads_them(folder, tmp_path):
     model = read_model(folder, trained_layers=None, lora_rank=0)
     params = trained(model, folder)
@@ -175,7 +162,7 @@ def test_bfloat16_gives_nearly_the_same_gradient(folder):
         model = read_model(folder, dtype=dtype)
         learner = LanguageLearner(model, Imitation(), {}, 0, None, 1.0)
         episodes = [as_episode(CHAT, pretrained.read_chat_format(folder))]
-        found = jax.grad(lambda p: learner.outputs(p, episodes, 32)["logits"][:7, 0, 0].sum())
+        found = jax.grad(lambda p: learner.outputs(episodes, 32, 1)(p)["logits"][:7, 0, 0].sum())
         return np.concatenate([x.ravel() for x in jax.tree.leaves(found(model.init(KEY)))])
 
     exact, rounded = gradient("float32"), gradient("bfloat16")
@@ -229,18 +216,19 @@ def test_text_that_spells_a_control_token_stays_text(folder):
 
 
 def test_tokens_are_drawn_from_the_whole_vocabulary_at_the_temperature(folder):
-    model, rng = read_model(folder), np.random.default_rng(0)
-    episode = as_episode(CHAT, pretrained.read_chat_format(folder))
-    params, tokens = model.init(KEY), episode.tree.tokens
-    hidden = np.asarray(model.read(params, [episode.tree]))
-    following = NextTokens(model.part(params, "output"), model.architecture, hidden, 2.8)
-    p = scipy.special.softmax(their_logits(folder, tokens)[3].astype(float) / 2.8)
-    counts = np.bincount([following.sample(3, rng) for _ in range(20_000)], minlength=VOCABULARY)
-    assert 0.1 < np.sort(p)[:-8].sum() < 0.9  # So both ways of drawing are tried.
-    assert scipy.stats.chisquare(counts, 20_000 * p).pvalue > 0.001
-    for token in (p.argmax(), p.argmin()):
-        choice = following.choice(3, token)
-        assert choice.tokens[0] == token
+    model, tree = read_model(folder), PrefixTree()
+    place = Place(tree, tree.extend(ROOT, TOKENS[:4]))
+    seeds = np.random.default_rng(0).integers(2**32, size=(20, 512, 2), dtype=np.uint32)
+    turns = []
+    for some in seeds:
+        turns += Decoder(model, model.init(KEY), 2.8, ()).speak([place] * 512, [1] * 512, some)
+    choices = {choice.tokens[0]: choice for [choice] in turns}
+    p = scipy.special.softmax(their_logits(folder, TOKENS)[3].astype(float) / 2.8)
+    counts = np.bincount([choice.tokens[0] for [choice] in turns], minlength=VOCABULARY)
+    assert scipy.stats.chisquare(counts, len(turns) * p).pvalue > 0.001
+    for token in (p.argmax(), min(choices, key=p.__getitem__)):
+        choice = choices[token]
+        assert list(choice.tokens[1:]) == [x for x in np.argsort(-p) if x != token][:7]
         wanted = [*p[choice.tokens], 1 - p[choice.tokens].sum()]
         np.testing.assert_allclose(np.exp(choice.log_probs), wanted, rtol=1e-3)
 
@@ -249,8 +237,8 @@ def test_tokens_are_drawn_from_the_whole_vocabulary_at_the_temperature(folder):
 def test_the_trainers_log_probabilities_are_the_samplers_and_transformers(folder, tmp_path):
     model = read_model(folder)
     params = trained(model, folder, steps=6)
-    sampler = sampler_of(model, folder, system="", temperature=0.8, max_turn_tokens=8)
-    episodes = sampler.play(params, [Task(**x) for x in TASKS], 8, [0])
+    sampler = sampler_of(model, folder, system="", temperature=0.8, max_turn_tokens=8, max_turns=3)
+    episodes = sampler.play(params, [ShellTask(**x).as_task() for x in TASKS], 8, [0])
     assert len({repr(x.conversation) for x in episodes}) > 4
     assert any(
         m.role == "tool" and m.content in "xy" for x in episodes for m in x.conversation.messages
@@ -258,7 +246,7 @@ def test_the_trainers_log_probabilities_are_the_samplers_and_transformers(folder
     paths = [path_to(x.tree, x.nodes[-1]) for x in episodes]
     assert len(episodes[0].tree) < sum(map(len, paths[:8])) - 7 * 5  # The prompt is there once.
 
-    found = LanguageLearner(model, Imitation(), {}, 0, None, 0.8).outputs(params, episodes, 24)
+    found = LanguageLearner(model, Imitation(), {}, 0, None, 0.8).outputs(episodes, 24, 16)(params)
     for column, episode in enumerate(episodes):
         sampled = episode.rollout().behaviour_logits[:, 0]
         np.testing.assert_allclose(found["logits"][: len(sampled), column], sampled, atol=1e-4)
@@ -287,10 +275,10 @@ def test_the_trainers_log_probabilities_are_the_samplers_and_transformers(folder
 def test_an_episode_whose_command_hits_a_cap_goes_on_and_is_scored(folder, command, monkeypatch):
     model = read_model(folder)
     sampler = sampler_of(model, folder, max_turn_tokens=64, max_reply_tokens=64, max_turns=2)
-    sampler.sandbox.settings = sampler.sandbox.settings.updated({"seconds": 1})
-    script = iter(sampler.chat.turn(f"$ {command}") + sampler.chat.turn("x"))
-    monkeypatch.setattr(NextTokens, "likeliest", lambda self, row: next(script))
-    [episode] = sampler.play(model.init(KEY), [Task(**TASKS[0])], 1, None)
+    quick = Environments(None, SandboxSettings(seconds=1), False)
+    sampler = dataclasses.replace(sampler, environment_of=quick)
+    script(monkeypatch, folder, f"$ {command}", "x")
+    [episode] = sampler.play(model.init(KEY), [ShellTask(**TASKS[0]).as_task()], 1, None)
     reply = episode.conversation.messages[-2].content
     assert "[stopped: " in reply or "fork" in reply
     assert episode.reward == 1
@@ -304,8 +292,8 @@ from tiny_models import read_model
 from test_language_model import KEY, TOKENS, our_logits, trained
 folder = pathlib.Path({str(folder)!r})
 model = read_model(folder, devices=2)
-weight = model.frozen["layers.0"]["up_proj"]["weight"]
-assert [x.data.shape for x in weight.addressable_shards] == [(32, 24)] * 2
+weight = model.frozen.lower["up_proj"]["weight"]
+assert [x.data.shape for x in weight.addressable_shards] == [(1, 32, 24)] * 2
 print(our_logits(model, trained(model, folder), TOKENS)[-1].tolist())
 """
     tests = Path(__file__).parents[1]
@@ -489,7 +477,7 @@ def test_a_damaged_model_is_named(folder, tmp_path, name, content, message):
 )
 def test_an_imported_call_becomes_a_turn_that_the_shell_takes(arguments, text):
     calls = tuple(Call("", "tool", x) for x in arguments)
-    assert spoken_text(Message("assistant", "Let me look.", calls=calls)) == text
+    assert DOLLAR.write("Let me look.", calls) == text
 
 
 def test_a_named_template_with_marks_for_training_renders_as_in_transformers(folder, tmp_path):

@@ -227,13 +227,26 @@ def write_adapter(base, folder, **options):
     [
         {"init_lora_weights": "gaussian", "lora_dropout": 0.1},
         {"init_lora_weights": "orthogonal"},
-        {"target_modules": r".*_proj"},
+        {"target_modules": r".*mlp.*_proj", "use_rslora": True},
+        {"target_modules": None, "r": 4},  # PEFT's default: q_proj and v_proj.
+        {
+            "target_modules": ["k_proj", "down_proj"],
+            "layers_to_transform": [0, 1],
+            "rank_pattern": {"1.mlp.down_proj": 3},
+            "alpha_pattern": {"k_proj": 5},
+        },
+        {"target_modules": ["v_proj"], "layers_to_transform": 0},
+        {"target_modules": ["embed_tokens", "lm_head", "o_proj"]},
     ],
 )
 def test_a_plain_adapter_matches_peft(folder, tmp_path, options):
-    adapter, model = write_adapter(folder, tmp_path / "adapter", **options), read_model(folder)
-    found = our_logits(model, pretrained.read_adapter(adapter, model), TOKENS)
-    np.testing.assert_allclose(found, their_logits(folder, TOKENS, adapter), atol=2e-4)
+    adapter = write_adapter(folder, tmp_path / "adapter", **options)
+    model = read_model(folder, adapter=str(adapter))
+    params = pretrained.read_adapter(adapter, model)
+    wanted = their_logits(folder, TOKENS, adapter)
+    np.testing.assert_allclose(our_logits(model, params, TOKENS), wanted, atol=2e-4)
+    pretrained.write_trained(tmp_path / "ours", model, params, folder)
+    np.testing.assert_allclose(their_logits(folder, TOKENS, tmp_path / "ours"), wanted, atol=1e-6)
 
 
 @pytest.mark.parametrize(
@@ -251,7 +264,7 @@ def test_every_option_of_pefts_is_refused_unless_it_is_known_to_change_no_output
     written = (path := adapter / "adapter_config.json").read_text()
     harmless = {"auto_mapping", "peft_version", "inference_mode", "lora_dropout", "megatron_core"}
     harmless |= {"fan_in_fan_out", "eva_config", "qalora_group_size", "runtime_config"}
-    harmless |= {"ensure_weight_tying"}
+    harmless |= {"ensure_weight_tying", "rank_pattern", "alpha_pattern"}
     keys = {x.name for x in dataclasses.fields(peers()[2].LoraConfig)} | {"a_later_option"}
     changes = [{key: {"a": 1}} for key in sorted(keys - harmless)]
     changes += [{"target_modules": ["q_proj"]}, {"exclude_modules": ["up_proj"]}]

@@ -9,10 +9,14 @@ import pytest
 from tiny_models import needs_sandbox
 
 from disco import InputError
-from disco._src.language.run.tasks import TaskSource
+from disco._src.language.calls import DOLLAR
 from disco._src.language.shell import families
 from disco._src.language.shell.sandbox import Sandbox, SandboxSettings
-from disco._src.language.shell.tasks import Session, Task
+from disco._src.language.shell.tasks import Shell, ShellTask
+from disco._src.language.tasks.rewards import Progress, Rewards
+from disco._src.language.tasks.session import Session
+from disco._src.language.tasks.sources import TaskSource
+from disco._src.language.tasks.task_file import Uses
 
 pytestmark = needs_sandbox
 TASK = {"prompt": "Count to é.", "files": {"a": "1\n"}, "check": {"answer": 1}}
@@ -24,10 +28,16 @@ def shell():
 
 
 def played(shell, task, turns):
-    session, reply = Session(task, shell, ""), ""
+    session = Session(task.as_task(), Shell(shell, task.files, task.check), DOLLAR)
+    session.begin("")
     for turn in turns:
-        reply = session.take_turn(turn.replace(families.OUTPUT, (reply or "-").split()[0]))
+        session.take_turn(turn.replace(families.OUTPUT, session.messages[-1].content.split()[0]))
     return session
+
+
+def reward(shell, task, turns):
+    session = played(shell, task, turns)
+    return session.environment.reward(session.answer)
 
 
 @pytest.mark.parametrize("family", families.FAMILIES)
@@ -37,11 +47,11 @@ def test_a_familys_own_plan_solves_it_and_a_wrong_command_does_not(shell, family
         split = families.SPLITS[seed % 3]
         task = families.generate(family, split, random.Random(seed))
         guess = families.generate(family, split, random.Random(seed), teacher_accuracy=0).solution
-        assert played(shell, task, task.solution).reward() == 1
+        assert reward(shell, task, task.solution) == 1
         also_right = {"first_line": ("cat",), "follow_pointer": ("head", "tail")}.get(family, ())
         is_right = guess == task.solution or guess[0].split()[1] in also_right
-        assert played(shell, task, guess).reward() == is_right
-        assert played(shell, task, ["done"]).reward() == 0
+        assert reward(shell, task, guess) == is_right
+        assert reward(shell, task, ["done"]) == 0
         wrong += guess != task.solution
     assert wrong
 
@@ -49,8 +59,8 @@ def test_a_familys_own_plan_solves_it_and_a_wrong_command_does_not(shell, family
 def test_the_splits_share_no_wording_file_name_or_word():
     splits_of = collections.defaultdict(set)
     for split in families.SPLITS:
-        for task in TaskSource(f"shell/{split}", False).all(50):
-            for word in (*task.files, *"".join(task.files.values()).split()):
+        for task in TaskSource(f"shell/{split}", Uses()).all(50):
+            for word in (*task.shell.files, *"".join(task.shell.files.values()).split()):
                 splits_of[word].add(split)
         for family in families.FAMILIES.values():
             for wording in family.wordings_of(split):
@@ -59,7 +69,7 @@ def test_the_splits_share_no_wording_file_name_or_word():
 
 
 @pytest.mark.parametrize(
-    ("check", "turns", "reward"),
+    ("check", "turns", "paid"),
     [
         ({"answer": "1"}, ["$ cat a", " 1\n"], 1),
         ({"answer": "1"}, ["$ cat a"], 0),
@@ -73,22 +83,24 @@ def test_the_splits_share_no_wording_file_name_or_word():
         ('test "$ANSWER" = 2', ['2" -o "$(exit 0)'], 0),
     ],
 )
-def test_checks(shell, check, turns, reward):
-    assert played(shell, Task(**TASK | {"check": check}), turns).reward() == reward
+def test_checks(shell, check, turns, paid):
+    assert reward(shell, ShellTask(**TASK | {"check": check}), turns) == paid
 
 
 def test_a_reward_function_gets_the_task_the_answer_and_the_files(shell):
-    session = played(shell, Task(**TASK, level=3), ["$ mv a b", "yes"])
-    task, *rest = session.reward(lambda *arguments: arguments)
+    session = played(shell, ShellTask(**TASK, level=3), ["$ mv a b", "yes"])
+    given = []
+    Rewards([("", lambda *arguments: given.extend(arguments))]).score([session], Progress())
+    task, *rest = given
     assert (task["level"], rest) == (3, ["yes", {"b": "1\n"}])
 
 
 def test_every_batch_has_each_family_and_a_files_tasks_all_come_before_any_repeats(tmp_path):
     rows = [TASK | {"prompt": f"{x}{n}", "family": x} for x in "ab" for n in range(3)]
     (path := tmp_path / "tasks.jsonl").write_text("\n".join(map(json.dumps, rows)))
-    batches = [TaskSource(str(path), False).batch("seed", step, 2) for step in range(3)]
+    batches = [TaskSource(str(path), Uses()).batch("seed", step, 2) for step in range(3)]
     assert [[task.family for task in batch] for batch in batches] == [["a", "b"]] * 3
-    assert len({task.prompt for batch in batches for task in batch}) == 6
+    assert len({task.text for batch in batches for task in batch}) == 6
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
@@ -102,7 +114,7 @@ def test_every_batch_has_each_family_and_a_files_tasks_all_come_before_any_repea
 )
 def test_a_file_is_read_however_it_was_saved(tmp_path, text, encoding):
     (path := tmp_path / "tasks.jsonl").write_text(text, encoding, newline="")
-    assert TaskSource(str(path), False).all(1) == [Task(**TASK)] * 2
+    assert TaskSource(str(path), Uses()).all(1) == [ShellTask(**TASK).as_task()] * 2
 
 
 @pytest.mark.parametrize(
@@ -131,10 +143,10 @@ def test_a_bad_task_is_refused_by_its_line(tmp_path, change, message):
         f"{json.dumps(TASK)}\n{json.dumps(TASK | change)}"
     )
     with pytest.raises(InputError, match=f"line 2 of .*{re.escape(message)}"):
-        TaskSource(str(path), False)
+        TaskSource(str(path), Uses())
 
 
 def test_an_integer_of_5000_digits_is_refused_by_its_line(tmp_path):
     (path := tmp_path / "tasks.jsonl").write_text(json.dumps(TASK).replace("1}", "9" * 5000 + "}"))
     with pytest.raises(InputError, match=r"line 1 of .*4300 digits"):
-        TaskSource(str(path), False)
+        TaskSource(str(path), Uses())

@@ -1,52 +1,31 @@
 """Between a conversation and a model's tokens, by its own tokenizer and chat template."""
 
+import copy
 import datetime
 import hashlib
 import json
 import re
-import shlex
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any, NoReturn
+from typing import Any, NoReturn, Self
 
 import jinja2.sandbox
 
 from disco._src.core.conversation import Call, Message
 from disco._src.core.errors import InputError
 from disco._src.core.imports import blaming
-from disco._src.language.shell.tasks import COMMAND_MARK
+from disco._src.language.calls import DOLLAR, NATIVE, TAGGED_JSON, Syntax, Tools, describe_tools
+from disco._src.language.tasks.base import tool_schema
 
 _SPOKEN = "\ue000spoken\ue001"  # Stands for a turn whose tokens are known already.
 _DATE = datetime.date(2025, 1, 1)  # For templates that ask. Today's would change the scores.
 _JOINER = "\u2060"  # It has no width.
-# transformers always defines the last two, and templates test them against none.
-_OPTIONS = {
-    "add_generation_prompt": True,
-    "enable_thinking": False,
-    "tools": None,
-    "documents": None,
-}
+_PROBE = Call("call_0001", "look_up", {"word": "a"})  # Shows how a template writes a call.
+_PROBE_PARAMETERS = {"type": "object", "properties": {"word": {"type": "string"}}}
 _SAMPLE = (
     Message("user", "Count  12 lines,\n\tplease: é."),
     Message("assistant", "$ wc -l a.txt"),
     Message("user", "twelve"),
 )
-
-
-def spoken_text(message: Message) -> str:
-    """What a model says for a message. Calls become one script after a $, without other words."""
-    script = "\n".join(map(_command, message.calls))
-    return f"{COMMAND_MARK} {script}" if message.calls else message.content
-
-
-def _command(call: Call) -> str:
-    if isinstance(arguments := call.arguments, str):
-        return f"{call.name} {arguments}"
-    command = arguments.get("command", arguments.get("cmd"))
-    if isinstance(command, list):
-        return shlex.join(map(str, command))
-    if isinstance(command, str):
-        return command
-    return f"{call.name} {json.dumps(arguments, ensure_ascii=False)}"
 
 
 def _refuse(reason: str) -> NoReturn:
@@ -67,7 +46,11 @@ def _to_json(
 
 
 class ChatFormat:
-    """A tool's reply is given to the model as a user's message, which every template takes."""
+    """Until `speaking` says otherwise, a call is `$ ls`, and its reply is a user's message."""
+
+    syntax: Syntax = DOLLAR
+    is_native = False  # Whether tools and their replies go through the template.
+    thinks = False
 
     def __init__(
         self, tokenizer: Any, template: str, variables: Mapping[str, Any], ends: Collection[int]
@@ -77,6 +60,8 @@ class ChatFormat:
         added = tokenizer.get_added_tokens_decoder().values()
         controls = [re.escape(x.content) for x in added if x.special and len(x.content) > 1]
         self._controls = re.compile("|".join([*controls, _SPOKEN]))
+        tags = [re.escape(x.content) for x in added if re.fullmatch(r"<.+>", x.content)]
+        self._tags = re.compile("|".join([*tags, _SPOKEN]))  # Such as </tool_response>.
         vocabulary = json.dumps(tokenizer.get_vocab(), sort_keys=True)
         self.digest = hashlib.sha256(vocabulary.encode()).hexdigest()[:8]  # Of that alone.
         self._source = template
@@ -100,6 +85,54 @@ class ChatFormat:
             raise InputError("the model's chat template has no token that ends a turn")
         self.end_of_turn, self.ends = found[0], {found[0], *ends}
 
+    def speaking(self, native: bool, in_shell: bool, thinks: bool) -> Self:
+        """A copy with the template's own syntax for calls, if it has one and `native` asks."""
+        chat = copy.copy(self)
+        own = self._own_syntax() if native else None
+        chat.syntax = own or (DOLLAR if in_shell else TAGGED_JSON)
+        chat.is_native = own is not None
+        chat.thinks = thinks
+        chat._opening = chat._render([Message("user", "a")], spoken=None)
+        return chat
+
+    def _own_syntax(self) -> Syntax | None:
+        tools = [tool_schema(_PROBE.name, "Looks a word up.", _PROBE_PARAMETERS)]
+        turns: list[dict[str, Any]] = [{"role": "user", "content": "a"}]
+        if _PROBE.name not in self._apply(turns, tools):
+            return None
+        function = {"name": _PROBE.name, "arguments": _PROBE.arguments}
+        calls = [{"id": _PROBE.id, "type": "function", "function": function}]
+        turns.append({"role": "assistant", "content": "", "tool_calls": calls})
+        written = "".join(self._apply(turns, tools).split())
+        for syntax in NATIVE:
+            if "".join(syntax.write("", [_PROBE]).split()) in written:
+                return syntax
+        raise InputError(
+            "the model's chat template calls tools in a way that is not supported; write "
+            "--config.episodes.native_tools=False"
+        )
+
+    def spoken_text(self, message: Message) -> str:
+        """What a model says for a message, after the template's opening of its turn."""
+        text = self._without_thought(message)
+        if not (message.thought and self.thinks):
+            return text
+        place = message.thought_place
+        place = place if "{}" in place else "<think>\n{}\n</think>\n\n"
+        if self._opening.rstrip().endswith("<think>"):
+            place = place.lstrip().removeprefix("<think>").lstrip()
+        return place.replace("{}", message.thought) + text
+
+    def from_shell(self, turn: str) -> str:
+        """A turn of a solution, where a command is `$ ls`, as this model says it."""
+        _, calls = DOLLAR.split(turn, ())
+        return self.syntax.write("", calls) if calls and self.syntax is not DOLLAR else turn
+
+    def _without_thought(self, message: Message) -> str:
+        return (
+            self.syntax.write(message.content, message.calls) if message.calls else message.content
+        )
+
     def definition(self) -> list[Any]:
         """As JSON, all that decides a conversation's tokens."""
         tokenizer = json.loads(self._tokenizer.to_str())
@@ -112,13 +145,13 @@ class ChatFormat:
         return self.digest == other.digest and ours == theirs
 
     def between(
-        self, messages: Sequence[Message], spoken: int | None, last: int | None
+        self, messages: Sequence[Message], spoken: int | None, last: int | None, tools: Tools = ()
     ) -> list[int]:
         """The tokens that lead to the model's turn after `messages`.
 
         They start after message number `spoken`, whose last token was `last`, or else at the top.
         """
-        tokens = self._encode(self._render(messages, spoken))
+        tokens = self._encode(self._render(messages, spoken, tools))
         if spoken is not None and last in tokens[:2] and last == self.end_of_turn:
             return tokens[tokens.index(last) + 1 :]
         return tokens
@@ -145,18 +178,37 @@ class ChatFormat:
     def _as_text(self, text: str) -> str:
         """So that a file which spells a control token cannot end its turn."""
         text = text.encode(errors="replace").decode()  # JSON can hold half a character.
-        return self._controls.sub(lambda match: f"{match[0][0]}{_JOINER}{match[0][1:]}", text)
+        return self._controls.sub(_broken, text)
 
-    def _render(self, messages: Sequence[Message], spoken: int | None) -> str:
-        roles, turns = {"tool": "user", "developer": "system"}, list[dict[str, str]]()
+    def _render(self, messages: Sequence[Message], spoken: int | None, tools: Tools = ()) -> str:
+        roles, turns = {"tool": "user", "developer": "system"}, list[dict[str, Any]]()
         for number, message in enumerate(messages):
-            text = _SPOKEN if number == spoken else self._as_text(spoken_text(message))
-            if message.role == "tool" and number and messages[number - 1].role == "tool":
+            text = _SPOKEN if number == spoken else self._as_text(self._without_thought(message))
+            if message.role == "tool" and self.is_native:
+                turns.append({"role": "tool", "content": self._tags.sub(_broken, text)})
+            elif message.role == "tool" and number and messages[number - 1].role == "tool":
                 turns[-1]["content"] += f"\n{text}"  # Some templates insist on taking turns.
             else:
                 turns.append({"role": roles.get(message.role, message.role), "content": text})
-        with blaming("the model's chat template"):
-            text = self._template.render(messages=turns, **_OPTIONS, **self._variables)
+        tools = json.loads(self._as_text(_to_json(tools)))
+        if tools and not self.is_native and self.syntax is not DOLLAR:
+            own = [turns.pop(0)["content"]] if turns[0]["role"] == "system" else []
+            turns.insert(
+                0, {"role": "system", "content": "\n\n".join([*own, describe_tools(tools)])}
+            )
+        text = self._apply(turns, tools if self.is_native else ())
         if spoken is not None and text.count(_SPOKEN) != 1:
             raise InputError("the model's chat template drops, repeats or rewrites earlier answers")
         return text.rpartition(_SPOKEN)[2]
+
+    def _apply(self, turns: Sequence[Mapping[str, Any]], tools: Tools) -> str:
+        # transformers always defines tools and documents, and templates test them against none.
+        options = {"tools": tools or None, "documents": None, "enable_thinking": self.thinks}
+        with blaming("the model's chat template"):
+            return self._template.render(
+                messages=turns, add_generation_prompt=True, **options, **self._variables
+            )
+
+
+def _broken(token: re.Match[str]) -> str:
+    return f"{token[0][0]}{_JOINER}{token[0][1:]}"

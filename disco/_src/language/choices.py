@@ -5,20 +5,20 @@ likeliest when it was drawn. Its probability is exact. An entropy or a KL over t
 lower bound on the vocabulary's, and they are few enough to store.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-import scipy
 
-from disco._src.core.errors import InputError
-from disco._src.core.types import Array, Tree
+from disco._src.core.types import Array, Key, Tree
 from disco._src.language import llama
 from disco._src.language.llama import Architecture
-from disco._src.maths.categorical import mask_logits
 
 NUM_CHOICES = 8
+_BUCKET = 128  # Tokens.
+_CHUNK = 128  # Rows. It divides every padded size from 256 on.
 
 
 class Choice(NamedTuple):
@@ -34,57 +34,61 @@ class Choice(NamedTuple):
 def _among(logits: Array, tokens: Array) -> Array:
     """[S, K + 1]: log-probabilities of `tokens` [S, K] and the rest, from `logits` [S, V]."""
     # Not 1 less their sum, which rounds to 0 once the model is sure.
-    listed = (jnp.arange(logits.shape[1]) == tokens.T[..., None]).any(axis=0)
-    rest = jax.nn.logsumexp(mask_logits(logits, ~listed), axis=1, keepdims=True)
-    return jax.nn.log_softmax(jnp.hstack([jnp.take_along_axis(logits, tokens, axis=1), rest]))
+    rows = jnp.arange(len(tokens))[:, None]
+    rest = jax.nn.logsumexp(logits.at[rows, tokens].set(-1e9), axis=1, keepdims=True)
+    return jax.nn.log_softmax(jnp.hstack([logits[rows, tokens], rest]))
 
 
-def _log_probs_of(
-    output: Tree, model: Architecture, hidden: Array, tokens: Array, temperature: float
+def choices_of(logits: Array, likeliest: Array, taken: Array) -> tuple[Array, Array]:
+    """Tokens [S, K] and log-probabilities [S, K + 1], where the tokens `taken` [S] came first."""
+    order = jnp.argsort(likeliest == taken[:, None], axis=1, stable=True)
+    others = jnp.take_along_axis(likeliest, order[:, :-1], axis=1)
+    tokens = jnp.hstack([taken[:, None], others])
+    return tokens, _among(logits, tokens)
+
+
+def likeliest_of(logits: Array) -> Array:
+    """[S, K], from `logits` [S, V]."""
+    return jax.lax.top_k(logits, NUM_CHOICES)[1]
+
+
+def draw(key: Key, logits: Array) -> Array:
+    """[]: a sample of `logits` [V]. A bucket and then a token take fewer random numbers."""
+    buckets = jnp.pad(logits, (0, -len(logits) % _BUCKET), constant_values=-1e9)
+    buckets = buckets.reshape(-1, _BUCKET)
+    first, second = jax.random.split(key)
+    bucket = jax.random.categorical(first, jax.nn.logsumexp(buckets, axis=1))
+    return bucket * _BUCKET + jax.random.categorical(second, buckets[bucket])
+
+
+def _in_chunks(function: Callable[..., Tree], *rows: Array) -> Tree:
+    """So that the logits of only one chunk exist at a time, in the backward pass too."""
+    count = len(rows[0]) // _CHUNK if len(rows[0]) % _CHUNK == 0 else 1
+    chunks = [x.reshape(count, -1, *x.shape[1:]) for x in rows]
+    found = jax.lax.map(jax.checkpoint(lambda x: function(*x), prevent_cse=False), chunks)
+    return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), found)
+
+
+@llama.compiled
+def log_probs_of(
+    model: Architecture, output: Tree, hidden: Array, tokens: Array, temperature: float
 ) -> Array:
     """[S, K + 1]: for the choices `tokens` [S, K], after the last layer's `hidden` [S, D]."""
-    return _among(llama.logits(output, model, hidden) / temperature, tokens)
+
+    def of_chunk(hidden: Array, tokens: Array) -> Array:
+        return _among(llama.logits(model, output, hidden) / temperature, tokens)
+
+    return _in_chunks(of_chunk, hidden, tokens)
 
 
-def _likeliest(output: Tree, model: Architecture, hidden: Array, temperature: float) -> Tree:
-    logits = llama.logits(output, model, hidden) / temperature
-    tokens = jax.lax.top_k(logits, NUM_CHOICES)[1]
-    return logits, tokens, _among(logits, tokens)
+@llama.compiled
+def choices_after(
+    model: Architecture, output: Tree, hidden: Array, taken: Array, temperature: float
+) -> tuple[Array, Array]:
+    """As `choices_of`, after the last layer's `hidden` [S, D]."""
 
+    def of_chunk(hidden: Array, taken: Array) -> Tree:
+        logits = llama.logits(model, output, hidden) / temperature
+        return choices_of(logits, likeliest_of(logits), taken)
 
-log_probs_of, likeliest = llama.compiled(_log_probs_of, 1), llama.compiled(_likeliest, 1)
-
-
-class NextTokens:
-    """The distributions after S rows of the last layer's `hidden` [S, D]."""
-
-    def __init__(self, output: Tree, model: Architecture, hidden: np.ndarray, temperature: float):
-        self._logits, *small = likeliest(output, model, hidden, temperature)
-        self._tokens, self._log_probs = jax.device_get(small)
-        if not np.isfinite(self._log_probs).all():
-            raise InputError("the model's logits are not finite; is a learning rate too high?")
-
-    def likeliest(self, row: int) -> int:
-        return int(self._tokens[row, 0])
-
-    def sample(self, row: int, rng: np.random.Generator) -> int:
-        """Exact, and it seldom needs the whole row."""
-        place = np.argmax(self._log_probs[row] + rng.gumbel(size=NUM_CHOICES + 1))
-        if place < NUM_CHOICES:
-            return int(self._tokens[row, place])
-        logits = self._row(row)
-        logits[self._tokens[row]] = -np.inf
-        return int(np.argmax(logits + rng.gumbel(size=len(logits))))
-
-    def choice(self, row: int, taken: int) -> Choice:
-        tokens, log_probs = self._tokens[row].copy(), self._log_probs[row].copy()
-        if taken not in tokens:
-            logits, tokens[-1] = self._row(row), taken
-            listed, logits[tokens] = logits[tokens], -np.inf
-            every = np.append(listed, scipy.special.logsumexp(logits))
-            log_probs = scipy.special.log_softmax(every).astype(np.float32)
-        order = np.argsort(np.append(tokens != taken, True), stable=True)
-        return Choice(tokens[order[:-1]], log_probs[order])
-
-    def _row(self, row: int) -> np.ndarray:
-        return np.asarray(self._logits)[row].astype(float)
+    return _in_chunks(of_chunk, hidden, taken)

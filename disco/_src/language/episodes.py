@@ -1,6 +1,6 @@
 """A language model's episodes: as tokens, as rollouts for a rule, and as traces.
 
-A rollout's steps are the tokens that the model spoke. The prompt and the shell's replies are only
+A rollout's steps are the tokens that the model spoke. The prompt and the tools' replies are only
 their context, so no loss can reach them.
 """
 
@@ -13,9 +13,10 @@ import numpy as np
 from disco._src.core.conversation import Conversation
 from disco._src.core.errors import InputError
 from disco._src.core.types import Rollout
-from disco._src.language.chat import ChatFormat, spoken_text
+from disco._src.language.chat import ChatFormat
 from disco._src.language.choices import Choice
 from disco._src.language.forest import ROOT, PrefixTree
+from disco._src.language.tasks.rewards import Score
 from disco._src.traces.chats.chat import cut_answer
 from disco._src.traces.trace import Trace
 
@@ -24,13 +25,18 @@ from disco._src.traces.trace import Trace
 class Episode:
     tree: PrefixTree
     conversation: Conversation = dataclasses.field(default_factory=lambda: Conversation(()))
-    reward: float = 0.0
+    score: Score = dataclasses.field(default_factory=lambda: Score(0.0))
     is_cut: bool = False  # It ran out of tokens or of turns before it gave an answer.
-    has_cut_reply: bool = False  # A reply of the shell lost its middle.
+    has_cut_reply: bool = False  # A tool's reply lost its middle.
     # By step: the node that it was spoken after, its choice, and its message's number.
     nodes: list[int] = dataclasses.field(default_factory=list)
     choices: list[Choice] = dataclasses.field(default_factory=list)
     messages: list[int] = dataclasses.field(default_factory=list)
+
+    @property
+    def reward(self) -> float | None:
+        """None if it is left out."""
+        return self.score.total
 
     def add_step(self, node: int, choice: Choice, message: int) -> None:
         self.nodes.append(node)
@@ -47,7 +53,7 @@ class Episode:
             observation={"message": message[:, None], "tokens": tokens[:, None]},
             first=(np.arange(length + 1) == 0)[:, None],
             action=np.zeros((length, 1), np.int32),
-            reward=np.float32(self.reward) * last,
+            reward=np.float32(self.reward or 0) * last,
             terminated=last,
             truncated=np.zeros_like(last),
             valid=np.ones_like(last),
@@ -79,7 +85,7 @@ def episode_of(trace: Trace, chat: ChatFormat, max_tokens: int) -> Episode:
             f"an episode of the warm-up has {length:,} tokens; write "
             f"--config.warmup.max_tokens={length}, or remove the longer ones"
         )
-    episode, node = Episode(PrefixTree(), trace.conversation, trace.reward or 0.0), ROOT
+    episode, node = Episode(PrefixTree(), trace.conversation, Score(trace.reward or 0.0)), ROOT
     for unread, choice, message in steps:
         node = episode.tree.extend(node, unread)
         episode.add_step(node, choice, message)
@@ -87,7 +93,7 @@ def episode_of(trace: Trace, chat: ChatFormat, max_tokens: int) -> Episode:
 
 
 def length_of(trace: Trace, chat: ChatFormat) -> int:
-    """The size of its episode's tree, whose memory grows with the square of that."""
+    """The size of its episode's tree."""
     return sum(len(unread) for unread, _, _ in _steps(trace, chat))
 
 
@@ -101,10 +107,10 @@ def _steps(trace: Trace, chat: ChatFormat) -> Iterator[tuple[list[int], Choice, 
         if has_own_tokens(trace, chat):  # Encoding its text again could give other tokens.
             choices = list(_stored_choices(trace, number))
         else:
-            choices = list(map(Choice.certain, chat.turn(spoken_text(message))))
+            choices = list(map(Choice.certain, chat.turn(chat.spoken_text(message))))
             if number == cut_answer(trace) and len(choices) > 1:
                 choices.pop()  # It never chose to end there.
-        unread = chat.between(messages[:number], spoken, last)
+        unread = chat.between(messages[:number], spoken, last, trace.conversation.tools)
         unread[:0] = [] if last is None else [last]
         for choice in choices:
             yield unread, choice, number

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import jax
 import jax.numpy as jnp
@@ -14,18 +14,18 @@ import optax
 from disco._src.agents.learner import LearnerState
 from disco._src.agents.trainer import Trainer
 from disco._src.core.errors import InputError
-from disco._src.core.types import Array, Heads, Tree
-from disco._src.language.choices import NUM_CHOICES, log_probs_of
+from disco._src.core.types import Array, Heads, Rollout, Tree
+from disco._src.language.choices import NUM_CHOICES, Choice, choices_after, log_probs_of
 from disco._src.language.episodes import Episode
-from disco._src.language.forest import padded_size
+from disco._src.language.forest import Forest, Place, padded_size
 from disco._src.language.model import LanguageModel
-from disco._src.maths.groups import with_groups
+from disco._src.maths.groups import GroupStatistics, with_groups
 from disco._src.maths.optimizers import agent_optimizer
 from disco._src.rules.base import Rule
 from disco._src.traces.trace import padded_batch
 
 HEADS = "heads"  # Among the parameters: the rule's own outputs, such as a value.
-_with_groups = jax.jit(with_groups)
+_TRL_EPSILON = 1e-4
 
 
 def check_suits(rule: Rule) -> None:
@@ -37,7 +37,7 @@ def check_suits(rule: Rule) -> None:
 
 
 class LanguageLearner:
-    """An update is not one compiled program: the model's parts are, each for all its layers."""
+    """An update is not one compiled program: the model's passes are, and the rule runs between."""
 
     def __init__(
         self,
@@ -47,9 +47,11 @@ class LanguageLearner:
         learning_rate: float,
         max_gradient_norm: float | None,
         temperature: float,
+        sample_deviation: bool = False,
     ):
         check_suits(rule)
         self._model, self._temperature = model, temperature
+        self._sample_deviation = sample_deviation
         self._heads = {name: x.shape for name, x in rule.heads(NUM_CHOICES + 1).items()}
         adam = agent_optimizer("adam", learning_rate, math.inf, max_gradient_norm=max_gradient_norm)
         optimizer = optax.GradientTransformation(adam.init, jax.jit(adam.update))
@@ -79,35 +81,127 @@ class LanguageLearner:
     ) -> tuple[LearnerState, dict[str, float]]:
         """One step of the optimiser. Episodes that share a tree are a group.
 
-        Their rollout is padded to `length` steps, which some rules divide by.
+        Those with no reward are left out. The rollout is padded to `length` steps, which some rules
+        divide by.
         """
         length = length or padded_size(max(len(episode.nodes) for episode in episodes), 32)
-        batch = padded_batch([episode.rollout() for episode in episodes], length, len(episodes))
-        trees = list(dict.fromkeys(episode.tree for episode in episodes))
-        groups = _with_groups(batch, np.array([trees.index(x.tree) for x in episodes])).extras
-        trainer = self._trainer(lambda params, *_: self.outputs(params, episodes, length))
+        scored = [episode for episode in episodes if episode.reward is not None]
+        batch = padded_batch([episode.rollout() for episode in scored], length, len(episodes))
+        trees = [episode.tree for episode in scored]
+        # Padding stands in for the others, in a group of its own, so that no shape changes.
+        numbers = [*map(trees.index, trees), *[len(scored)] * (len(episodes) - len(scored))]
+        groups = _groups_of(batch, np.array(numbers), self._sample_deviation)
+        outputs = self.outputs(scored, length, len(episodes))
+        trainer = self._trainer(lambda params, *_: outputs(params))
         batch = jax.tree.map(jnp.asarray, dataclasses.replace(batch, extras=groups))
         state, metrics = trainer.update_with_metrics(state, batch, rate_share)
         return state, {name: float(x) for name, x in metrics.items()}
 
-    def outputs(self, params: Tree, episodes: Sequence[Episode], length: int) -> Heads:
-        """[length + 1, B, ...]. Logits are computed only where the model spoke, and once there."""
-        model, trees = self._model, list(dict.fromkeys(episode.tree for episode in episodes))
-        starts = dict(zip(trees, itertools.accumulate(map(len, trees), initial=0), strict=False))
+    def outputs(
+        self, episodes: Sequence[Episode], length: int, width: int
+    ) -> Callable[[Tree], Heads]:
+        """From the parameters to [length + 1, width, ...].
+
+        The rule sees the whole batch, so parts give the same gradient even if they split a group.
+        """
+        parts = [self._part(*x, length) for x in forests_of(episodes, self._model)]
+        if len(parts) > 1:
+            parts = list(map(_recomputed, parts))
+        return lambda params: _joined([part(params) for part in parts], width)
+
+    def _part(
+        self, forest: Forest, episodes: Sequence[Episode], length: int
+    ) -> Callable[[Tree], Heads]:
+        """Logits are computed only where the model spoke, and once there."""
         distinct: dict[tuple[int, ...], int] = {}
         index = np.zeros((length + 1, len(episodes)), np.int32)
         for column, episode in enumerate(episodes):
             for step, (node, choice) in enumerate(zip(episode.nodes, episode.choices, strict=True)):
-                key = starts[episode.tree] + node, *choice.tokens.tolist()
+                key = forest.rows[episode.tree, node], *choice.tokens.tolist()
                 index[step, column] = distinct.setdefault(key, len(distinct))
-        steps = np.array(list(distinct), np.int32)
-        steps = np.pad(steps, ((0, padded_size(len(steps), 64) - len(steps)), (0, 0)), "edge")
+        steps = _padded(np.array(list(distinct), np.int32))
+        model = self._model
+        reading = model.prepare(forest)
 
-        hidden = _take(model.read(params, trees), steps[:, 0])
-        output = model.part(params, "output"), model.architecture
-        found = {"logits": log_probs_of(*output, hidden, steps[:, 1:], self._temperature)}
-        found |= {name: _read_head(hidden, x) for name, x in params.get(HEADS, {}).items()}
-        return {name: _take(x, index) for name, x in found.items()}
+        def outputs(params: Tree) -> Heads:
+            weights = model.weights(params)
+            hidden = _take(model.read(weights, reading), steps[:, 0])
+            inputs = weights.output, hidden, steps[:, 1:], self._temperature
+            found = {"logits": log_probs_of(model.architecture, *inputs)}
+            found |= {name: _read_head(hidden, x) for name, x in params.get(HEADS, {}).items()}
+            return {name: _take(x, index) for name, x in found.items()}
+
+        return outputs
+
+
+def forests_of(
+    episodes: Sequence[Episode], model: LanguageModel
+) -> list[tuple[Forest, list[Episode]]]:
+    """The episodes in order, in parts that each fit in memory."""
+    parts: list[tuple[Forest, list[Episode]]] = []
+    most = model.learned_at_once
+    for episode in episodes:
+        end = Place(episode.tree, episode.nodes[-1])
+        if not parts or parts[-1][0].size_with(end) > most:
+            model.check_learns_from(episode.tree.positions[end.node] + 1)
+            parts.append((Forest(), []))
+        parts[-1][0].add(end)
+        parts[-1][1].append(episode)
+    return parts
+
+
+def label(
+    model: LanguageModel, params: Tree, episodes: Sequence[Episode], temperature: float
+) -> None:
+    """Gives every step this model's probabilities."""
+    weights = model.weights(params)
+    for forest, its in forests_of(episodes, model):
+        rows = [forest.rows[episode.tree, node] for episode in its for node in episode.nodes]
+        taken = [choice.tokens[0] for episode in its for choice in episode.choices]
+        steps = _padded(np.array([rows, taken], np.int32).T)
+        hidden = _take(model.read(weights, model.prepare(forest)), steps[:, 0])
+        found = choices_after(model.architecture, weights.output, hidden, steps[:, 1], temperature)
+        choices = map(Choice, *jax.device_get(found))
+        for episode in its:
+            episode.choices = list(itertools.islice(choices, len(episode.nodes)))
+
+
+def _padded(steps: np.ndarray) -> np.ndarray:
+    return np.pad(steps, ((0, padded_size(len(steps), 64) - len(steps)), (0, 0)), "edge")
+
+
+def _recomputed(part: Callable[[Tree], Tree]) -> Callable[[Tree], Heads]:
+    """It keeps nothing for its backward pass, and waits, so only one part takes memory."""
+
+    def forward(params: Tree) -> tuple[Heads, Tree]:
+        return jax.block_until_ready(part(params)), params
+
+    def backward(params: Tree, by_outputs: Heads) -> Tree:
+        return jax.block_until_ready(jax.vjp(part, params)[1](by_outputs))
+
+    wrapped = jax.custom_vjp(part)
+    wrapped.defvjp(forward, backward)
+    return wrapped
+
+
+@functools.partial(jax.jit, static_argnums=1)
+def _joined(parts: Sequence[Heads], width: int) -> Heads:
+    """[T, width, ...]. The last episode's outputs fill the columns that are left."""
+
+    def join(*columns: Array) -> Array:
+        x = jnp.concatenate(columns, axis=1)
+        return x[:, np.minimum(np.arange(width), x.shape[1] - 1)]
+
+    return jax.tree.map(join, *parts)
+
+
+@functools.partial(jax.jit, static_argnums=2)
+def _groups_of(batch: Rollout, numbers: Array, sample_deviation: bool) -> GroupStatistics:
+    groups = with_groups(batch, numbers).extras
+    if not sample_deviation:
+        return groups
+    deviation = groups.deviation * jnp.sqrt(groups.size / jnp.maximum(groups.size - 1, 1))
+    return groups._replace(deviation=jnp.where(deviation > 0, deviation + _TRL_EPSILON, 0))
 
 
 @jax.jit

@@ -1,16 +1,14 @@
-"""The parts of a Llama-style transformer, on rows of tokens that form prefix trees.
+"""A Llama-style transformer, as functions of its weights, on rows of tokens in prefix trees.
 
-N is the number of rows, D their width, G the number of trees, C the most tokens in a tree, and Q
-the most rows of one tree. Each part is compiled alone and serves every layer, so a new shape
-compiles in a moment however deep the model is. Every matrix is the transpose of a checkpoint's,
-which makes a product with few rows up to twice as fast on a CPU.
+N is the number of rows, and D their width. The layers' weights are stacked, so one compiled body
+serves them all. Every matrix is the transpose of a checkpoint's, which makes a product with few
+rows up to twice as fast on a CPU.
 """
 
 import functools
 from collections.abc import Callable
-from typing import Annotated, Any, Literal, NamedTuple, Self
+from typing import Annotated, Any, Literal, Self
 
-import haiku as hk
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -19,13 +17,13 @@ from jax.ad_checkpoint import checkpoint_name
 
 from disco._src.core.settings import Size
 from disco._src.core.types import Array, Tree
+from disco._src.language.attention import KEPT, Layout, attend
 from disco._src.runtime.precision import full_precision
 
 # Each product, with the part of a layer that holds it in a checkpoint.
 PROJECTIONS = dict.fromkeys(("q_proj", "k_proj", "v_proj", "o_proj"), "self_attn")
 PROJECTIONS |= dict.fromkeys(("gate_proj", "up_proj", "down_proj"), "mlp")
 MODEL_TYPES = ("llama", "qwen2", "qwen3")
-_KEPT = "projection"
 
 
 class Rope(pydantic.BaseModel, frozen=True, extra="forbid"):
@@ -95,27 +93,41 @@ class Architecture(pydantic.BaseModel, frozen=True):
         return plain * (kept + (1 - kept) / rope.factor)
 
 
-class Layout(NamedTuple):
-    """Where N rows lie in their trees. A padding row has the tree G, which is out of range."""
+def shapes(model: Architecture) -> Tree:
+    """A checkpoint's weights by part, module and name."""
 
-    position: Array  # [N] int: in its episode.
-    tree: Array  # [N] int
-    node: Array  # [N] int: its place among the tree's C.
-    query: Array  # [N] int: its place among the tree's Q.
-    rows: Array  # [G, Q] int: the other way round.
-    visible: Array  # [G, Q, C] bool: a row's ancestors and itself.
+    def module(*shape: int, has_bias: bool = False) -> Tree:
+        found = {"weight": shape} | ({"bias": shape[1:]} if has_bias else {})
+        return {name: jax.ShapeDtypeStruct(x, np.float32) for name, x in found.items()}
+
+    width, inner = model.hidden_size, model.intermediate_size
+    queries = model.num_attention_heads * model.head_dim
+    keys = model.num_key_value_heads * model.head_dim
+    has_bias = model.attention_bias or model.model_type == "qwen2"
+    layer = {
+        "input_layernorm": module(width),
+        "q_proj": module(width, queries, has_bias=has_bias),
+        "k_proj": module(width, keys, has_bias=has_bias),
+        "v_proj": module(width, keys, has_bias=has_bias),
+        "o_proj": module(queries, width, has_bias=model.attention_bias),
+        "post_attention_layernorm": module(width),
+        "gate_proj": module(width, inner, has_bias=model.mlp_bias),
+        "up_proj": module(width, inner, has_bias=model.mlp_bias),
+        "down_proj": module(inner, width, has_bias=model.mlp_bias),
+    }
+    if model.model_type == "qwen3":
+        layer |= dict.fromkeys(("q_norm", "k_norm"), module(model.head_dim))
+    parts = {f"layers.{number}": layer for number in range(model.num_hidden_layers)}
+    parts["embedding"] = {"embed_tokens": module(width, model.vocab_size)}
+    parts["output"] = {"norm": module(width)}
+    if not model.tie_word_embeddings:
+        parts["output"]["lm_head"] = module(width, model.vocab_size)
+    return parts
 
 
-class Adapter(NamedTuple):
-    """The shape of a layer's LoRA (Hu et al. 2021). A rank of 0 is none."""
-
-    rank: int = 0
-    scale: float = 1.0
-
-
-def _product(x: Array, weight: Array) -> Array:
-    """[N, O] float32, from `x` [N, I] and `weight` [I, O], in the weight's type."""
-    return x @ weight if weight.dtype == x.dtype else _frozen_product(x, weight)
+def compiled(function: Callable[..., Any], *donated: str) -> Callable[..., Any]:
+    """Of a function whose first argument is an Architecture."""
+    return jax.jit(full_precision(function), static_argnums=0, donate_argnames=donated)
 
 
 def _rounded_product(x: Array, weight: Array) -> Array:
@@ -130,118 +142,114 @@ _frozen_product.defvjp(
 )
 
 
-class Projection(hk.Module):
-    def __call__(self, x: Array, width: int, has_bias: bool, adapter: Adapter) -> Array:
-        y = _product(x, hk.get_parameter("weight", (x.shape[1], width), init=jnp.zeros))
-        if has_bias:
-            y += hk.get_parameter("bias", (width,), init=jnp.zeros)
-        if adapter.rank:
-            bound = x.shape[1] ** -0.5  # As PEFT starts it.
-            uniform = hk.initializers.RandomUniform(-bound, bound)
-            down = hk.get_parameter("lora_A", (x.shape[1], adapter.rank), init=uniform)
-            up = hk.get_parameter("lora_B", (adapter.rank, width), init=jnp.zeros)
-            y += checkpoint_name(adapter.scale * (x @ down), _KEPT) @ up
-        return checkpoint_name(y, _KEPT)
+def _project(module: Tree, x: Array) -> Array:
+    """[N, O] float32, from `x` [N, I]. The product is in the weight's type. Of a LoRA (Hu et al.
+    2021), `lora_A` [I, rank] has been scaled already."""
+    weight = module["weight"]
+    if weight.dtype == np.uint16:
+        weight = jax.lax.bitcast_convert_type(weight, jnp.bfloat16)
+    y = x @ weight if weight.dtype == x.dtype else _frozen_product(x, weight)
+    if "bias" in module:
+        y += module["bias"]
+    if "lora_A" in module:
+        y += checkpoint_name(x @ module["lora_A"], KEPT) @ module["lora_B"]
+    return checkpoint_name(y, KEPT)
 
 
-class RMSNorm(hk.Module):
-    def __call__(self, x: Array, epsilon: float) -> Array:
-        scale = hk.get_parameter("weight", x.shape[-1:], init=jnp.ones)
-        return scale * x * jax.lax.rsqrt(jnp.mean(x**2, axis=-1, keepdims=True) + epsilon)
+def _normalize(model: Architecture, module: Tree, x: Array) -> Array:
+    """RMSNorm, over the last axis."""
+    square = jnp.mean(x**2, axis=-1, keepdims=True)
+    return module["weight"] * x * jax.lax.rsqrt(square + model.rms_norm_eps)
+
+
+def _rotation(model: Architecture, position: Array) -> tuple[Array, Array]:
+    """RoPE's cosines and sines [N, 1, head_dim / 2]."""
+    angle = position[:, None, None] * model.frequencies().astype(np.float32)
+    return jnp.cos(angle), jnp.sin(angle)
 
 
 def _attention_inputs(
-    model: Architecture, adapter: Adapter, x: Array, position: Array
-) -> tuple[Array, Array, Array]:
-    """Queries, keys and values [N, heads, head_dim]."""
-    x = RMSNorm("input_layernorm")(x, model.rms_norm_eps)
-    angle = position[:, None, None] * model.frequencies().astype(np.float32)
-    cos, sin = jnp.cos(angle), jnp.sin(angle)
+    model: Architecture, layer: Tree, x: Array, rotation: tuple[Array, Array]
+) -> tuple[Array, Array]:
+    """Queries [N, heads, head_dim], and keys beside values [N, shared heads, 2 * head_dim]."""
+    x = _normalize(model, layer["input_layernorm"], x)
+    cos, sin = rotation
 
-    def heads(name: str, count: int) -> Array:
-        has_bias = model.attention_bias or model.model_type == "qwen2"
-        y = Projection(f"{name}_proj")(x, count * model.head_dim, has_bias, adapter)
-        y = y.reshape(len(x), count, -1)
+    def heads(name: str) -> Array:
+        y = _project(layer[f"{name}_proj"], x).reshape(len(x), -1, model.head_dim)
         if name == "v":
             return y
         if model.model_type == "qwen3":
-            y = RMSNorm(f"{name}_norm")(y, model.rms_norm_eps)
+            y = _normalize(model, layer[f"{name}_norm"], y)
         first, second = jnp.split(y, 2, axis=-1)
         return jnp.concatenate([first * cos - second * sin, second * cos + first * sin], axis=-1)
 
-    shared = model.num_key_value_heads
-    return heads("q", model.num_attention_heads), heads("k", shared), heads("v", shared)
+    return heads("q"), jnp.concatenate([heads("k"), heads("v")], axis=-1)
 
 
-def _layer_output(model: Architecture, adapter: Adapter, x: Array, attended: Array) -> Array:
+def _layer_output(model: Architecture, layer: Tree, x: Array, attended: Array) -> Array:
     """[N, D]"""
-    width, inner, has_bias = model.hidden_size, model.intermediate_size, model.mlp_bias
-    x += Projection("o_proj")(attended, width, model.attention_bias, adapter)
-    y = RMSNorm("post_attention_layernorm")(x, model.rms_norm_eps)
-    gate, up = (Projection(name)(y, inner, has_bias, adapter) for name in ("gate_proj", "up_proj"))
-    return x + Projection("down_proj")(jax.nn.silu(gate) * up, width, has_bias, adapter)
+    x += _project(layer["o_proj"], attended)
+    y = _normalize(model, layer["post_attention_layernorm"], x)
+    gated = jax.nn.silu(_project(layer["gate_proj"], y)) * _project(layer["up_proj"], y)
+    return x + _project(layer["down_proj"], gated)
 
 
-def _logits(model: Architecture, x: Array) -> Array:
-    """[N, vocabulary]"""
-    x = RMSNorm("norm")(x, model.rms_norm_eps)
-    return Projection("lm_head")(x, model.vocab_size, False, Adapter())
-
-
-def _pure(function: Callable[..., Any]) -> Callable[..., Any]:
-    """With the parameters as its first argument."""
-    transformed: Any = hk.without_apply_rng(hk.transform(function))
-    return transformed.apply
-
-
-def compiled(function: Callable[..., Any], *static: int) -> Callable[..., Any]:
-    """Its backward pass keeps only the projections' outputs, for a quarter of the memory."""
-    policy = jax.checkpoint_policies.save_only_these_names(_KEPT)
-    sparing = jax.checkpoint(function, policy=policy, static_argnums=static, prevent_cse=False)
-    return jax.jit(full_precision(sparing), static_argnums=static)
-
-
-attention_inputs = compiled(_pure(_attention_inputs), 1, 2)
-layer_output = compiled(_pure(_layer_output), 1, 2)
-logits = _pure(_logits)
-
-
-def init_layer(model: Architecture, adapter: Adapter, key: Array) -> Tree:
-    """One layer's parameters. Only the adapter's are of use: a checkpoint has the others."""
-
-    def whole(x: Array) -> Array:
-        query, _, _ = _attention_inputs(model, adapter, x, jnp.zeros(1))
-        return _layer_output(model, adapter, x, query.reshape(1, -1))
-
-    return hk.transform(whole).init(key, jnp.zeros((1, model.hidden_size)))
-
-
-def _attend(query: Array, keys: Array, values: Array, layout: Layout) -> Array:
-    """[N, heads * head_dim], from `keys` and `values` [G, shared heads, C, head_dim]."""
-    (trees, size), (_, shared, nodes, width) = layout.rows.shape, keys.shape
-    grouped = (query * width**-0.5)[layout.rows].transpose(0, 2, 1, 3)
-    scores = jnp.einsum("gsqd,gscd->gsqc", grouped.reshape(trees, shared, -1, width), keys)
-    scores = jnp.where(layout.visible[:, None], scores.reshape(trees, -1, size, nodes), -1e30)
-    weights = jax.nn.softmax(scores).reshape(trees, shared, -1, nodes)
-    attended = jnp.einsum("gsqc,gscd->gsqd", weights, values).reshape(grouped.shape)
-    return attended.at[layout.tree, :, layout.query].get(mode="clip").reshape(len(query), -1)
+@jax.jit
+def embed(embedding: Tree, tokens: Array) -> Array:
+    """[N, D], from `tokens` [N]."""
+    module = embedding["embed_tokens"]
+    x = module["weight"][:, tokens].T
+    if x.dtype == np.uint16:
+        x = jax.lax.bitcast_convert_type(x, jnp.bfloat16)
+    if "lora_A" in module:
+        return x + jnp.dot(module["lora_A"][tokens], module["lora_B"], precision="highest")
+    return x.astype(float)
 
 
 @compiled
-def attend(query: Array, key: Array, value: Array, layout: Layout) -> Array:
-    """Over whole trees, where Q is C."""
-    keys, values = (x[layout.rows].transpose(0, 2, 1, 3) for x in (key, value))
-    return _attend(query, keys, values, layout)
+def read(model: Architecture, layers: Tree, x: Array, layout: Layout) -> Array:
+    """[N, D]: `x` after the stacked `layers`. A row's slot is its number.
+
+    The backward pass keeps only the outputs of the products and of attention.
+    """
+    rotation = _rotation(model, layout.position)
+    policy = jax.checkpoint_policies.save_only_these_names(KEPT)
+
+    @functools.partial(jax.checkpoint, policy=policy, prevent_cse=False)
+    def apply(x: Array, layer: Tree) -> tuple[Array, None]:
+        query, memory = _attention_inputs(model, layer, x, rotation)
+        return _layer_output(model, layer, x, attend(query, memory, layout)), None
+
+    return jax.lax.scan(apply, x, layers)[0] if layers else x
 
 
-@functools.partial(jax.jit, donate_argnames="cache")
-@full_precision
-def attend_cached(
-    query: Array, key: Array, value: Array, layout: Layout, cache: tuple[Array, Array]
-) -> tuple[Array, tuple[Array, Array]]:
-    """For new rows of trees whose keys and values [G, shared heads, C, head_dim] are cached."""
-    keys, values = (
-        old.at[layout.tree, :, layout.node].set(new, mode="drop")
-        for old, new in zip(cache, (key, value), strict=True)
-    )
-    return _attend(query, keys, values, layout), (keys, values)
+def read_cached(
+    model: Architecture,
+    layers: Tree,
+    first: int,
+    x: Array,
+    layout: Layout,
+    slots: Array,
+    cache: Array,
+) -> tuple[Array, Array]:
+    """As `read`, for layers from number `first` on, and rows that are new to their paths.
+
+    Their keys and values take the `slots` [N] of `cache` [slots * depth, heads, 2 * head_dim].
+    """
+    rotation = _rotation(model, layout.position)
+    depth = model.num_hidden_layers
+
+    def apply(carry: Tree, layer: Tree) -> Tree:
+        x, cache, number = carry
+        query, memory = _attention_inputs(model, layer, x, rotation)
+        cache = cache.at[slots * depth + number].set(memory)
+        attended = attend(query, cache, layout._replace(paths=layout.paths * depth + number))
+        return (_layer_output(model, layer, x, attended), cache, number + 1), None
+
+    return jax.lax.scan(apply, (x, cache, first), layers)[0][:2] if layers else (x, cache)
+
+
+def logits(model: Architecture, output: Tree, x: Array) -> Array:
+    """[N, vocabulary]"""
+    return _project(output["lm_head"], _normalize(model, output["norm"], x))

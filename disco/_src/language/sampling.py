@@ -1,10 +1,11 @@
-"""Plays groups of episodes: all speak a turn, token by token, and then their commands run."""
+"""Plays groups of episodes: all speak a turn, and then their calls run."""
 
 import concurrent.futures
+import contextlib
 import dataclasses
 import functools
-from collections.abc import Sequence
-from typing import Annotated
+from collections.abc import Callable, Sequence
+from typing import Annotated, Any
 
 import numpy as np
 import pydantic
@@ -13,150 +14,163 @@ from disco._src.core.errors import InputError
 from disco._src.core.settings import Positive, Settings, Size
 from disco._src.core.types import Tree
 from disco._src.language.chat import ChatFormat
-from disco._src.language.choices import NextTokens
+from disco._src.language.decoding import Decoder
 from disco._src.language.episodes import Episode
-from disco._src.language.forest import ROOT, PrefixTree, padded_size
-from disco._src.language.model import LanguageModel, Reader
-from disco._src.language.shell.sandbox import Sandbox, disk_bytes
-from disco._src.language.shell.tasks import Reward, Session, Task
+from disco._src.language.forest import ROOT, Place, PrefixTree
+from disco._src.language.model import LanguageModel
+from disco._src.language.tasks.base import Task, TextEnvironment
+from disco._src.language.tasks.rewards import Progress, Rewards
+from disco._src.language.tasks.session import Session
 from disco._src.runtime.threads import num_cores
 
 
 class EpisodeSettings(Settings):
-    system: str = "Use $ to run a command."
-    """The system prompt. If it is empty, the chat template's own applies."""
+    system: str | None = None
+    """The system prompt of tasks that have none. If it is empty, the chat template's own applies.
+    None means that too, unless the model must be told to write a command after a $."""
     temperature: Positive = 1.0
     """Logits are divided by this, in sampling and in RL alike."""
-    max_turns: Size = 3
-    """The model's commands and its answer together."""
-    max_turn_tokens: Size = 16
-    """A turn that has not ended by then ends the episode, and is not run."""
-    max_reply_tokens: Annotated[Size, pydantic.Field(ge=2)] = 16
-    """A longer reply of the shell loses its middle."""
+    max_turns: Size = 8
+    """The model's turns, its answer among them. Tasks with no tools have one."""
+    max_turn_tokens: Size = 512
+    """A turn that has not ended by then ends the episode, and its calls are not run. Unless you set
+    them, these three limits grow to what the tasks' answers and solutions need."""
+    max_reply_tokens: Annotated[Size, pydantic.Field(ge=2)] = 512
+    """A longer reply of a tool loses its middle."""
+    native_tools: bool = True
+    """Call tools as the model's chat template does, if it has a way."""
+    thinking: bool = True
+    """Let the chat template ask for thoughts, and imitate those of the warm-up's chats."""
+    at_once: Size | None = None
+    """Episodes that are played at once, as a server may limit. None means all that fit."""
 
 
 @dataclasses.dataclass
 class _Speaker:
     session: Session
     episode: Episode
-    tree: int
-    rng: np.random.Generator | None  # None to take the likeliest token.
+    seed: np.ndarray | None  # [2] uint32, or None to take the likeliest tokens.
     node: int = ROOT
-    said: list[int] = dataclasses.field(default_factory=list)  # In this turn.
+    said: list[int] = dataclasses.field(default_factory=list)  # In its last turn.
+
+
+def _two_words(seed: Sequence[int]) -> np.ndarray:
+    return np.random.SeedSequence(seed).generate_state(2)
 
 
 @dataclasses.dataclass(frozen=True)
 class Sampler:
     model: LanguageModel
     chat: ChatFormat
-    sandbox: Sandbox
+    environment_of: Callable[[Task], TextEnvironment]
     settings: EpisodeSettings
-    reward: Reward | None = None
+    rewards: Rewards
 
     def play(
-        self, params: Tree, tasks: Sequence[Task], group_size: int, seed: Sequence[int] | None
+        self,
+        params: Tree,
+        tasks: Sequence[Task],
+        group_size: int,
+        seed: Sequence[int] | None,
+        progress: Progress = Progress(),  # noqa: B008 (a tuple)
     ) -> list[Episode]:
         """A group for each task, in order. With no `seed`, every token is the likeliest."""
-        trees, speakers = [PrefixTree() for _ in tasks], []
-        for number, (task, tree) in enumerate(zip(tasks, trees, strict=True)):
+        speakers = []
+        for number, task in enumerate(tasks):
+            tree = PrefixTree()
             for member in range(group_size):
-                rng = None if seed is None else np.random.default_rng([*seed, number, member])
-                session = Session(task, self.sandbox, self.settings.system)
-                speakers.append(_Speaker(session, Episode(tree), number, rng))
-        reader, going = Reader(self.model, params, trees), speakers
-        with concurrent.futures.ThreadPoolExecutor(2 * num_cores()) as pool:
-            for _ in range(self.settings.max_turns):
-                for speaker in going:
-                    self._listen(speaker)
-                self._speak(params, reader, going)
-                going = [
-                    x for x, more in zip(going, pool.map(self._act, going), strict=True) if more
-                ]
-            # A user's function need not be safe for threads.
-            score = functools.partial(Session.reward, own=self.reward)
-            rewards = (map if self.reward else pool.map)(score, [x.session for x in speakers])
-            for speaker, reward in zip(speakers, rewards, strict=True):
-                speaker.episode.reward = reward
-                speaker.episode.is_cut = speaker.session.answer is None
-                speaker.episode.has_cut_reply = speaker.session.has_cut_reply
-                speaker.episode.conversation = speaker.session.conversation
+                own = None if seed is None else _two_words([*seed, number, member])
+                speakers.append(_Speaker(self.session(task), Episode(tree), own))
+        fitting = max(self.model.cached_at_once // max(map(self._most_tokens, tasks)), 1)
+        size = min(self.settings.at_once or fitting, fitting)
+        for start in range(0, len(speakers), size):
+            self._play_at_once(params, speakers[start : start + size])
+
+        scores = self.rewards.score([speaker.session for speaker in speakers], progress)
+        for speaker, score in zip(speakers, scores, strict=True):
+            speaker.episode.score = score
+            speaker.episode.is_cut = speaker.session.is_cut
+            speaker.episode.has_cut_reply = speaker.session.has_cut_reply
+            speaker.episode.conversation = speaker.session.conversation
         return [speaker.episode for speaker in speakers]
+
+    def session(self, task: Task) -> Session:
+        return Session(task, self.environment_of(task), self.chat.syntax)
 
     def shortened(self, reply: str) -> str:
         return self.chat.shortened(reply, self.settings.max_reply_tokens)
 
-    def most_tokens(self, task: Task) -> int:
-        """Roughly, of one episode. It refuses a task that the model or the sandbox cannot hold."""
-        settings, most = self.settings, self.model.architecture.max_position_embeddings
-        if disk_bytes(task.files) > (disk := self.sandbox.settings.disk_mb) << 20:
-            raise InputError(f"the task {task.prompt[:40]!r} needs a sandbox.disk_mb over {disk}")
-        messages = Session(task, self.sandbox, settings.system).messages
-        turns = settings.max_turns * (settings.max_turn_tokens + settings.max_reply_tokens)
-        if (length := len(self.chat.between(messages, None, None)) + turns) > most:
+    def check_reads(self, task: Task) -> None:
+        """Refuses a task whose prompt leaves the model no room for a whole turn."""
+        self._check_room(task.text, self._prompt_tokens(task) + self.settings.max_turn_tokens)
+
+    def _check_room(self, text: str, tokens: int) -> None:
+        if tokens > (most := self.model.architecture.max_position_embeddings):
             raise InputError(
-                f"an episode of the task {task.prompt[:40]!r} may take {length:,} tokens, "
-                f"and the model reads {most:,}"
+                f"the task {text[:40]!r} and a turn of episodes.max_turn_tokens may take "
+                f"{tokens:,} tokens, and the model reads {most:,}"
             )
-        return length
 
-    def _listen(self, speaker: _Speaker) -> None:
-        episode, last = speaker.episode, speaker.said[-1:]
-        spoken = episode.messages[-1] if last else None
-        heard = self.chat.between(speaker.session.messages, spoken, last[0] if last else None)
-        speaker.node, speaker.said = episode.tree.extend(speaker.node, last + heard), []
+    def _prompt_tokens(self, task: Task) -> int:
+        """Without what its environment adds."""
+        return len(self.chat.between(task.prompt, None, None)) if task.text else 0
 
-    def _speak(self, params: Tree, reader: Reader, speakers: Sequence[_Speaker]) -> None:
+    def _most_tokens(self, task: Task) -> int:
+        settings = self.settings
+        replies = (settings.max_turns - 1) * settings.max_reply_tokens
+        most = self._prompt_tokens(task) + settings.max_turns * settings.max_turn_tokens + replies
+        return min(most, self.model.architecture.max_position_embeddings)
+
+    def _play_at_once(self, params: Tree, speakers: Sequence[_Speaker]) -> None:
+        decoder = Decoder(self.model, params, self.settings.temperature, self.chat.ends)
+        sessions = [speaker.session for speaker in speakers]
+        with contextlib.ExitStack() as stack:
+            for session in sessions:
+                stack.callback(session.environment.close)
+            pool = stack.enter_context(concurrent.futures.ThreadPoolExecutor(2 * num_cores()))
+            each: Any = pool.map if sessions[0].environment.is_thread_safe else map
+            begin = functools.partial(Session.begin, system=self.settings.system or "")
+            list(each(begin, sessions))
+            going = speakers
+            for _ in range(self.settings.max_turns):
+                if not (going := list(filter(self._listen, going))):
+                    break
+                self._speak(decoder, going)
+                going = [x for x, more in zip(going, each(self._act, going), strict=True) if more]
+            list((each if sessions[0].task.grade is None else map)(Session.finish, sessions))
+        decoder.leave_frozen_outputs()
+
+    def _listen(self, speaker: _Speaker) -> bool:
+        """Whether the model's context has room for another turn."""
+        episode, session, last = speaker.episode, speaker.session, speaker.said[-1:]
+        spoken, token = (episode.messages[-1], last[0]) if last else (None, None)
+        heard = self.chat.between(session.messages, spoken, token, session.environment.tools)
+        speaker.node = episode.tree.extend(speaker.node, last + heard)
+        if not last:
+            self._check_room(session.conversation.task, len(heard) + self.settings.max_turn_tokens)
+        return self._room(speaker) > 0
+
+    def _room(self, speaker: _Speaker) -> int:
+        length = speaker.episode.tree.positions[speaker.node] + 1
+        most = self.model.architecture.max_position_embeddings
+        return min(self.settings.max_turn_tokens, most - length)
+
+    def _speak(self, decoder: Decoder, speakers: Sequence[_Speaker]) -> None:
         """One turn of each. Its last token is left unread, as the episode may end there."""
-        model, settings = self.model, self.settings
-        while speakers:
-            following, rows = next_tokens(
-                model, params, reader, [(x.tree, x.node) for x in speakers], settings.temperature
-            )
-            going = []
-            for speaker, row in zip(speakers, rows, strict=True):
-                rng, episode = speaker.rng, speaker.episode
-                token = following.likeliest(row) if rng is None else following.sample(row, rng)
-                message = len(speaker.session.messages)
-                episode.add_step(speaker.node, following.choice(row, token), message)
-                speaker.said.append(token)
-                if token not in self.chat.ends and len(speaker.said) < settings.max_turn_tokens:
-                    speaker.node = episode.tree.extend(speaker.node, [token])
-                    going.append(speaker)
-            speakers = going
+        places = [Place(x.episode.tree, x.node) for x in speakers]
+        seeds = None if speakers[0].seed is None else np.array([x.seed for x in speakers])
+        turns = decoder.speak(places, list(map(self._room, speakers)), seeds)
+        for speaker, choices in zip(speakers, turns, strict=True):
+            episode, speaker.said = speaker.episode, []
+            for choice in choices:
+                speaker.node = episode.tree.extend(speaker.node, speaker.said[-1:])
+                episode.add_step(speaker.node, choice, len(speaker.session.messages))
+                speaker.said.append(int(choice.tokens[0]))
+            speaker.session.tokens += speaker.said
 
     def _act(self, speaker: _Speaker) -> bool:
         """Whether the episode goes on."""
         if speaker.said[-1] not in self.chat.ends:
             speaker.session.cut_short(self.chat.decode(speaker.said))
             return False
-        text = self.chat.decode(speaker.said[:-1])
-        return speaker.session.take_turn(text, self.shortened) is not None
-
-
-def next_tokens(
-    model: LanguageModel,
-    params: Tree,
-    reader: Reader,
-    places: Sequence[tuple[int, int]],
-    temperature: float,
-) -> tuple[NextTokens, list[int]]:
-    """The distributions after the distinct `places`, each a tree and a node, and each one's row."""
-    reader.catch_up()
-    rows = {place: row for row, place in enumerate(dict.fromkeys(places))}
-    hidden = np.zeros((padded_size(len(rows)), model.architecture.hidden_size), np.float32)
-    hidden[: len(rows)] = [reader.outputs[tree][node] for tree, node in rows]
-    following = NextTokens(model.part(params, "output"), model.architecture, hidden, temperature)
-    return following, [rows[place] for place in places]
-
-
-def label(
-    model: LanguageModel, params: Tree, episodes: Sequence[Episode], temperature: float
-) -> None:
-    """Gives every step this model's probabilities. Each episode has a tree of its own."""
-    reader = Reader(model, params, [episode.tree for episode in episodes])
-    places = [(number, node) for number, x in enumerate(episodes) for node in x.nodes]
-    following, rows = next_tokens(model, params, reader, places, temperature)
-    remaining = iter(rows)
-    for episode in episodes:
-        episode.choices = [following.choice(next(remaining), x.tokens[0]) for x in episode.choices]
-        episode.tree.frozen_outputs.clear()  # They are of no use to another model.
+        return speaker.session.take_turn(self.chat.decode(speaker.said[:-1]), self.shortened)

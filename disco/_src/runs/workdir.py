@@ -9,6 +9,7 @@ from typing import Any
 import filelock
 
 from disco._src.core.errors import InputError
+from disco._src.migrations.language import upgraded_language_config
 from disco._src.migrations.rules import upgraded_config
 from disco._src.runtime.devices import is_leader
 from disco._src.storage.files import read_object, write_json
@@ -97,4 +98,4 @@ def holds_language_model(directory: Path) -> bool:
 
 
 def read_config(path: Path) -> dict[str, Any]:
-    return upgraded_config(read_object(path, CONFIG_VERSION))
+    return upgraded_language_config(upgraded_config(read_object(path, CONFIG_VERSION)))

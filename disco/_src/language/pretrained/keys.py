@@ -4,15 +4,13 @@ So a key that a later library adds, or that only a publisher's own code reads, i
 """
 
 import fnmatch
-import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, Literal
-
-import pydantic
+from typing import Any
 
 from disco._src.core.errors import InputError
 from disco._src.language.llama import Architecture
+from disco._src.language.lora import AdapterConfig
 
 # Notes, and options for speed, for what a call returns, and for where a text is padded.
 _NOTES = """
@@ -41,7 +39,7 @@ _MODEL_NOTES = """
 """
 _ADAPTER_NOTES = """
     auto_mapping peft_version inference_mode lora_dropout fan_in_fan_out megatron_core eva_config
-    qalora_group_size runtime_config ensure_weight_tying
+    qalora_group_size runtime_config
 """
 # These are off at 1, and not at 0 or false.
 _OFF_AT_ONE = ("is_causal", "partial_rotary_factor", "guidance_scale", "encoder_repetition_penalty")
@@ -77,46 +75,6 @@ def check_tokenizer_keys(config: Mapping[str, Any], path: Path) -> None:
     """transformers reads the others. These name code, or a file that is not fetched."""
     outside = ("auto_map", "fast_tokenizer_files", "gguf_file")
     _check_off({key: config.get(key) for key in outside}, (), path)
-
-
-class AdapterConfig(pydantic.BaseModel):
-    """What is read of PEFT's LoraConfig."""
-
-    peft_type: Literal["LORA"]
-    task_type: Literal["CAUSAL_LM"] | None = None
-    base_model_name_or_path: str | None = None
-    revision: str | None = None
-    r: pydantic.PositiveInt
-    lora_alpha: pydantic.PositiveFloat
-    bias: Literal["none"] = "none"
-    # The other ways to start, such as PiSSA and OLoRA, also change the base model's weights.
-    init_lora_weights: Literal[True, False, "gaussian", "eva", "orthogonal"] = True
-    target_modules: list[str] | re.Pattern[str] = ["q_proj", "v_proj"]
-    exclude_modules: list[str] | re.Pattern[str] | None = None
-    layers_to_transform: list[int] | int | None = None
-    layers_pattern: Literal["layers"] | list[Literal["layers"]] | None = None
-
-    @property
-    def layers(self) -> list[int]:
-        """Empty if it is on all."""
-        given = self.layers_to_transform
-        return [given] if isinstance(given, int) else given or []
-
-    def applies_to(self, module: str) -> bool:
-        """Whether PEFT would load weights for a module such as model.layers.0.mlp.up_proj."""
-        targets = self.target_modules
-        if _names(self.exclude_modules or [], module):
-            return False
-        if isinstance(targets, re.Pattern):
-            return targets.pattern == "all-linear" or _names(targets, module)
-        in_layers = not self.layers or int(module.split(".")[2]) in self.layers
-        return module in targets or (in_layers and _names(targets, module))
-
-
-def _names(given: list[str] | re.Pattern[str], module: str) -> bool:
-    if isinstance(given, re.Pattern):
-        return bool(given.fullmatch(module))
-    return any(f".{module}".endswith(f".{name}") for name in given)
 
 
 def check_adapter_keys(config: Mapping[str, Any], path: Path) -> None:

@@ -19,14 +19,14 @@ from disco._src.core.trees import named_leaves
 from disco._src.core.types import Tree
 from disco._src.language import llama
 from disco._src.language.chat import ChatFormat
-from disco._src.language.llama import Adapter, Architecture
-from disco._src.language.model import LanguageModel, ModelSettings, check_memory
+from disco._src.language.llama import Architecture
+from disco._src.language.lora import AdapterConfig, module_name
+from disco._src.language.model import LanguageModel, ModelSettings, check_memory, new_adapter
 from disco._src.language.pretrained import folder as stored
 from disco._src.language.pretrained import keys as model_keys
 from disco._src.language.pretrained.folder import find_model, read_json
 from disco._src.storage import files
 
-_OWNERS = llama.PROJECTIONS | {"q_norm": "self_attn", "k_norm": "self_attn"}
 _EMBEDDING, _HEAD = "model.embed_tokens.weight", "lm_head.weight"
 _ADAPTER_PREFIX = "base_model.model."
 _BASE_DIGEST = "disco_base_digest"  # In the metadata of an adapter's weights.
@@ -85,9 +85,13 @@ def _stored_names(params: Tree) -> dict[str, Any]:
     found = {}
     for path, leaf in named_leaves(params).items():
         part, module, name = path.split("/")
-        words = ["model", part] if part.startswith("layers") else ["model"] * (module != "lm_head")
-        text = ".".join(filter(None, [*words, _OWNERS.get(module), module, name]))
-        found[f"{_ADAPTER_PREFIX}{text}.weight" if name.startswith("lora") else text] = leaf
+        text = module_name(part, module)
+        if not name.startswith("lora"):
+            found[f"{text}.{name}"] = leaf
+        elif part == "embedding":
+            found[f"{_ADAPTER_PREFIX}{text}.lora_embedding_{name[-1]}"] = leaf
+        else:
+            found[f"{_ADAPTER_PREFIX}{text}.{name}.weight"] = leaf
     return found
 
 
@@ -101,16 +105,6 @@ def _arranged_like(shapes: Tree, arrays: Mapping[str, np.ndarray], folder: Path)
         if arrays[name].dtype.name not in ("float32", "float16", "bfloat16"):
             raise InputError(f"{name} is {arrays[name].dtype}; quantised weights are not read")
     return jax.tree.unflatten(jax.tree.structure(shapes), [arrays[name].T for name in wanted])
-
-
-def _shapes(model: Architecture) -> Tree:
-    table = {"weight": jax.ShapeDtypeStruct((model.hidden_size, model.vocab_size), float)}
-    layer = jax.eval_shape(lambda key: llama.init_layer(model, Adapter(), key), jax.random.key(0))
-    shapes = {f"layers.{number}": layer for number in range(model.num_hidden_layers)}
-    shapes["embedding"] = {"embed_tokens": table}
-    shapes["output"] = {"norm": layer["input_layernorm"]}
-    shapes["output"] |= {} if model.tie_word_embeddings else {"lm_head": table}
-    return shapes
 
 
 def _read_architecture(folder: Path) -> Architecture:
@@ -141,17 +135,21 @@ def _digest(model: Architecture, arrays: Mapping[str, np.ndarray]) -> str:
 
 
 def read_model(folder: Path, settings: ModelSettings) -> LanguageModel:
+    """With the shape of `settings.adapter`, whose weights `read_adapter` gives."""
     model = _read_architecture(folder)
-    check_memory(_shapes(model), settings)
+    check_memory(llama.shapes(model), settings)
+    adapter = new_adapter(settings, model.num_hidden_layers) if settings.lora_rank else None
+    if settings.adapter:
+        adapter = _read_adapter_config(user_path(settings.adapter))
     model, arrays = _read_weights(folder, model)
-    weights = _arranged_like(_shapes(model), arrays, folder)
-    return LanguageModel(model, weights, settings, _digest(model, arrays))
+    weights = _arranged_like(llama.shapes(model), arrays, folder)
+    return LanguageModel(model, weights, settings, _digest(model, arrays), adapter)
 
 
-def _read_adapter_config(folder: Path) -> model_keys.AdapterConfig:
+def _read_adapter_config(folder: Path) -> AdapterConfig:
     given = read_json(path := folder / stored.ADAPTER_CONFIG)
     given = {key: x for key, x in given.items() if x is not None}
-    config = files.validated(model_keys.AdapterConfig, given, path, "is of no plain LoRA")
+    config = files.validated(AdapterConfig, given, path, "is of no plain LoRA")
     model_keys.check_adapter_keys(given, path)
     return config
 
@@ -160,6 +158,7 @@ def adapter_settings(folder: Path) -> dict[str, Any]:
     """The keys of ModelSettings that an adapter implies."""
     config = _read_adapter_config(folder)
     return {
+        "adapter": str(folder),
         "name": config.base_model_name_or_path,
         "revision": config.revision,
         "lora_rank": config.r,
@@ -169,12 +168,16 @@ def adapter_settings(folder: Path) -> dict[str, Any]:
 
 
 def read_adapter(folder: Path, model: LanguageModel) -> Tree:
-    config, needed = _read_adapter_config(folder), adapter_settings(folder)
-    for key in ("lora_rank", "lora_alpha"):
-        if needed[key] != (own := getattr(model.settings, key)):
-            raise InputError(f"{folder} needs model.{key}={needed[key]}, and that is {own}")
+    config = _read_adapter_config(folder)
+    if config.loras(model.architecture) != model.loras or not model.loras:
+        raise InputError(
+            f"{folder} does not fit {model.settings.name}; correct target_modules, "
+            f"exclude_modules or layers_to_transform in its {stored.ADAPTER_CONFIG}"
+        )
+    if config.ensure_weight_tying and {"embedding", "output"} & {part for part, _ in model.loras}:
+        raise InputError(f"{folder} sets ensure_weight_tying, which is not supported")
     arrays, metadata = stored.read_tensors([folder / stored.ADAPTER_WEIGHTS])
-    params = _arranged_like(model.init(jax.random.key(0)), arrays, folder)
+    arrays = _without_base(arrays, model, folder)
     for name in arrays:
         module = name.removeprefix(_ADAPTER_PREFIX).partition(".lora_")[0]
         if not config.applies_to(module):
@@ -182,6 +185,7 @@ def read_adapter(folder: Path, model: LanguageModel) -> Tree:
                 f"{folder} has weights for {module}, which its {stored.ADAPTER_CONFIG} leaves "
                 "out; correct target_modules, exclude_modules or layers_to_transform there"
             )
+    params = _arranged_like(model.init(jax.random.key(0)), arrays, folder)
     _check_base(folder, config, metadata.get(_BASE_DIGEST), model)
     if (folder / stored.TOKENIZER_CONFIG).exists():
         base = find_model(model.settings.name, model.settings.revision)
@@ -193,8 +197,26 @@ def read_adapter(folder: Path, model: LanguageModel) -> Tree:
     return model.place(params)
 
 
+def _without_base(
+    arrays: Mapping[str, np.ndarray], model: LanguageModel, folder: Path
+) -> dict[str, np.ndarray]:
+    """Beside a LoRA of the embeddings or the head, PEFT stores their weights, and loads them."""
+    kept = dict(arrays)
+    for name in arrays:
+        own = name.removeprefix(_ADAPTER_PREFIX).replace(".base_layer", "")
+        if own in (_EMBEDDING, _HEAD):
+            base = _stored_names(model.frozen_parts())
+            weight = base.get(own, base[_EMBEDDING]).T
+            if not np.array_equal(kept.pop(name).astype(weight.dtype), weight):
+                raise InputError(
+                    f"{folder} changes the base model's {own}; merge the adapter into its base "
+                    "with PEFT, and give the result as model.name"
+                )
+    return kept
+
+
 def _check_base(
-    folder: Path, config: model_keys.AdapterConfig, digest: str | None, model: LanguageModel
+    folder: Path, config: AdapterConfig, digest: str | None, model: LanguageModel
 ) -> None:
     """By the digest that our adapters hold. PEFT's only name their base."""
     name, own = config.base_model_name_or_path, model.settings.name
@@ -222,21 +244,16 @@ def write_trained(folder: Path, model: LanguageModel, params: Tree, source: Path
     settings, params = model.settings, {k: x for k, x in params.items() if k in model.parts}
     folder.mkdir(parents=True, exist_ok=True)
     metadata = {"format": "pt", "disco_format_version": str(stored.FORMAT_VERSION)}
-    if settings.lora_rank:
-        config = {
-            "peft_type": "LORA",
+    if model.adapter:
+        config = model.adapter.model_dump(mode="json", exclude_unset=True) | {
             "task_type": "CAUSAL_LM",
             "base_model_name_or_path": settings.name,
             "revision": stored.commit_of(settings.name, source),
-            "r": settings.lora_rank,
-            "lora_alpha": settings.lora_alpha,
-            "target_modules": list(llama.PROJECTIONS),
-            "layers_to_transform": list(range(model.lowest_trained, model.depth)),
         }
         files.write_json(folder / stored.ADAPTER_CONFIG, config)
         metadata[_BASE_DIGEST] = model.digest
     else:
-        params = model.frozen | params
+        params = model.frozen_parts() | params
         for text in (stored.TOKENIZER, *stored.OPTIONAL_TEXTS):
             if (source / text).exists():
                 shutil.copyfile(source / text, folder / text)
@@ -249,6 +266,6 @@ def write_trained(folder: Path, model: LanguageModel, params: Tree, source: Path
         name: np.asarray(x).T.astype(np.float32, order="C")
         for name, x in _stored_names(params).items()
     }
-    name = stored.ADAPTER_WEIGHTS if settings.lora_rank else stored.WEIGHTS
+    name = stored.ADAPTER_WEIGHTS if model.adapter else stored.WEIGHTS
     with files.replacing(folder / name) as file:
         file.write(stored.extra("safetensors.numpy").save(arrays, metadata))

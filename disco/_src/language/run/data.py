@@ -1,5 +1,6 @@
 """The episodes of a language model's warm-up: stored ones, or its tasks' solutions."""
 
+import dataclasses
 import hashlib
 import itertools
 import json
@@ -11,18 +12,20 @@ import jax
 from disco._src.core.errors import InputError, warn
 from disco._src.core.paths import user_path
 from disco._src.core.types import Tree
-from disco._src.language.chat import ChatFormat, spoken_text
+from disco._src.language.chat import ChatFormat
 from disco._src.language.choices import Choice
 from disco._src.language.episodes import Episode, episode_of, has_own_tokens, length_of
+from disco._src.language.learning import label
 from disco._src.language.model import LanguageModel, ModelSettings
 from disco._src.language.pretrained import folder as model_folder
 from disco._src.language.pretrained import weights as pretrained
 from disco._src.language.run.checks import check_within, needs_of_plans
 from disco._src.language.run.config import LanguageConfig
-from disco._src.language.run.tasks import TaskSource, shuffled
-from disco._src.language.sampling import Sampler, label
+from disco._src.language.sampling import Sampler
 from disco._src.language.shell import families
-from disco._src.language.shell.tasks import Session, Task
+from disco._src.language.tasks.base import Task, digest_of
+from disco._src.language.tasks.rewards import Progress
+from disco._src.language.tasks.sources import TaskSource, shuffled
 from disco._src.runtime.progress import say
 from disco._src.traces import formats as trace_formats
 from disco._src.traces.chats.chat import to_chat
@@ -54,7 +57,7 @@ class WarmupData:
                 f"a task in {tasks.name} has no solution to imitate; give each one, or set "
                 "warmup.data, or warmup.steps=0"
             )
-        self._solved: dict[str, Trace] = {}  # A file's tasks, by their JSON.
+        self._solved: dict[str, Trace] = {}  # A file's tasks, by their digest.
         self.teacher: tuple[LanguageModel, Tree] | None = None
         if settings.method == "distillation" and settings.teacher:
             self.teacher = _load_teacher(settings.teacher, config.model, chat)
@@ -132,8 +135,10 @@ class WarmupData:
                     "which are not supported; remove them"
                 )
             answers = [x for x in chat.messages[1:] if x.role == "assistant"]
-            if any(x.thought for x in answers):
-                warn(f"the thoughts in {trace.origin.name} are left out")
+            if any(x.thought for x in answers) and not self._sampler.chat.thinks:
+                warn(
+                    f"the thoughts in {trace.origin.name} are left out, as episodes.thinking is off"
+                )
             for weight in {x.weight for x in answers} - {None, 0, 1}:
                 raise InputError(
                     f"an answer in {trace.origin.name} has the weight {weight:g}; write 0 or 1, or "
@@ -147,37 +152,41 @@ class WarmupData:
                 say(f"The warm-up leaves out {count:,} {kind}.")
 
     def _demonstrate(self, task: Task) -> Trace:
-        sampler = self._sampler
-        session = Session(task, sampler.sandbox, sampler.settings.system)
-        reply: Any = ""
+        sampler, reply = self._sampler, ""
+        session = sampler.session(task)
+        session.begin(sampler.settings.system or "")
         for turn in task.solution:
             text = turn.replace(families.OUTPUT, next(iter(reply.split()), ""))
-            if (reply := session.take_turn(text, sampler.shortened)) is None:
+            if not session.take_turn(sampler.chat.from_shell(text), sampler.shortened):
                 break
-        reward = session.reward(sampler.reward)
-        return Trace(Origin("solutions"), "", reward=reward, conversation=session.conversation)
+            reply = session.messages[-1].content
+        session.finish()
+        [score] = sampler.rewards.score([session], Progress())
+        if score.total is None and task.solution:
+            reason = score.fault or "every reward is None"
+            raise InputError(f"the solution of {task.text[:40]!r} has no reward: {reason}")
+        return Trace(Origin("solutions"), "", reward=score.total, conversation=session.conversation)
 
     def _solve(self, task: Task) -> Trace:
         """A user's solution, which must be playable, and right if it is to be imitated."""
-        if (key := task.model_dump_json()) in self._solved:
+        if (key := digest_of(task.columns)) in self._solved:
             return self._solved[key]
         sampler, name = self._sampler, self._tasks.name
         trace = self._solved[key] = self._demonstrate(task)
         assert trace.conversation is not None and trace.reward is not None
         messages = trace.conversation.messages
-        turns = [spoken_text(x) for x in messages if x.role == "assistant"]
+        turns = [sampler.chat.spoken_text(x) for x in messages if x.role == "assistant"]
         check_within(needs_of_plans([turns], sampler.chat), sampler.settings, name)
         if self._config.warmup.method == "imitation" and trace.reward <= 0:
             # A user's rewards may all be costs, so there it only has to beat giving no answer.
-            idle = (
-                Session(task, sampler.sandbox, "").reward(sampler.reward) if sampler.reward else 0
-            )
+            idle = self._demonstrate(dataclasses.replace(task, solution=())).reward or 0
+            idle = idle if sampler.rewards.functions else 0
             if trace.reward <= idle:
                 seen = " | ".join(
-                    spoken_text(x) for x in messages if x.role in ("assistant", "tool")
+                    sampler.chat.spoken_text(x) for x in messages if x.role in ("assistant", "tool")
                 )
                 raise InputError(
-                    f"the solution of {task.prompt[:40]!r} in {name} earns {trace.reward:g}, and "
+                    f"the solution of {task.text[:40]!r} in {name} earns {trace.reward:g}, and "
                     f"went {seen!r:.200}; correct it or its check, or raise "
                     "episodes.max_reply_tokens if a reply lost its middle"
                 )
@@ -196,7 +205,8 @@ def _read_sources(names: tuple[str, ...]) -> Iterator[Trace]:
 def _load_teacher(name: str, own: ModelSettings, chat: ChatFormat) -> tuple[LanguageModel, Tree]:
     adapter = user_path(name)
     is_adapter = (adapter / model_folder.ADAPTER_CONFIG).is_file()
-    whole = {"name": name, "revision": None, "lora_rank": 1}  # A new adapter changes nothing.
+    # A new adapter changes nothing.
+    whole = {"name": name, "revision": None, "adapter": None, "lora_rank": 1}
     changes = pretrained.adapter_settings(adapter) if is_adapter else whole
     settings = own.updated(changes, "the teacher's ")
     folder = model_folder.find_model(settings.name, settings.revision)

@@ -1,11 +1,7 @@
 """A language model's training, checked and turned into objects: its steps and its scores."""
 
-import copy
 import functools
-import hashlib
 import itertools
-import json
-import numbers
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -19,23 +15,29 @@ from disco._src.core import trees
 from disco._src.core.errors import InputError
 from disco._src.core.fingerprint import fingerprint
 from disco._src.core.identity import of_host
-from disco._src.core.imports import Trust, blaming, import_object, is_import_path
+from disco._src.core.imports import Trust, import_object, is_import_path
 from disco._src.core.paths import user_path
-from disco._src.core.settings import merge, refuse_idle
+from disco._src.core.settings import refuse_idle
 from disco._src.core.types import Tree
 from disco._src.evaluation.comparison import Record
+from disco._src.language.calls import DOLLAR
 from disco._src.language.chat import ChatFormat
 from disco._src.language.episodes import Episode
 from disco._src.language.learning import LanguageLearner, check_suits
 from disco._src.language.pretrained import folder as model_folder
 from disco._src.language.pretrained import weights as pretrained
 from disco._src.language.run import checks as lm_checks
+from disco._src.language.run import measures
 from disco._src.language.run.config import LanguageConfig
 from disco._src.language.run.data import TEST_USE, WarmupData
-from disco._src.language.run.tasks import TaskSource
+from disco._src.language.run.defaults import configured
 from disco._src.language.sampling import Sampler
-from disco._src.language.shell.sandbox import Sandbox
-from disco._src.language.shell.tasks import Task
+from disco._src.language.tasks.base import Task, digest_of
+from disco._src.language.tasks.environments import Environments
+from disco._src.language.tasks.own_class import OwnClass
+from disco._src.language.tasks.rewards import Progress
+from disco._src.language.tasks.sources import SEEDS, SHELL, TaskSource
+from disco._src.migrations.language import naming_config
 from disco._src.offline.rules import METHODS
 from disco._src.rules.base import Rule
 from disco._src.runs.config import (
@@ -53,31 +55,27 @@ from disco._src.traces.store import run_folder, write_traces
 from disco._src.traces.trace import Origin, Trace
 
 _METHOD_SETTINGS = {"awr": {"discount": 1.0, "trace_decay": 1.0}}  # The only reward is the last.
-# Of a test's batch: its tasks, and the pairs of tokens that attention holds a score for.
-_MOST_TESTED, _TESTED_PAIRS = 64, 2**22
+_TESTED_AT_ONCE = 64
+MANY_CUT = 0.25  # The fraction of cut episodes from which it is printed.
 _SAMPLED = 32  # Generated tasks of each family whose lengths are measured.
-_LARGEST_REWARD = 1e15  # A group's variance must fit in a float32.
 
 
 class LanguageRun:
     def __init__(self, source: Config, overrides: Overrides, allow_import: Trust):
         """Does the quick checks. `load` does the slow ones."""
         given, typed = load_config(source, overrides), load_config(None, overrides)
-        config = LanguageConfig.from_dict(merge(LanguageConfig.defaults(), given))
+        config, self._rewards, self._train, self._test = configured(given)
         file = find_config(source)[0].resolve() if isinstance(source, str | os.PathLike) else None
         is_preset = file in [path.resolve() for path in bundled_configs().values()]
         self._chosen = _keys(typed if is_preset else given)  # The keys that the user has set.
+        self._typed = _keys(typed)
         self._rule = stored = _rule_of(config, typed, is_preset, allow_import)
         self.rule_name = config.init_rule or config.rule.get("kind") or stored.kind
         self.rule_defaults = stored.rule.settings.defaults()
         rule = {"kind": stored.kind, **stored.rule.settings.model_dump()}
         self.config = config = config.model_copy(update={"rule": rule})
 
-        tasks = config.tasks
-        self._rewards = [(name, import_object(name)) for name in tasks.reward]
-        self._train, self._test = (
-            TaskSource(x, bool(self._rewards)) for x in (tasks.train, tasks.test)
-        )
+        self._said: set[str] = set()
         is_stored = file is not None and file.suffix == ".json"  # It holds every key.
         refuse_idle([self._idle()], _keys(typed) if is_stored else self._chosen)
         # What names its traces and its records, and stays as it was at its first start.
@@ -105,17 +103,25 @@ class LanguageRun:
     def load(self) -> None:
         """Reads all that the run depends on, and runs none of the user's rewards."""
         settings = self.config.model
-        sandbox = Sandbox(self.config.sandbox)
+        has_own_reward = bool(self._rewards.functions)
+        environments = Environments(
+            self.config.tasks.environment, self.config.sandbox, has_own_reward
+        )
+        environment = environments(self._train.example)  # A sandbox that cannot start fails here.
+        self._environment_digest = environments.digest
         self._folder = model_folder.find_model(settings.name, settings.revision)
         self.revision = model_folder.commit_of(settings.name, self._folder)
         chat = pretrained.read_chat_format(self._folder)
+        chat = self._speaking(chat, bool(environment.tools))
         self._raise_limits(chat)
         config = self.config
         self.model = pretrained.read_model(self._folder, settings)
-        reward = self._own_reward if self._rewards else None
-        self.sampler = Sampler(self.model, chat, sandbox, config.episodes, reward)
-        longest = max(map(self.sampler.most_tokens, (*self._train.all(1), *self._test.all(1))))
-        self._tested_at_once = int(np.clip(_TESTED_PAIRS // longest**2, 1, _MOST_TESTED))
+        self._check_adapter()
+        self.sampler = Sampler(self.model, chat, environments, config.episodes, self._rewards)
+        for source in (self._train, self._test):
+            lm_checks.check_plays(source, self.sampler)
+            for task in source.all(1):
+                environments.check_holds(task)
         if settings.adapter:
             self.initial_params = pretrained.read_adapter(user_path(settings.adapter), self.model)
         else:
@@ -125,13 +131,38 @@ class LanguageRun:
         )
         stored = self._warmup.stored if self._warmup else []
         self.leak = lm_checks.find_leak(config, self._train, self._test, stored)
+        ignores_seed = isinstance(environment, OwnClass) and not environment.takes_seed
+        self._is_held_out = not self.leak and not (self._test.generator == SEEDS and ignores_seed)
         self.inputs = self._digests()
+
+    def _speaking(self, chat: ChatFormat, has_tools: bool) -> ChatFormat:
+        """Also settles the keys whose defaults depend on the model and the environment."""
+        episodes, in_shell = self.config.episodes, bool(self._train.example.shell)
+        native = episodes.native_tools and (has_tools or bool(self.config.warmup.data))
+        chat = chat.speaking(native, in_shell, episodes.thinking)
+        changes: dict[str, Any] = {} if has_tools else {"max_turns": 1}
+        if episodes.system is None:
+            changes["system"] = "Use $ to run a command." * (chat.syntax is DOLLAR)
+        self.config = self.config.model_copy(update={"episodes": episodes.updated(changes)})
+        return chat
+
+    def _check_adapter(self) -> None:
+        """An adapter decides its own shape, so a flag that says otherwise would do nothing."""
+        if not (folder := self.config.model.adapter):
+            return
+        needed = pretrained.adapter_settings(user_path(folder))
+        needed["trained_layers"] = len({x for x, _ in self.model.loras if x.startswith("layers")})
+        depth, given = self.model.depth, self.config.model.model_dump()
+        given["trained_layers"] = min(given["trained_layers"] or depth, depth)
+        for key in ("lora_rank", "lora_alpha", "trained_layers"):
+            if f"model.{key}" in self._typed and needed[key] != given[key]:
+                raise InputError(f"{folder} has model.{key}={needed[key]}; leave that key out")
 
     def _raise_limits(self, chat: ChatFormat) -> None:
         """A limit that the user has not set grows to what the tasks need in this model's tokens."""
         tasks = self._train.all(_SAMPLED) + self._test.all(_SAMPLED)
         episodes, raised = self.config.episodes, {}
-        for key, size in lm_checks.needs_of(tasks, chat, bool(self._rewards)).items():
+        for key, size in lm_checks.needs_of(tasks, chat, bool(self._rewards.functions)).items():
             if size > getattr(episodes, key) and f"episodes.{key}" not in self._chosen:
                 raised[key] = size
                 say(f"episodes.{key} is {size}, which the tasks' answers and solutions need.")
@@ -141,14 +172,16 @@ class LanguageRun:
         """By the key that names it, a digest of what each input holds."""
         config, warmup = self.config, self._warmup
         found = {
-            "model.name": _digest([self.model.digest, self.sampler.chat.definition()]),
-            "tasks.train": _digest(self._train.content()),
-            "tasks.test": _digest(self._test.content()),
+            "model.name": digest_of([self.model.digest, self.sampler.chat.definition()]),
+            "tasks.train": digest_of(self._train.content()),
+            "tasks.test": digest_of(self._test.content()),
         }
         if config.model.adapter:
             found["model.adapter"] = trees.digest(self.initial_params)
-        if self._rewards:
-            found["tasks.reward"] = fingerprint(*(function for _, function in self._rewards))
+        if functions := self._rewards.functions:
+            found["tasks.reward"] = fingerprint(*(x.function for x in functions))
+        if self._environment_digest:
+            found["tasks.environment"] = self._environment_digest
         if config.sandbox.backend:
             found["sandbox.backend"] = fingerprint(import_object(config.sandbox.backend))
         if is_import_path(self._rule.kind):
@@ -159,15 +192,18 @@ class LanguageRun:
             found["warmup.data"] = warmup.digest()
         if warmup and warmup.teacher:
             teacher, params = warmup.teacher
-            found["warmup.teacher"] = _digest([teacher.digest, trees.digest(params)])
+            found["warmup.teacher"] = digest_of([teacher.digest, trees.digest(params)])
         return found
 
     def check(self, warms_up: bool) -> None:
         """Refuses tasks that cannot be solved as given. `warms_up` if that is still to be done."""
         for source in (self._train, self._test):
             if source.listed:
-                needs = lm_checks.needs_of(source.all(1), self.sampler.chat, bool(self._rewards))
+                needs = lm_checks.needs_of(
+                    source.all(1), self.sampler.chat, bool(self._rewards.functions)
+                )
                 lm_checks.check_within(needs, self.config.episodes, source.name)
+                lm_checks.check_harbor_solutions(source, self.sampler)
         if warms_up and self._warmup:
             self._warmup.check()
 
@@ -195,7 +231,9 @@ class LanguageRun:
         """Plays a batch of groups, stores it in `traces`, and learns from it."""
         config, size = self.config, self.config.group_size
         tasks = self._train.batch(f"train {config.seed}", step, config.num_groups)
-        episodes = self.sampler.play(state.params, tasks, size, (config.seed, step))
+        episodes = self.sampler.play(
+            state.params, tasks, size, (config.seed, step), Progress(step, config.steps)
+        )
         self._store(traces, self._train, step, tasks, episodes)
 
         rate_share = 1 - (1 - config.final_rate_share) * step / config.steps
@@ -205,53 +243,66 @@ class LanguageRun:
         for _ in range(config.epochs):
             for groups in rng.permutation(len(tasks)).reshape(config.minibatches, -1):
                 part = [x for group in groups for x in episodes[group * size : (group + 1) * size]]
-                state, metrics = self.learner.update(state, part, rate_share, length)
-                updates.append(metrics)
+                if any(episode.reward is not None for episode in part):
+                    state, metrics = self.learner.update(state, part, rate_share, length)
+                    updates.append(metrics)
 
-        rewards = np.reshape([episode.reward for episode in episodes], (-1, size))
-        log_probs = np.array([x.log_probs for episode in episodes for x in episode.choices])
-        metrics = {name: float(np.mean([x[name] for x in updates])) for name in updates[0]} | {
-            "reward": float(rewards.mean()),
-            "tied_groups": float(np.mean(np.ptp(rewards, axis=1) == 0)),
-            "entropy": float(np.mean(np.sum(-np.exp(log_probs) * log_probs, axis=1))),
-            "spoken_tokens": len(log_probs) / len(episodes),
-            "cut_episodes": float(np.mean([episode.is_cut for episode in episodes])),
-            "cut_replies": float(np.mean([episode.has_cut_reply for episode in episodes])),
-        }
-        by_family = _by_family(tasks, rewards.mean(axis=1))
-        return state, metrics | {f"reward/{x}": float(np.mean(its)) for x, its in by_family.items()}
+        metrics = measures.of_batch(tasks, episodes, updates)
+        self._mention_faults(episodes)
+        if (cut := metrics["cut_episodes"]) >= MANY_CUT:
+            keys = "episodes.max_turn_tokens" + " or max_turns" * (config.episodes.max_turns > 1)
+            self._say_once("cut", f"In step {step + 1}, {keys} cut off {cut:.0%} of the episodes.")
+        return state, metrics
+
+    def _mention_faults(self, episodes: Sequence[Episode]) -> None:
+        for fault in filter(None, (episode.score.fault for episode in episodes)):
+            self._say_once(fault.partition(":")[0], f"An episode is left out, as {fault}")
+
+    def _say_once(self, topic: str, sentence: str) -> None:
+        if topic not in self._said:
+            self._said.add(topic)
+            say(sentence)
 
     def score(self, traces: Path, params: Tree, name: str, metrics: list[Metrics]) -> list[Record]:
         """One for each family of the test, by the likeliest tokens. `metrics` are RL's so far."""
         step = len(metrics)
         tasks, episodes = self._test.all(self.config.tasks.test_size), list[Episode]()
         with progress_bar(len(tasks), "Testing") as bar:
-            for start in range(0, len(tasks), size := self._tested_at_once):
-                played = self.sampler.play(params, tasks[start : start + size], 1, None)
+            for start in range(0, len(tasks), _TESTED_AT_ONCE):
+                some = tasks[start : start + _TESTED_AT_ONCE]
+                played = self.sampler.play(params, some, 1, None, Progress(step, self.config.steps))
                 for episode in played:
                     episode.tree.frozen_outputs.clear()
                 episodes += played
                 bar.update(len(played))
+        by_family = measures.by_family(tasks, episodes)
+        for family, its in by_family.items():
+            if all(episode.reward is None for episode in its):
+                reason = its[0].score.fault or "every reward function gave None or NaN"
+                raise InputError(f"no episode of {self._test.name}/{family} has a reward: {reason}")
+        self._mention_faults(episodes)
         self._store(traces, self._test, step, tasks, episodes)
         config, batch_size = self.config, self.config.num_groups * self.config.group_size
         # So that a report pools the seeds of one config.
-        unseeded = {key: x for key, x in self.first_config.items() if key != "seed"}
+        unseeded = {key: x for key, x in naming_config(self.first_config).items() if key != "seed"}
         digest = Origin(name).identified_by(unseeded).digest
         shared: Record = {"rule": name, "seed": config.seed, "rule_digest": digest}
-        shared |= {"steps": step * batch_size, "held_out": not self.leak}
+        shared |= {"steps": step * batch_size, "held_out": self._is_held_out}
         shared |= {"model": config.model.name, "model_revision": self.revision}
         inputs = self.first_config.get("inputs", self.inputs)
-        tested = inputs["tasks.test"] if self._test.listed else None  # A split's name says it all.
-        shared["env_identity"] = of_host(_digest([tested, inputs.get("tasks.reward")]))
+        # The name of a split of the shell's says it all.
+        tested = [None if self._test.generator == SHELL else inputs["tasks.test"]]
+        tested += [inputs.get("tasks.reward"), *config.tasks.reward_weights]
+        tested += filter(None, [inputs.get("tasks.environment")])
+        shared["env_identity"] = of_host(digest_of(tested))
+        is_bounded = not (self._rewards.functions or self._environment_digest)
         records = []
-        for family, its in _by_family(tasks, episodes).items():
+        for family, its in by_family.items():
             curve = {
                 x["step"] * batch_size: x[key] for x in metrics if (key := f"reward/{family}") in x
             }
-            score = float(np.mean([episode.reward for episode in its]))
-            record = shared | {"env": f"{self._test.name}/{family}", "score": score}
-            record |= {"episodes": len(its), "cut_episodes": sum(x.is_cut for x in its)}
-            record |= {"normalized_score": None if self._rewards else score}
+            record = shared | {"env": f"{self._test.name}/{family}"}
+            record |= measures.of_test(its, is_bounded)
             records.append(record | {"curve_steps": [*curve], "curve_returns": [*curve.values()]})
         return records
 
@@ -263,22 +314,8 @@ class LanguageRun:
     def _learner(
         self, rule: Rule, params: Tree, rate: float, temperature: float
     ) -> LanguageLearner:
-        limit = self.config.max_gradient_norm
-        return LanguageLearner(self.model, rule, params, rate, limit, temperature)
-
-    def _own_reward(self, *arguments: Any) -> float:
-        total = 0.0
-        for name, function in self._rewards:
-            with blaming(f"the reward function {name}"):
-                reward = function(*copy.deepcopy(arguments))
-                is_number = isinstance(reward, numbers.Real | np.bool_)
-                if not (is_number and abs(float(reward)) <= _LARGEST_REWARD):
-                    raise InputError(
-                        f"it gave {reward!r:.40}, and not a finite number of at most "
-                        f"{_LARGEST_REWARD:g} in size"
-                    )
-            total += float(reward)
-        return total
+        limit, deviation = self.config.max_gradient_norm, self.config.sample_deviation
+        return LanguageLearner(self.model, rule, params, rate, limit, temperature, deviation)
 
     def _store(
         self,
@@ -292,12 +329,13 @@ class LanguageRun:
         use = TEST_USE if source is self._test else ", training on "
         name = f"{Path(config.model.name).name}{use}{source.name}, seed {config.seed}"
         origin = Origin(name, seed=config.seed, task_digest=self.sampler.chat.digest)
-        origin = origin.identified_by(self.first_config)
+        origin = origin.identified_by(naming_config(self.first_config))
 
         def trace(number: int, episode: Episode) -> Trace:
             task = tasks[group := number // size]
             played = episode.reward, episode.stored_rollout(), episode.conversation
-            return Trace(origin, str(group), step, task.prompt, *played, task.start, task.family)
+            text = episode.conversation.task
+            return Trace(origin, str(group), step, text, *played, task.start, task.family)
 
         made = itertools.starmap(trace, enumerate(episodes))
         write_traces(traces / run_folder(origin), made, f"step-{step:07d}")
@@ -334,14 +372,3 @@ def _keys(values: Mapping[str, Any], prefix: str = "") -> list[str]:
     for key, x in values.items():
         keys += _keys(x, f"{prefix}{key}.") if isinstance(x, Mapping) else [prefix + key]
     return keys
-
-
-def _digest(value: object) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
-
-
-def _by_family(tasks: Sequence[Task], values: Any) -> dict[str, list[Any]]:
-    found: dict[str, list[Any]] = {}
-    for task, value in zip(tasks, values, strict=True):
-        found.setdefault(task.family, []).append(value)
-    return found

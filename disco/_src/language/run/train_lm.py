@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import jax
@@ -17,7 +17,7 @@ from disco._src.evaluation.results import read_results, write_results
 from disco._src.evaluation.summary.scores import number
 from disco._src.language.learning import HEADS
 from disco._src.language.run import workdir as lm_workdir
-from disco._src.language.run.language_run import LanguageRun
+from disco._src.language.run.language_run import MANY_CUT, LanguageRun
 from disco._src.language.run.workdir import TRACES, WARMUP
 from disco._src.runs import directory as directories
 from disco._src.runs import workdir as files
@@ -29,6 +29,8 @@ from disco._src.runs.writers import DEFAULT_WRITERS, Writers, check_writers
 from disco._src.runtime import allocator
 from disco._src.runtime.progress import say
 from disco._src.traces.selection import TEST_TRACES
+
+_MOST_IDLE = 10  # Steps in a row with nothing to learn from.
 
 
 @borrowing_process()
@@ -43,7 +45,7 @@ def train_lm(
     checkpoint_seconds: float = 300,
     keep_results: bool = False,
 ) -> list[Record]:
-    """Trains a language model in a sandboxed shell, by imitation and then by groups.
+    """Trains a language model on tasks with rewards, by imitation and then by groups.
 
     Args:
         config: A bundled config's name, such as "shell", a config file, or a dictionary.
@@ -78,16 +80,23 @@ def _begin(run: LanguageRun, directory: Path, overwrite: bool, keep_results: boo
     if not overwrite:
         lm_workdir.check_holds(run, directory, keep_results)
     _check_held_out(run, resumes)
-    done = {record["rule"] for record in read_results(directory)} if resumes else set()
+    done = _scored(run, directory) if resumes else set()
     if run.stage_names[run.config.steps > 0] in done:
         return False
     run.check(warms_up=run.stage_names[0] not in done)
     if not resumes:  # Nothing is deleted until nothing can refuse.
         files.remove(directory, lm_workdir.OWN_FILES)
         files.write_config(directory, run.config.model_dump())
+    lm_workdir.allow_steps(run, directory)
     lm_workdir.record(run, directory)
     run.first_config = lm_workdir.first_config(directory)
     return True
+
+
+def _scored(run: LanguageRun, directory: Path) -> set[str]:
+    """The stages that have their scores. One from before the run was given more steps is stale."""
+    episodes = run.config.steps * run.config.num_groups * run.config.group_size
+    return {x["rule"] for x in read_results(directory) if x["steps"] in (0, episodes)}
 
 
 def _train(run: LanguageRun, outputs: Outputs) -> None:
@@ -101,11 +110,13 @@ def _train(run: LanguageRun, outputs: Outputs) -> None:
 
     def finish(folder: Path, params: Tree, name: str) -> None:
         """The scores come last, so they vouch for the rest."""
-        if name not in {record["rule"] for record in read_results(directory)}:
+        if name not in _scored(run, directory):
             run.save(folder, params)
             metrics = read_metrics(directory) if folder == directory else []
             records = run.score(directory / TEST_TRACES, params, name, metrics)
-            write_results(directory, read_results(directory) + records)
+            write_results(
+                directory, [x for x in read_results(directory) if x["rule"] != name] + records
+            )
             say(_summary(name, records))
 
     if steps := run.config.warmup.steps:
@@ -133,11 +144,13 @@ def _check_held_out(run: LanguageRun, resumes: bool) -> None:
 
 def _summary(name: str, records: list[Record]) -> str:
     mean = sum(record["score"] for record in records) / len(records)
-    kind = "Held-out score" if records[0]["held_out"] else "Score on trained tasks"
+    kind = "Held-out score" if records[0]["held_out"] else "Score, not held out,"
     line = f"{kind} of {name}: {number(mean)}"
+    total = sum(record["episodes"] for record in records)
     if cut := sum(record["cut_episodes"] for record in records):
-        total = sum(record["episodes"] for record in records)
         line += f". episodes.max_turn_tokens or max_turns cut off {cut:,} of {total:,} episodes."
+    if left_out := sum(record["left_out_episodes"] for record in records):
+        line += f"{'.' * (not cut)} It leaves out {left_out:,} of {total:,}, which have no reward."
     return line
 
 
@@ -161,12 +174,18 @@ class _Stage(Steps):
 
     def step(self, state: LearnerState, done: int) -> tuple[LearnerState, Metrics]:
         state, metrics = self.update(state, done)
-        if not math.isfinite(metrics["gradient_norm"]):
+        if not math.isfinite(metrics.get("gradient_norm", 0)):
             raise InputError(
                 f"the gradient of step {done + 1} is not finite; lower the learning rate"
             )
         return state, metrics
 
+    def check(self, rows: Sequence[Metrics]) -> None:
+        if sum(row.get("left_out_episodes") == 1 for row in rows[-_MOST_IDLE:]) == _MOST_IDLE:
+            raise InputError(f"no episode of the last {_MOST_IDLE} steps has had a reward")
+
     def status(self, row: Metrics) -> str:
-        shown = "reward" if "reward" in row else "loss"
-        return f"step {row['step']}, {shown} {row[shown]:.2f}"
+        shown = [f"{key} {row[key]:.2f}" for key in ("reward", "loss") if key in row][:1]
+        if (cut := row.get("cut_episodes", 0)) >= MANY_CUT:
+            shown.append(f"{cut:.0%} cut")
+        return ", ".join([f"step {row['step']}", *shown])

@@ -26,7 +26,9 @@ from disco._src.traces.selection import TEST_TRACES
 WARMUP, TRACES = files.WARMUP, "traces"
 OWN_FILES = (WARMUP, TRACES, TEST_TRACES, "adapter", "model", *files.RUN_FILES)
 _MODEL, _REVISION = "model.name", "model.revision"  # Version 0.2.0's starts hold neither.
-_CODE = ("tasks.reward", "rule.kind", "sandbox.backend")
+# They change no result beyond rounding. `_parts` compares what the model holds.
+_FREE = (_REVISION, "model.pass_tokens", "episodes.at_once", "warmup.max_tokens")
+_CODE = ("tasks.reward", "tasks.environment", "rule.kind", "sandbox.backend")
 
 
 def check_spares_inputs(run: LanguageRun, directory: Path) -> None:
@@ -70,13 +72,21 @@ def check_holds(run: LanguageRun, directory: Path, keep_results: bool) -> None:
 
 
 def _stated(run: LanguageRun, directory: Path) -> list[Stated]:
-    """The model's revision may differ, since `_parts` compares what it holds."""
+    """`steps` may grow."""
     if not (path := directory / files.CONFIG).exists():
         return []
     found = LanguageConfig.from_dict(files.read_config(path)).model_dump()
     if found["rule"].get("kind") == run.config.rule["kind"]:
         found["rule"] = run.rule_defaults | found["rule"]
-    return [Stated(f"{directory} holds a run that", found, run.config.model_dump(), [_REVISION])]
+    free = [*_FREE, *["steps"] * (run.config.steps > found["steps"])]
+    return [Stated(f"{directory} holds a run that", found, run.config.model_dump(), free)]
+
+
+def allow_steps(run: LanguageRun, directory: Path) -> None:
+    """Stores a larger number of steps. The other keys stay as they were written."""
+    stored = files.read_config(directory / files.CONFIG)
+    if stored["steps"] != run.config.steps:
+        files.write_config(directory, stored | {"steps": run.config.steps})
 
 
 def _parts(

@@ -4,7 +4,7 @@ import random
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from disco._src.language.shell.tasks import Check, Task
+from disco._src.language.shell.tasks import Check, ShellTask
 
 SPLITS = ("train", "validation", "test")
 OUTPUT = "{output}"  # In a plan, the first word of the shell's last reply.
@@ -245,7 +245,9 @@ def _part(words: str, split: str) -> list[str]:
     return [word for number, word in enumerate(words.split()) if number % 6 in wanted]
 
 
-def generate(family: str, split: str, rng: random.Random, teacher_accuracy: float = 1.0) -> Task:
+def generate(
+    family: str, split: str, rng: random.Random, teacher_accuracy: float = 1.0
+) -> ShellTask:
     """A new task. Its `solution` is its own plan with the probability `teacher_accuracy`.
 
     Otherwise it is that of any family whose prompts name the same things, its own among them.
@@ -280,7 +282,7 @@ def generate(family: str, split: str, rng: random.Random, teacher_accuracy: floa
     plan = (own if rng.random() < teacher_accuracy else guess).plan
     if own.names == "file":  # Or a pointer is seldom followed, and RL never sees that pay.
         plan = (plan[0], *own.plan[1:])
-    return Task(
+    return ShellTask(
         prompt=prompt,
         files=files,
         check=Check(answer=answers.get(family), files=files | changes.get(family, {})),

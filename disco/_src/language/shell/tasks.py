@@ -1,37 +1,21 @@
-"""A task in a shell, and one episode of it as text."""
+"""A task in a shell, and the shell as an environment."""
 
-import hashlib
-import json
-import re
-from collections.abc import Callable
+from collections.abc import Mapping
 from pathlib import PurePosixPath
-from typing import Annotated, Any, Self, TypeAlias
+from typing import Annotated, Any, Self
 
 import pydantic
 
-from disco._src.core.conversation import Call, Conversation, Message
+from disco._src.core.conversation import Call, Message
+from disco._src.language.calls import SHELL_TOOL
 from disco._src.language.shell import sandbox
+from disco._src.language.tasks.base import Task, TextEnvironment, digest_of, tool_schema
 
-COMMAND_MARK = "$"
-# The mark before a space or a program's name. So $18, $HOME and $x^2$ are answers.
-_COMMAND = re.compile(r"\$(?:[a-z][\w-]+)?(?:\s|\Z)")
-_TOOL = "sh"
-_SCHEMA = {
-    "name": _TOOL,
-    "description": "Runs a command in the task's directory.",
-    "parameters": {
-        "type": "object",
-        "properties": {"command": {"type": "string"}},
-        "required": ["command"],
-    },
+_PARAMETERS = {
+    "type": "object",
+    "properties": {"command": {"type": "string"}},
+    "required": ["command"],
 }
-
-# From the task's own JSON, the answer if one was given, and the files that were left.
-Reward: TypeAlias = Callable[[dict[str, Any], str | None, dict[str, str]], float]
-
-
-def is_command(turn: str) -> bool:
-    return bool(_COMMAND.match(turn))
 
 
 def _relative(name: str) -> str:
@@ -65,12 +49,12 @@ class Check(pydantic.BaseModel, frozen=True, extra="forbid", coerce_numbers_to_s
         return self
 
 
-class Task(pydantic.BaseModel, frozen=True, extra="allow"):
+class ShellTask(pydantic.BaseModel, frozen=True, extra="allow"):
     prompt: Annotated[str, pydantic.StringConstraints(pattern=r"\S")]
     files: dict[_Path, _Text] = {}
     check: Annotated[Check | None, pydantic.BeforeValidator(_as_check)] = None
-    family: str = "tasks"  # Batches take the families in turn, and each has a score of its own.
-    solution: tuple[str, ...] = ()  # Turns to imitate, such as `$ ls` and then an answer.
+    family: str = "tasks"
+    solution: tuple[str, ...] = ()
 
     @pydantic.model_validator(mode="after")
     def _can_be_unpacked(self) -> Self:
@@ -79,58 +63,58 @@ class Task(pydantic.BaseModel, frozen=True, extra="allow"):
             raise ValueError(f"{name} is both a file and a folder")
         return self
 
-    @property
-    def start(self) -> str:
-        """A digest of its files."""
-        return hashlib.sha256(json.dumps(self.files, sort_keys=True).encode()).hexdigest()[:16]
-
-
-class Session:
-    """A turn such as `$ ls` is a command. Any other is the answer, and ends the episode."""
-
-    def __init__(self, task: Task, shell: sandbox.Sandbox, system: str):
-        self.task, self._shell, self._directory = task, shell, sandbox.pack(task.files)
-        self.messages = [Message("system", system)] * bool(system) + [Message("user", task.prompt)]
-        self.answer: str | None = None
-        self.has_cut_reply = False
-
-    @property
-    def conversation(self) -> Conversation:
-        return Conversation(tuple(self.messages), ({"type": "function", "function": _SCHEMA},))
-
-    def take_turn(self, text: str, shorten: Callable[[str], str] = str) -> str | None:
-        """The shell's reply, as `shorten` leaves it, or None after an answer."""
-        if not is_command(text := text.strip()):
-            self.answer = text
-            self.messages.append(Message("assistant", text))
-            return None
-        command, call_id = text[1:].strip(), f"call_{len(self.messages):04d}"
-        output, status, self._directory = self._shell.run(command, self._directory)
-        shown = shorten(whole := output.rstrip("\n"))
-        self.has_cut_reply |= shown != whole
-        reply = shown or ("ok" if status == 0 else f"status {status}")
-        call = Call(call_id, _TOOL, {"command": command})
-        self.messages += (
-            Message("assistant", calls=(call,)),
-            Message("tool", reply, call_id=call_id),
+    def as_task(self) -> Task:
+        return Task(
+            prompt=(Message("user", self.prompt),),
+            columns=self.model_dump(),
+            family=self.family,
+            solution=self.solution,
+            start=digest_of(self.files),
+            answer=self.check.answer if self.check else None,
+            shell=self,
         )
-        return reply
 
-    def cut_short(self, text: str) -> None:
-        """Records a turn that never ended. It is neither run nor an answer."""
-        self.messages.append(Message("assistant", text))
 
-    def reward(self, own: Reward | None = None) -> float:
-        files, check = sandbox.unpack(self._directory), self.task.check
-        if own is not None:
-            texts = {name: text for name, text in files.items() if text is not None}
-            return own(self.task.model_dump(), self.answer, texts)
+class Shell(TextEnvironment):
+    """One tool, which runs a command among the episode's files."""
+
+    tools = (tool_schema(SHELL_TOOL, "Runs a command in the task's directory.", _PARAMETERS),)
+
+    def __init__(
+        self,
+        shell: sandbox.Sandbox,
+        files: Mapping[str, str | sandbox.File],
+        check: Check | None = None,
+    ):
+        self._shell = shell
+        self._check = check
+        self.directory = sandbox.pack(files)
+        self.reward_name = "check" if check else None
+
+    def call(self, call: Call) -> str:
+        assert isinstance(call.arguments, dict)
+        if not isinstance(command := call.arguments.get("command"), str):
+            return "error: give the command as text"
+        output, status, _ = self.run(command)
+        return output.rstrip("\n") or ("ok" if status == 0 else f"status {status}")
+
+    def run(self, command: str) -> sandbox.Outcome:
+        outcome = self._shell.run(command, self.directory)
+        self.directory = outcome.directory
+        return outcome
+
+    def texts(self) -> dict[str, str]:
+        """Of the plain files that are there now."""
+        return {name: x for name, x in sandbox.unpack(self.directory).items() if x is not None}
+
+    def reward(self, answer: str | None) -> Any:
+        files, check = sandbox.unpack(self.directory), self._check
         assert check is not None
-        if check.answer is not None and check.answer.strip() != self.answer:
+        if check.answer is not None and check.answer.strip() != answer:
             return 0.0
         for name, text in check.files.items():
             if name in files if text is None else files.get(name) != text:
                 return 0.0
         if check.command is None:
             return 1.0
-        return float(not self._shell.run(check.command, self._directory, self.answer or "").status)
+        return float(not self._shell.run(check.command, self.directory, answer or "").status)
