@@ -22,5 +22,6 @@ jobs:
       - run: .ci/run
         env:
           PIP_EXTRA_INDEX_URL: https://download.pytorch.org/whl/cpu # The default build is for CUDA.
+      - run: .ci/task_packages
       - if: github.event_name == 'push'
         run: ./run.sh test -m benchmarks --dist load
