@@ -1,6 +1,7 @@
 """The sandbox, tried on files and a server of the tests' own. Each is harmless if its cap fails."""
 
 import os
+import shlex
 import shutil
 import socket
 import tempfile
@@ -8,6 +9,7 @@ import time
 import uuid
 from pathlib import Path
 
+import documented
 import psutil
 import pytest
 from hypothesis import given, settings
@@ -232,3 +234,18 @@ def test_a_sandbox_that_breaks_later_stops_the_run():
     shell._prefix = ["sh", "-c", "echo gone >&2; exit 1"]
     with pytest.raises(InputError, match=r"cannot start \(gone\)"):
         shell.run("ls", START)
+
+
+def test_the_guides_container_runs_commands_where_a_stand_in_is_docker(
+    shell, tmp_path, monkeypatch
+):
+    """The stand-in runs the words after the image's name, under bubblewrap."""
+    monkeypatch.chdir(tmp_path)
+    guide = Path(__file__).parents[2] / "docs" / "guides" / "language_model.md"
+    documented.save_files(guide.read_text("utf-8"))
+    skipping = 'shift; while [ "${1#--}" != "$1" ]; do shift; done; shift'
+    Path("docker").write_text(f'#!/bin/sh\n{skipping}\nexec {shlex.join(shell._prefix)} "$@"')
+    Path("docker").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    done = Sandbox(SandboxSettings(backend="container.py:docker")).run("mv a.txt b; ls", START)
+    assert (done.output, unpack(done.directory)) == ("b\n", {"b": "one\n"})

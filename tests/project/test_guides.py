@@ -83,16 +83,24 @@ def test_a_user_trains_plays_and_distils_an_agent_by_the_shipped_rule(capsys):
 
 @pytest.mark.slow
 @needs_sandbox
-def test_a_user_trains_a_language_model_on_both_kinds_of_task_and_distils_it(tmp_path):
-    train, view, own, student = follow("language_model.md")
+def test_a_user_trains_a_language_model_on_each_kind_of_task_and_distils_it(tmp_path):
+    train, view, questions, counter, student = follow("language_model.md")
     small = {"model.name": write_model(tmp_path / "tiny"), "tasks.test_size": 1}
     small |= {"warmup.steps": 1, "warmup.batch_size": 2, "episodes.max_turn_tokens": 2}
     flags = [f"--config.{key}={x}" for key, x in small.items()]
     steps = ["--config.steps=1", "--config.num_groups=1"]
     tasks = Path("tasks.jsonl").read_text()
     Path("held_out.jsonl").write_text(tasks.replace('"prompt": "', '"prompt": "Please. '))
-    own += [f"--config.model.name={small['model.name']}", "--config.warmup.steps=1", *steps]
-    for command in ([*train, *flags, *steps], view, own, [*student, *flags]):
+    for name in ("train", "test"):
+        Path(f"{name}.jsonl").write_text(json.dumps({"question": f"{name}?", "answer": "xyz"}))
+    model = f"--config.model.name={small['model.name']}"
+    own = ["train_lm", "--config.tasks.train=tasks.jsonl", "--config.tasks.test=held_out.jsonl"]
+    own += ["--workdir=runs/mine", model, "--config.warmup.steps=1", *steps]
+    own += ["--config.episodes.max_turn_tokens=12"]
+    for command in (questions, counter):
+        command += [model, *steps, "--config.episodes.max_turn_tokens=2"]
+    commands = [*train, *flags, *steps], view, questions, counter, own, [*student, *flags]
+    for command in commands:
         assert main(command) == 0, command
 
     def keys(run):
@@ -101,6 +109,8 @@ def test_a_user_trains_a_language_model_on_both_kinds_of_task_and_distils_it(tmp
 
     assert keys("shell") == [(rule, x) for rule in ("imitation", "grpo") for x in FAMILIES]
     assert keys("mine") == [(rule, x) for rule in ("imitation", "grpo") for x in ("tasks", "make")]
+    assert keys("questions") == [("start", "tasks"), ("dapo", "tasks")]
+    assert keys("counter") == [("start", "episodes"), ("grpo", "episodes")]
     assert keys("student") == [("distillation", x) for x in FAMILIES]
 
 
