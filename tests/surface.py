@@ -23,7 +23,7 @@ def check_call(call):
     promised = [x for x in arguments.replace(",", " ").split() if not x.startswith("**")]
     positional = promised[: promised.index("*")] if "*" in promised else promised
     real = {k: x for k, x in inspect.signature(found).parameters.items() if k != "self"}
-    in_order = [k for k, x in real.items() if x.kind == x.POSITIONAL_OR_KEYWORD]
+    in_order = [k for k, x in real.items() if x.kind <= x.POSITIONAL_OR_KEYWORD]
     assert in_order[: len(positional)] == [x.rstrip("=") for x in positional], call
     assert {x.rstrip("=") for x in promised} - {"*"} <= real.keys(), call
     needed = {k for k, x in real.items() if x.default is x.empty and x.kind != x.VAR_KEYWORD}
