@@ -72,10 +72,12 @@ def _lead(records: Records, ours: str, theirs: str) -> str:
 
 def _overview(records: Records) -> Iterator[dict[str, str]]:
     [standing] = standings(records)
-    numbers = {name: number for number, name in enumerate(_ROWS, 1)}
-    for name, (label, other) in _ROWS.items():
+    stored = filter(standing.runs.__contains__, _ROWS)
+    numbers = {name: number for number, name in enumerate(stored, 1)}
+    for name, number in numbers.items():
+        label, other = _ROWS[name]
         yield {
-            "": str(numbers[name]),
+            "": str(number),
             "rule": label,
             "IQM": with_interval(standing.iqms[name]),
             "each discovery": _each_seed(standing, name),
@@ -108,21 +110,17 @@ def _plot(axes: Axes, standing: Standing, places: Mapping[str, float], **pen: An
 def _figure(records: Records) -> Figure:
     [standing] = standings(records)
     figure = Figure(figsize=(plots.TEXT_WIDTH, 2.6), layout="constrained")
-    work, envs = figure.subplots(1, 2, sharey=True)
+    work = figure.subplots()
     first_stage = {"quarter": 0.25, "meta_gradients": 1, "laptop_first_stage": 10}
     _plot(work, standing, first_stage, color="C0", label="meta-gradients")
     _plot(work, standing, {"quickstart": 1, "laptop": 10}, color="C1", label="then evolution")
-    _plot(envs, standing, {f"real_{count}": count for count in (1, 2, 4)}, color="C0")
     for name, style in zip(_LINES, ("-", "--", ":"), strict=True):
         pen = {"color": "grey", "linestyle": style, "linewidth": 0.9}
         work.axhline(float(standing.iqms[name].value), label=_LINES[name], **pen)
-        envs.axhline(float(standing.iqms[name].value), **pen)
-    for axes, ticks in ((work, (0.25, 1, 10)), (envs, (1, 2, 4))):
-        axes.set_xscale("log")
-        axes.set_xticks(ticks, map(str, ticks))
-        axes.minorticks_off()
+    work.set_xscale("log")
+    work.set_xticks((0.25, 1, 10), ("0.25", "1", "10"))
+    work.minorticks_off()
     work.set(xlabel="discovery, in quickstarts", ylabel="held-out IQM", ylim=(0, None))
-    envs.set_xlabel("real training environments")
     figure.legend(loc="outside lower center", ncols=3)
     return figure
 

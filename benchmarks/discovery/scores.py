@@ -77,13 +77,6 @@ def _changed(**changes: Any) -> Callable[[Path, int], disco.StoredRule]:
 
 _quarter = functools.partial(_changed, meta_steps=300)
 
-# To save time, each rule of these trains two agents on an environment.
-ABLATIONS = {
-    **{f"real_{count}": _quarter(envs=REAL_ENVS[:count]) for count in (1, 2, 4)},
-    "no_predictions": _quarter(rule={"predictions": False}),
-    "curriculum": _quarter(curriculum={"baseline": "actor_critic"}),
-    "bootstrapped": _quarter(meta_gradient={"bootstrap_rollouts": 2}),
-}
 # What makes each condition's rule, from a work directory and a seed.
 CONDITIONS: dict[str, Callable[[Path, int], disco.StoredRule]] = {
     "meta_gradients": _changed(),
@@ -93,7 +86,10 @@ CONDITIONS: dict[str, Callable[[Path, int], disco.StoredRule]] = {
     "hand_written": _changed(meta_steps=0, rule={"hand_written_policy": True}),
     "tuned_ppo": _tuned_ppo,
     "quarter": _quarter(),
-    **ABLATIONS,
+    **{f"real_{count}": _quarter(envs=REAL_ENVS[:count]) for count in (1, 2, 4)},
+    "no_predictions": _quarter(rule={"predictions": False}),
+    "curriculum": _quarter(curriculum={"baseline": "actor_critic"}),
+    "bootstrapped": _quarter(meta_gradient={"bootstrap_rollouts": 2}),
 }
 FIXED = ("hand_written", "tuned_ppo")  # Each is one rule.
 IN_QUICKSTART_TEST = ("meta_gradients", "quickstart", "laptop", *FIXED)
@@ -104,8 +100,7 @@ def score(name: str) -> None:
     seeds = [0] if name in FIXED else SEEDS
     rules = {str(seed): CONDITIONS[name](folder / str(seed), seed) for seed in seeds}
     for test in TESTS if name in IN_QUICKSTART_TEST else ["held_out"]:
-        arguments: dict[str, Any] = TESTS[test] | ({"seeds": 2} if name in ABLATIONS else {})
-        result = disco.evaluate(rules, workdir=folder / test, writers=(), **arguments)
+        result = disco.evaluate(rules, workdir=folder / test, writers=(), **TESTS[test])
         (STORED / test).mkdir(parents=True, exist_ok=True)
         with (STORED / test / f"{name}.csv").open("w", encoding="utf-8", newline="") as file:
             writer = csv.writer(file, lineterminator="\n")
