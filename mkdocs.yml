@@ -29,6 +29,7 @@ nav:
       - guides/specialize.md
       - guides/own_environment.md
       - guides/first_rule.md
+      - tutorial.md
       - guides/own_loss.md
       - guides/own_rule.md
       - guides/change_the_method.md
@@ -36,6 +37,7 @@ nav:
       - guides/language_model.md
       - long_runs.md
   - Concepts:
+      - method.md
       - architecture.md
       - rules.md
       - discovery.md

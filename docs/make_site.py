@@ -1,9 +1,12 @@
-"""MkDocs hooks: names stay in one piece, and each flag, key and function is a search result."""
+"""MkDocs hooks: the notebook is a page, equations are typeset, and each name is a search result."""
 
 import json
 import re
 from pathlib import Path
 from typing import Any
+
+from latex2mathml.converter import convert
+from mkdocs.structure.files import File
 
 _LISTS = ("reference.md", "api.md")
 _HEADING_OR_ROW = re.compile(
@@ -16,12 +19,30 @@ _NAME = re.compile(
     r"<pre.*?</pre>|<[^>]+>|((?<![\w-])--[a-z]\w*(?:\.\w+)*|(?<=<code>)[\w.]+(?=</code>))",
     re.DOTALL,
 )
+_EQUATION = re.compile(r"^```math\n(.*?)\n```", re.DOTALL | re.MULTILINE)  # As GitHub has them.
 _BOOST = 0.1  # So that a row ranks below a heading, and above prose.
 _rows: dict[str, dict[str, Any]] = {}  # Entries of the search index, by their address.
 
 
 def on_pre_build(**_: Any) -> None:
     _rows.clear()
+
+
+def on_files(files: Any, config: Any) -> None:
+    parts = []
+    for cell in json.loads(files.get_file_from_path("tutorial.ipynb").content_string)["cells"]:
+        source = "".join(cell["source"])
+        parts.append(f"```python\n{source}\n```" if cell["cell_type"] == "code" else source)
+    parts.append('<a href="tutorial.ipynb" download>Download the notebook</a>')
+    files.append(File.generated(config, "tutorial.md", content="\n\n".join(parts)))
+
+
+def on_page_markdown(markdown: str, **_: Any) -> str:
+    """Equations become MathML, which a browser shows with no script or font to fetch."""
+    markdown = markdown.replace("tutorial.ipynb)", "tutorial.md)")
+    return _EQUATION.sub(
+        lambda x: f'<div class="equation">{convert(x[1], display="block")}</div>', markdown
+    )
 
 
 def on_page_content(html: str, page: Any, **_: Any) -> str:

@@ -87,4 +87,4 @@ def test_the_index_lists_every_page_and_the_manual_stays_short():
     for page in manual - {docs / "index.md"}:
         assert f"]({page.relative_to(docs).as_posix()})" in PAGES[docs / "index.md"]
     written = manual - {make_api.PAGE, make_reference.PAGE}
-    assert sum(len(PAGES[page].split()) for page in written) < 19_000
+    assert sum(len(PAGES[page].split()) for page in written) < 20_000

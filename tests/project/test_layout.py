@@ -48,8 +48,10 @@ def test_the_tests_lie_in_the_folders_of_the_source():
     assert folders - {"project"} <= {package for layer in LAYERS for package in layer}
 
 
-def test_the_code_that_the_page_points_to_exists():
-    pointers = [line for line in PAGE.splitlines() if re.search(r"in `(?!tests)\w+/.*\.py`", line)]
+@pytest.mark.parametrize("page", ["architecture.md", "method.md"])
+def test_the_code_that_a_page_points_to_exists(page):
+    lines = (ROOT / "docs" / page).read_text(encoding="utf-8").splitlines()
+    pointers = [line for line in lines if re.search(r"in `(?!tests)\w+/.*\.py`", line)]
     assert pointers
     for line in pointers:
         code = "".join((SOURCE / x).read_text("utf-8") for x in re.findall(r"`(\S+\.py)`", line))

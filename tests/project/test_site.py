@@ -66,6 +66,8 @@ def test_no_name_is_split_across_lines(chrome, site, page, fewest, width):
         ("--config.agent.learning_rate", "reference.html#the-agent-agent.learning_rate"),
         ("reset", "environments.html#reset-and-autoreset"),
         ("autoreset", "environments.html#reset-and-autoreset"),
+        ("done", "rollouts.html#done-terminated-and-truncated"),
+        ("final observation", "rollouts.html#the-final-observation"),
         ("load_rule", "api.html#using-a-rule-load_rule"),
     ],
 )
@@ -77,3 +79,19 @@ def test_a_search_finds_the_right_place_first(chrome, site, query, place):
     assert next(link for link in found if "#" in link) == f"{site}/{place}"
     chrome.get(f"{site}/{place}")
     assert chrome.execute_script("return document.querySelector(':target') !== null")
+
+
+def test_every_equation_is_typeset_and_fits_a_phone(chrome, site):
+    emulate(chrome, 400, "light")
+    chrome.get(f"{site}/method.html")
+    shown = "return [...document.querySelectorAll('math')].map(x => x.textContent)"
+    equations = chrome.execute_script(shown)
+    assert len(equations) == (ROOT / "docs/method.md").read_text("utf-8").count("```math") > 0
+    assert [x for x in equations if "\\" in x or "&" in x] == []
+    assert chrome.execute_script("return document.documentElement.scrollWidth") <= 400
+
+
+def test_the_notebook_is_a_page(chrome, site):
+    chrome.get(f"{site}/index.html")
+    chrome.get(chrome.find_element("link text", "a notebook").get_attribute("href"))
+    assert "class Corridor(disco.Environment):" in chrome.find_element("tag name", "article").text
