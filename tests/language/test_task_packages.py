@@ -55,6 +55,9 @@ def test_reasoning_gym_grades_the_answer(gym):
         first, sign, second, _ = task.text.split()[-4:]
         right = int(first) + int(sign + second)
         assert task.grade(f"Well, <answer>{right}</answer>", True) == 1
+        assert task.grade(f"{first} {sign} {second} = {right}.", True) == 1
+        assert task.grade(f"{right}? No, 77.", True) < 1
+        assert task.grade(str(right), False) == 0  # The turn was cut.
         assert task.grade("None.", True) == 0
 
 

@@ -18,19 +18,26 @@ def final_answer(text: str) -> str:
     return ("".join(marked[-1]) if marked else text).strip()
 
 
+def answer_like(right: str, words: str) -> str:
+    """The final answer in `words`. If `right` is a number, it is the last number there."""
+    given = final_answer(words)
+    numbers = _NUMERIC.findall(given.replace("−", "-")) if _number(right) is not None else []
+    return numbers[-1] if numbers else given
+
+
 def grade(right: str, words: str, has_ended: bool) -> float:
     """1 or 0. A number is compared with the model's last, and text without regard to case."""
-    given = final_answer(words).replace("−", "-")
     if not has_ended:
         return 0.0
-    if _NUMERIC.fullmatch(right) and (wanted := _number(right)) is not None:
-        return float([*map(_number, _NUMERIC.findall(given))][-1:] == [wanted])
+    given = answer_like(right, words).replace("−", "-")
+    if (wanted := _number(right)) is not None:
+        return float(_number(given) == wanted)
     return float(_plain(given) == _plain(right))
 
 
 def _number(word: str) -> Decimal | None:
     digits = word.replace(",", "").replace("$", "")
-    return Decimal(digits) if _NUMBER.fullmatch(digits) else None
+    return Decimal(digits) if _NUMERIC.fullmatch(word) and _NUMBER.fullmatch(digits) else None
 
 
 def _plain(text: str) -> str:

@@ -16,7 +16,7 @@ from disco._src.core.conversation import Message
 from disco._src.core.errors import InputError, check_known, describe
 from disco._src.core.imports import blaming
 from disco._src.envs.names import split_options
-from disco._src.language.tasks.answers import final_answer
+from disco._src.language.tasks.answers import answer_like
 from disco._src.language.tasks.base import Task, digest_of
 
 _SPLIT_BY_HASH = ("test", "validation", *["train"] * 6)
@@ -59,7 +59,9 @@ class Generator:
 
     def _grade(self, entry: dict[str, Any], words: str, has_ended: bool) -> float:
         """Some generators pay a part for an answer that only contains the right one."""
+        if not has_ended:  # Or 120, cut short, would pass for 12.
+            return 0.0
         try:
-            return self._grader.score_answer(final_answer(words), entry)
+            return self._grader.score_answer(answer_like(str(entry["answer"]), words), entry)
         except Exception:  # It cannot parse the answer. To leave that out would raise the score.
             return 0.0
