@@ -110,17 +110,21 @@ def _plot(axes: Axes, standing: Standing, places: Mapping[str, float], **pen: An
 def _figure(records: Records) -> Figure:
     [standing] = standings(records)
     figure = Figure(figsize=(plots.TEXT_WIDTH, 2.6), layout="constrained")
-    work = figure.subplots()
+    work, variety = figure.subplots(1, 2, sharey=True)
     first_stage = {"quarter": 0.25, "meta_gradients": 1, "laptop_first_stage": 10}
     _plot(work, standing, first_stage, color="C0", label="meta-gradients")
     _plot(work, standing, {"quickstart": 1, "laptop": 10}, color="C1", label="then evolution")
+    _plot(variety, standing, {f"real_{count}": count for count in (1, 2, 4)}, color="C0")
     for name, style in zip(_LINES, ("-", "--", ":"), strict=True):
         pen = {"color": "grey", "linestyle": style, "linewidth": 0.9}
         work.axhline(float(standing.iqms[name].value), label=_LINES[name], **pen)
-    work.set_xscale("log")
-    work.set_xticks((0.25, 1, 10), ("0.25", "1", "10"))
-    work.minorticks_off()
+        variety.axhline(float(standing.iqms[name].value), **pen)
+    for axes, ticks in ((work, (0.25, 1, 10)), (variety, (1, 2, 4))):
+        axes.set_xscale("log")
+        axes.set_xticks(ticks, map(str, ticks))
+        axes.minorticks_off()
     work.set(xlabel="discovery, in quickstarts", ylabel="held-out IQM", ylim=(0, None))
+    variety.set(xlabel="real environments in discovery")
     figure.legend(loc="outside lower center", ncols=3)
     return figure
 
