@@ -163,6 +163,14 @@ def _tiny_shell(folder):
 
 
 @benchmark
+def test_sums(run, tmp_path):
+    pytest.importorskip("reasoning_gym")
+    small = {"model.name": str(write_model(tmp_path / "tiny")), "tasks.test_size": 2, "steps": 1}
+    run(cuts=f"SEEDS = (0,)\nforce(disco, 'train_lm', overrides={small})")
+    assert rows(blocks(tmp_path)["sums"]) == ["start", "grpo"]
+
+
+@benchmark
 @needs_sandbox
 def test_shell(run, tmp_path):
     cuts = f"""

@@ -249,7 +249,9 @@ def test_a_setting_is_taken_if_it_acts_anywhere_or_a_flag_has_switched_it_off():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", sorted(bundled_configs().keys() - {"shell", "finetune", "paper"}))
+@pytest.mark.parametrize(
+    "name", sorted(bundled_configs().keys() - {"shell", "sums", "finetune", "paper"})
+)
 def test_no_bundled_discovery_holds_a_setting_that_cannot_act(name):
     if "meta_steps" in load_config(name):
         assert jax.tree.leaves(DiscoveryRun(name).discovery.state_shapes().rule_params)

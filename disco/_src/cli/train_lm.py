@@ -21,7 +21,7 @@ from disco._src.rules.groups.grpo import GRPOSettings
 
 class LanguageFlags(RunFlags):
     config: str | None = None
-    """A Python file with get_config(), the config.json of an earlier run, or shell.
+    """A Python file with get_config(), the config.json of an earlier run, shell or sums.
     The default is shell, unless you name other tasks."""
     rule: str | None = None
     """The objective: a name such as dapo, a discovered or tuned rule's file, or an import path."""
