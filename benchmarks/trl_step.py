@@ -2,11 +2,13 @@
 
   python -m benchmarks.trl_step
 
-Both have the model, adapter, prompts and batch of configs/shell.py. Every completion is one turn
-of the same length, sampled from the pretrained model, and no command is run.
+Both have the model, adapter and prompts of configs/shell.py. Every completion is one turn of the
+same length, sampled from the pretrained model, and no command is run.
 """
 
+import resource
 import statistics
+import sys
 import tempfile
 import time
 from typing import Any
@@ -14,57 +16,69 @@ from typing import Any
 from absl import flags
 
 from benchmarks import command, pages
-from benchmarks.sides import language
+from benchmarks.sides import language, process
 from disco._src.language.llama import PROJECTIONS
 from disco._src.language.run.language_run import LanguageRun
-from disco._src.runs.process import prepare_process
 from disco._src.runtime import allocator
 
 _REPEATS = flags.DEFINE_integer("repeats", 3, "Timed steps of each side.", 1)
-_TOKENS = flags.DEFINE_integer("tokens", 24, "Of each completion.", 1)
 _DTYPES = flags.DEFINE_list("dtypes", ["float32", "bfloat16"], "Of the frozen weights.")
+BATCHES = ((9, 24), (1, 256))  # Groups of eight, and the tokens of each completion.
 _UNTIMED = 2  # Steps, in which ours compiles.
+
+
+class _Side:
+    def __init__(self, dtype: str, groups: int, tokens: int):
+        changes = {"model.dtype": dtype, "num_groups": groups, **language.one_turn(tokens)}
+        self.run = LanguageRun("shell", changes, False)
+        self.tasks = language.tasks_of(self.run)
+
+    def peak_gigabytes(self) -> float:
+        unit = 1 if sys.platform == "darwin" else 1024
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e9
+
+
+class Ours(_Side):
+    def __init__(self, dtype: str, groups: int, tokens: int):
+        allocator.choose_arenas(shared=True)
+        super().__init__(dtype, groups, tokens)
+        self.run.load()
+        self._take = language.our_step(self.run, self.tasks, tokens)
+
+    def seconds(self) -> float:
+        start = time.perf_counter()
+        self._take()
+        return time.perf_counter() - start
 
 
 def _lengths(completions: Any, **_: Any) -> list[float | None]:
     return [len(completion[0]["content"]) for completion in completions]
 
 
-def seconds_of_both(dtype: str) -> tuple[list[float], list[float]]:
-    import datasets
-    import peft
-    import transformers
-    import trl
+class Theirs(_Side):
+    def __init__(self, dtype: str, groups: int, tokens: int):
+        import datasets
+        import peft
+        import transformers
+        import trl
 
-    changes = {"model.dtype": dtype, **language.one_turn(_TOKENS.value)}
-    (run := LanguageRun("shell", changes, False)).load()
-    config, model = run.config, run.model
-    tasks = language.tasks_of(run)
-    take = language.our_step(run, tasks, _TOKENS.value)
-    ours: list[float] = []
-    theirs: list[float] = []
+        super().__init__(dtype, groups, tokens)
+        config, times = self.run.config, list[float]()
+        self._times, self._folder = times, tempfile.TemporaryDirectory()
 
-    class TakingTurns(transformers.TrainerCallback):
-        def on_step_begin(self, *_: Any, **__: Any) -> None:
-            start = time.perf_counter()
-            take()
-            self.start = time.perf_counter()
-            ours.append(self.start - start)
+        class Clock(transformers.TrainerCallback):
+            def on_step_begin(self, *_: Any, **__: Any) -> None:
+                times.append(time.perf_counter())
 
-        def on_step_end(self, *_: Any, **__: Any) -> None:
-            theirs.append(time.perf_counter() - self.start)
-            command.say(f"{dtype}: ours {ours[-1]:.1f} s, TRL {theirs[-1]:.1f} s")
+            on_step_end = on_step_begin
 
-    system = {"role": "system", "content": config.episodes.system}
-    prompts = [[system, {"role": "user", "content": task.text}] for task in tasks]
-    with tempfile.TemporaryDirectory() as folder:
         settings = trl.GRPOConfig(
-            folder,
-            max_steps=_UNTIMED + _REPEATS.value,
-            per_device_train_batch_size=config.num_groups * config.group_size,
+            self._folder.name,
+            max_steps=1,
+            per_device_train_batch_size=groups * config.group_size,
             num_generations=config.group_size,
-            max_completion_length=_TOKENS.value,
-            generation_kwargs={"min_new_tokens": _TOKENS.value},
+            max_completion_length=tokens,
+            generation_kwargs={"min_new_tokens": tokens},
             loss_type="grpo",
             learning_rate=config.learning_rate,
             model_init_kwargs={"dtype": dtype},
@@ -76,33 +90,52 @@ def seconds_of_both(dtype: str) -> tuple[list[float], list[float]]:
             disable_tqdm=True,
             report_to="none",
         )
+        depth = transformers.AutoConfig.from_pretrained(config.model.name).num_hidden_layers
         adapter = peft.LoraConfig(
             r=config.model.lora_rank,
             lora_alpha=int(config.model.lora_alpha),
             target_modules=list(PROJECTIONS),
-            layers_to_transform=list(range(model.lowest_trained, model.depth)),
+            layers_to_transform=list(range(depth))[-(config.model.trained_layers or depth) :],
             task_type="CAUSAL_LM",
         )
-        trl.GRPOTrainer(
+        prompts = [[{"role": "user", "content": task.text}] for task in self.tasks]
+        system = {"role": "system", "content": language.SYSTEM}
+        self._trainer = trl.GRPOTrainer(
             config.model.name,
             _lengths,
             settings,
-            datasets.Dataset.from_dict({"prompt": prompts}),
+            datasets.Dataset.from_dict({"prompt": [[system, *x] for x in prompts]}),
             peft_config=adapter,
-            callbacks=[TakingTurns()],
-        ).train()
-    return ours[_UNTIMED:], theirs[_UNTIMED:]
+            callbacks=[Clock()],
+        )
+
+    def seconds(self) -> float:
+        self._trainer.train()
+        return self._times[-1] - self._times[-2]
+
+
+def measure(dtype: str, groups: int, tokens: int) -> dict[str, str]:
+    command.say(f"Timing {groups} groups of {tokens} tokens, in {dtype}")
+    with (
+        process.started(Ours, dtype, groups, tokens, ours=True) as we,
+        process.started(Theirs, dtype, groups, tokens, ours=False) as they,
+    ):
+        rounds = [[x.call("seconds") for x in (we, they)] for _ in range(_UNTIMED + _REPEATS.value)]
+        peaks = [x.call("peak_gigabytes") for x in (we, they)]
+    ours, theirs = zip(*rounds[_UNTIMED:], strict=True)
+    return {
+        "weights": dtype,
+        "completions": f"{groups * 8} of {tokens} tokens",
+        "ours, seconds": command.spread(ours),
+        "TRL, seconds": command.spread(theirs),
+        "ours is faster by": f"{statistics.median(theirs) / statistics.median(ours):.1f}×",
+        "ours, GB": f"{peaks[0]:.1f}",
+        "TRL, GB": f"{peaks[1]:.1f}",
+    }
 
 
 def main() -> None:
-    prepare_process()
-    allocator.choose_arenas(shared=True)
-    rows = []
-    for dtype in _DTYPES.value:
-        ours, theirs = seconds_of_both(dtype)
-        ratio = statistics.median(theirs) / statistics.median(ours)
-        times = {"ours, seconds": command.spread(ours), "TRL, seconds": command.spread(theirs)}
-        rows.append({"weights": dtype, **times, "ours is faster by": f"{ratio:.1f}×"})
+    rows = [measure(dtype, *batch) for dtype in _DTYPES.value for batch in BATCHES]
     print(table := f"{pages.markdown(rows)}\n\nOn {command.hardware()}.")
     pages.rewrite(pages.PERFORMANCE, {"trl": table})
 

@@ -190,8 +190,9 @@ disco.train_lm = briefly
 @needs_sandbox
 def test_trl_step(run, tmp_path):
     cuts = f"_Run, _UNTIMED, small = LanguageRun, 0, {_tiny_shell(tmp_path / 'tiny')}\n"
+    cuts += "BATCHES = ((2, 2),)\n"
     cuts += "LanguageRun = lambda name, changes, trust: _Run(name, small | changes, trust)"
-    run("--repeats=1", "--tokens=2", "--dtypes=float32", cuts=cuts)
+    run("--repeats=1", "--dtypes=float32", cuts=cuts)
     assert rows(blocks(tmp_path)["trl"]) == ["float32"]
 
 
