@@ -1,4 +1,4 @@
-"""Discovers a rule from nothing by meta-gradients, in under a minute on two cores.
+"""Discovers a rule from nothing by meta-gradients, in about a minute on two cores.
 
 `./run.sh` then evolves it. laptop.py has both stages, at ten times the size.
 """

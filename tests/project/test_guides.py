@@ -50,14 +50,7 @@ def test_a_student_discovers_a_rule_and_examines_it(monkeypatch, capsys):
     for command in follow("first_rule.md"):
         assert main([*command, *cuts.get(command[0], ())]) == 0, command
     printed = capsys.readouterr().out
-    for word in (
-        "evolved",
-        "discovered",
-        "untrained",
-        "policy_gradient",
-        "q_values",
-        "target_pull",
-    ):
+    for word in ("evolved", "untrained", "policy_gradient", "q_values", "target_pull"):
         assert word in printed
     before, after = (disco.load_rule(f"runs/{x}/rule.npz") for x in ("first", "first/evolution"))
     moved = {

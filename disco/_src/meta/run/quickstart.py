@@ -33,19 +33,16 @@ def discover_and_compare(
     say(f"1/{parts} Discovering a rule on {', '.join(run.envs)}, in --workdir={directory}")
     run_discovery(run, directory, more_follows=True, **options)
     stages = {run.config.estimator.replace("meta_gradient", "meta-gradients"): directory}
-    rules = {
-        "discovered": directory / workdir.RULE,
-        "ppo": "ppo",
-        "untrained": directory / workdir.UNTRAINED_RULE,
-    }
+    rules: dict[str, str | Path] = {"discovered": directory / workdir.RULE}
 
     if evolves:
         later = evolution_after(run, evolution, directory / workdir.RULE)
         say(f"2/{parts} Evolving it on whole lifetimes of {', '.join(later.envs)}")
         stages["evolution"] = directory / workdir.EVOLUTION
         run_discovery(later, stages["evolution"], more_follows=True, **options)
-        rules = {"evolved": stages["evolution"] / workdir.RULE, **rules}
+        rules = {"evolved": stages["evolution"] / workdir.RULE}
 
+    rules |= {"ppo": "ppo", "untrained": directory / workdir.UNTRAINED_RULE}
     say(f"{parts}/{parts} Training fresh agents with it, on {', '.join(steps)}")
     evaluation = EvaluationRun(rules, list(steps), steps, seeds, allow_import=run.import_paths)
     result = evaluation.complete(directory, draws=False, **options)
