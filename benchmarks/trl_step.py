@@ -17,6 +17,7 @@ from absl import flags
 
 from benchmarks import command, pages
 from benchmarks.sides import language, process
+from benchmarks.sides.lifetimes import Timed
 from disco._src.language.llama import PROJECTIONS
 from disco._src.language.run.language_run import LanguageRun
 from disco._src.runtime import allocator
@@ -27,43 +28,41 @@ BATCHES = ((9, 24), (1, 256))  # Groups of eight, and the tokens of each complet
 _UNTIMED = 2  # Steps, in which ours compiles.
 
 
-class _Side:
+class Side:
+    """`ours` and `theirs` give the work. A process takes only one, so its memory is that one's."""
+
     def __init__(self, dtype: str, groups: int, tokens: int):
         changes = {"model.dtype": dtype, "num_groups": groups, **language.one_turn(tokens)}
-        self.run = LanguageRun("shell", changes, False)
-        self.tasks = language.tasks_of(self.run)
+        self._run, self._tokens = LanguageRun("shell", changes, False), tokens
+        self._tasks = language.tasks_of(self._run)
+
+    def ours(self) -> Timed:
+        allocator.choose_arenas(shared=True)
+        self._run.load()
+        return Timed(language.our_step(self._run, self._tasks, self._tokens))
+
+    def theirs(self) -> Timed:
+        return _TrlStep(self._run.config, [task.text for task in self._tasks], self._tokens)
 
     def peak_gigabytes(self) -> float:
         unit = 1 if sys.platform == "darwin" else 1024
         return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e9
 
 
-class Ours(_Side):
-    def __init__(self, dtype: str, groups: int, tokens: int):
-        allocator.choose_arenas(shared=True)
-        super().__init__(dtype, groups, tokens)
-        self.run.load()
-        self._take = language.our_step(self.run, self.tasks, tokens)
-
-    def seconds(self) -> float:
-        start = time.perf_counter()
-        self._take()
-        return time.perf_counter() - start
-
-
 def _lengths(completions: Any, **_: Any) -> list[float | None]:
     return [len(completion[0]["content"]) for completion in completions]
 
 
-class Theirs(_Side):
-    def __init__(self, dtype: str, groups: int, tokens: int):
+class _TrlStep(Timed):
+    """Its time leaves out what `train` sets up."""
+
+    def __init__(self, config: Any, questions: list[str], tokens: int):
         import datasets
         import peft
         import transformers
         import trl
 
-        super().__init__(dtype, groups, tokens)
-        config, times = self.run.config, list[float]()
+        dtype, times = config.model.dtype, list[float]()
         self._times, self._folder = times, tempfile.TemporaryDirectory()
 
         class Clock(transformers.TrainerCallback):
@@ -75,7 +74,7 @@ class Theirs(_Side):
         settings = trl.GRPOConfig(
             self._folder.name,
             max_steps=1,
-            per_device_train_batch_size=groups * config.group_size,
+            per_device_train_batch_size=config.num_groups * config.group_size,
             num_generations=config.group_size,
             max_completion_length=tokens,
             generation_kwargs={"min_new_tokens": tokens},
@@ -98,31 +97,33 @@ class Theirs(_Side):
             layers_to_transform=list(range(depth))[-(config.model.trained_layers or depth) :],
             task_type="CAUSAL_LM",
         )
-        prompts = [[{"role": "user", "content": task.text}] for task in self.tasks]
-        system = {"role": "system", "content": language.SYSTEM}
-        self._trainer = trl.GRPOTrainer(
+        system = {"role": "system", "content": config.episodes.system}
+        prompts = [[system, {"role": "user", "content": x}] for x in questions]
+        trainer = trl.GRPOTrainer(
             config.model.name,
             _lengths,
             settings,
-            datasets.Dataset.from_dict({"prompt": [[system, *x] for x in prompts]}),
+            datasets.Dataset.from_dict({"prompt": prompts}),
             peft_config=adapter,
             callbacks=[Clock()],
         )
+        super().__init__(trainer.train)
 
-    def seconds(self) -> float:
-        self._trainer.train()
+    def run(self) -> float:
+        super().run()
         return self._times[-1] - self._times[-2]
 
 
 def measure(dtype: str, groups: int, tokens: int) -> dict[str, str]:
     command.say(f"Timing {groups} groups of {tokens} tokens, in {dtype}")
     with (
-        process.started(Ours, dtype, groups, tokens, ours=True) as we,
-        process.started(Theirs, dtype, groups, tokens, ours=False) as they,
+        process.started(Side, dtype, groups, tokens, ours=True) as we,
+        process.started(Side, dtype, groups, tokens, ours=False) as they,
     ):
-        rounds = [[x.call("seconds") for x in (we, they)] for _ in range(_UNTIMED + _REPEATS.value)]
+        we.prepare("ours")
+        they.prepare("theirs")
+        ours, theirs = process.alternate([we, they], _REPEATS.value, _UNTIMED)
         peaks = [x.call("peak_gigabytes") for x in (we, they)]
-    ours, theirs = zip(*rounds[_UNTIMED:], strict=True)
     return {
         "weights": dtype,
         "completions": f"{groups * 8} of {tokens} tokens",

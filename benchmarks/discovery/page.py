@@ -72,8 +72,7 @@ def _lead(records: Records, ours: str, theirs: str) -> str:
 
 def _overview(records: Records) -> Iterator[dict[str, str]]:
     [standing] = standings(records)
-    stored = filter(standing.runs.__contains__, _ROWS)
-    numbers = {name: number for number, name in enumerate(stored, 1)}
+    numbers = {name: number for number, name in enumerate(_ROWS, 1)}
     for name, number in numbers.items():
         label, other = _ROWS[name]
         yield {

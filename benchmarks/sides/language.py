@@ -10,12 +10,10 @@ from disco._src.language.tasks.base import Task
 from disco._src.language.tasks.sources import TaskSource
 from disco._src.language.tasks.task_file import Uses
 
-SYSTEM = "Use $ to run a command."
-
 
 def one_turn(tokens: int) -> dict[str, Any]:
     """Changes to the config: one turn of so many tokens, and the plain loss, as TRL's is."""
-    turn = {"max_turns": 1, "max_turn_tokens": tokens, "system": SYSTEM}
+    turn = {"max_turns": 1, "max_turn_tokens": tokens, "system": "Use $ to run a command."}
     plain = {"entropy_cost": 0, "kl_cost": 0, "forward_kl": False}
     return {"warmup.steps": 0, "episodes": turn, "rule": plain}
 
