@@ -78,7 +78,7 @@ def test_a_search_finds_the_right_place_first(chrome, site, query, place):
     found = WebDriverWait(chrome, 30, 0.1).until(lambda _: chrome.execute_script(links))
     assert next(link for link in found if "#" in link) == f"{site}/{place}"
     chrome.get(f"{site}/{place}")
-    assert chrome.execute_script("return document.querySelector(':target') !== null")
+    assert chrome.find_elements("id", place.partition("#")[2])
 
 
 def test_every_equation_is_typeset_and_fits_a_phone(chrome, site):
