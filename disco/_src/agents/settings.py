@@ -136,6 +136,7 @@ class AgentSettings(Settings):
                 not self.uses_replay,
                 "agent.fresh_share is 1, so none is replayed",
             ),
+            ("network.history", not network.has_history, "there is no MLP to read it"),
             ("network.channels", network.image_encoder == "flat", "image_encoder is flat"),
             ("network.dueling", network.action_heads == "lstm", "action_heads is lstm"),
             ("network.action_mlp", network.action_heads == "linear", "action_heads is linear"),

@@ -17,3 +17,4 @@ class Layers(NamedTuple):
     policy_head: frozenset[int]  # Of the last layer before the logits.
     other_heads: frozenset[int]  # Likewise for any other output. One layer may be in both.
     first: tuple[FirstLayer, ...]
+    history: frozenset[int] = frozenset()  # The weights that read the running averages.

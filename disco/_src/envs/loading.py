@@ -61,9 +61,9 @@ def make_env(name: str | Callable[..., Any], **options: Any) -> AnyEnvironment:
         name: `NAME` or `NAME:option=value,option=value`, or a class or function that makes one.
             NAME is `catch/ROWSxCOLUMNS`, `DISTRIBUTION/SPLIT[/FAMILY]`, `tools/TASK`,
             `bsuite/EXPERIMENT/NUMBER`, `LIBRARY/ID` or an import path. The distributions are
-            generated, graded, tolls, physics, motion, hills, race, arcade, juggle, bins and quiz,
-            and the libraries gymnax, gymnasium, atari, craftax, jumanji, minigrid, pgx, playground
-            and xminigrid.
+            generated, graded, tolls, hidden, physics, motion, hills, race, arcade, juggle, bins and
+            quiz, and the libraries gymnax, gymnasium, atari, craftax, jumanji, minigrid, pgx,
+            playground and xminigrid.
         **options: Further options, which override those in the name.
 
     Returns:

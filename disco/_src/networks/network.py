@@ -13,7 +13,7 @@ from haiku.initializers import TruncatedNormal
 from disco._src.core.imports import ImportPath
 from disco._src.core.layers import FirstLayer, Layers
 from disco._src.core.packing import Packed, pack, unpacked
-from disco._src.core.settings import NonNegative, Positive, Settings, Size, Sizes
+from disco._src.core.settings import Fraction, NonNegative, Positive, Settings, Size, Sizes
 from disco._src.core.spaces import ActionSpace, Box, Discrete, Mixed, as_space
 from disco._src.core.trees import named_leaves
 from disco._src.core.types import Array, Candidates, Head, Heads, Key, Tree
@@ -21,7 +21,7 @@ from disco._src.maths.categorical import at_action
 from disco._src.maths.distributions import weigh_candidates
 from disco._src.maths.linear import Linear, Precision, in_precision, product
 from disco._src.maths.lstm import lstm_step
-from disco._src.networks import actions, images, normalization, torso, units
+from disco._src.networks import actions, history, images, normalization, torso, units
 from disco._src.networks.embedding import Embedding
 from disco._src.networks.wiring import find_layers
 from disco._src.runtime.precision import tensor_cores
@@ -50,6 +50,9 @@ class NetworkSettings(Settings):
     "all" normalises every layer of the MLP and of conv."""
     memory_size: Size | None = None
     """Units of a GRU after the torso, or None for a feed-forward agent."""
+    history: tuple[Fraction, ...] = ()
+    """Decays of running averages of the episode's observations, which the MLP's first layer reads
+    too, with a clock. 0 gives the last observation, and 1 the first."""
     action_heads: Literal["linear", "lstm"] = "linear"
     """How per-action heads are made: linear, or one LSTM step on each action and then an MLP."""
     dueling: Positive | None = None
@@ -66,8 +69,9 @@ class NetworkSettings(Settings):
     separate_policy: bool = False
     """Whether the policy has an image encoder and an MLP that no other head reads. A torso of your
     own, or one with memory, is always shared."""
-    normalize_observations: bool = False
-    """Standardises each input by its mean and variance so far, which are saved with the agent."""
+    normalize_observations: bool | Literal["soft"] = False
+    """Standardises each input by its mean and variance so far, which are saved with the agent.
+    "soft" then bends it to lie within ±3, so that a rare input is not huge."""
     normalize_rewards: bool = False
     """The rule sees rewards over their root mean square so far, which is saved likewise."""
     correct_units: bool = True
@@ -79,6 +83,10 @@ class NetworkSettings(Settings):
     """Its floor. None means 0.001, or 0.2 where action values must be learned from its spread."""
     state_dependent_std: bool = False
     """Whether it depends on the observation."""
+
+    @property
+    def has_history(self) -> bool:
+        return bool(self.history and self.torso and not self.module)
 
     @property
     def has_two_torsos(self) -> bool:
@@ -173,6 +181,9 @@ class Network:
         size, module = self._settings.memory_size, self._settings.module
         gru = None if size is None else jnp.zeros((batch_size, size))
         own = None if module is None else torso.blank_memory(module, batch_size)
+        if self._settings.has_history:
+            past = history.blank(self._settings.history, batch_size)
+            return {"gru": gru, "torso": own, "history": past}
         return gru if own is None else {"gru": gru, "torso": own}
 
     def policy(self, params: Tree, observation: Tree, first: Array, memory: Tree) -> Any:
@@ -225,7 +236,8 @@ class Network:
         if self._settings.module is not None:
             own = {place for name, place in places.items() if torso.is_own(name)}
             first = [x for x in find_layers(self.unroll, params, *inputs).first if x.weights in own]
-        return Layers(policy, heads - policy, tuple(first))
+        past = frozenset(place for name, place in places.items() if name.endswith(history.WEIGHTS))
+        return Layers(policy, heads - policy, tuple(first), past)
 
     @tensor_cores
     def _apply(self, function: Callable[..., Any], params: Tree, *arguments: Any) -> Any:
@@ -279,9 +291,15 @@ class Network:
             layer = Linear(f"{prefix}torso_{depth}", x.shape[-1], width)
             normalized = settings.layer_norm == "all" or (settings.layer_norm and depth == 0)
             activated = settings.activate_torso or depth + 1 < len(settings.torso)
-            if not (normalized or activated or settings.memory_size):
+            if not (normalized or activated or settings.memory_size or settings.history):
                 return Embedding.of(x, layer, readers), None
-            x = layer(x)
+            if settings.has_history and depth == 0:
+                past, past_memory = history.layer(
+                    prefix, settings.history, width, x, first, memory["history"]
+                )
+                x = layer(x) + past
+            else:
+                x = layer(x)
             if normalized:
                 x = jax.nn.standardize(x, epsilon=1e-5)
             if activated:
@@ -291,6 +309,8 @@ class Network:
             gru = hk.GRU(size, w_i_init, w_h_init, name="memory")
             outputs, gru_memory = torso.unroll(gru, x, first, gru_memory)
             x = jnp.concatenate([x, outputs], axis=-1)
+        if settings.has_history:
+            return Embedding(x), {"gru": gru_memory, "torso": own_memory, "history": past_memory}
         memory = gru_memory if own_memory is None else {"gru": gru_memory, "torso": own_memory}
         return Embedding(x), memory
 

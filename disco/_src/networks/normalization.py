@@ -18,10 +18,10 @@ from disco._src.networks.units import Units, as_floats, corrected, extreme_rewar
 from disco._src.networks.units import of as units_of
 
 _LAYER, _REWARD = "statistics", "reward"
-_LIMIT = 10.0  # Standard deviations.
+_LIMIT, _SOFT_LIMIT = 10.0, 3.0  # Standard deviations.
 
 
-def standardized(observation: Tree, units: Units, wanted: bool, keep_rewards: bool) -> Tree:
+def standardized(observation: Tree, units: Units, wanted: bool | str, keep_rewards: bool) -> Tree:
     """Floats [N, ...] in `units`, or standardised if `wanted`. Call it once in `hk.transform`."""
     raw, structure = jax.tree.flatten(observation)
     leaves, sizes = corrected(raw, units)
@@ -32,6 +32,8 @@ def standardized(observation: Tree, units: Units, wanted: bool, keep_rewards: bo
             count, mean, variance = _statistics(f"observation_{number}", x.shape[1:])
             unit = jnp.minimum(sizes[number], 1)  # Or the floor would drown a tiny variance.
             z = (x - mean) / unit * jax.lax.rsqrt(variance / unit / unit + 1e-8)
+            if wanted == "soft":
+                z /= 1 + abs(z) / _SOFT_LIMIT
             leaves[number] = jnp.where(count > 0, jnp.clip(z, -_LIMIT, _LIMIT), leaves[number])
     return jax.tree.unflatten(structure, leaves)
 

@@ -30,6 +30,7 @@ from disco._src.migrations.rules import (
 )
 from disco._src.rules import defaults
 from disco._src.rules.base import Rule
+from disco._src.rules.controller.rule import Controller
 from disco._src.rules.functions import FunctionRule
 from disco._src.rules.loading import make_rule, rule_type_of
 from disco._src.rules.table import NAMED, Baseline, Published, Shipped
@@ -82,7 +83,9 @@ class StoredRule:
         if rule:
             check_rebuilds(self.kind, self.rule)
             changed = make_rule(self.kind, merge(self.rule.settings.model_dump(), rule))
-            params = _fit_params(changed, named_leaves(self.params))
+            if isinstance(changed, Controller) and isinstance(self.rule, Controller):
+                params = changed.adopted(self.rule, params)
+            params = _fit_params(changed, named_leaves(params))
         suites = {
             name: merge(changes, {"rule": rule, "agent": agent})
             for name, changes in self.suites.items()

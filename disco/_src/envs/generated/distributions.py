@@ -12,6 +12,7 @@ from disco._src.envs.generated import (
     arcade,
     bins,
     graded,
+    hidden,
     hills,
     juggle,
     motion,
@@ -74,6 +75,7 @@ DISTRIBUTIONS = {
     "quiz": _Distribution(quiz.FAMILIES, quiz.draw_task, quiz.Quiz),
     "race": _Distribution(race.FAMILIES, race.draw_task, race.Race),
     "juggle": _Distribution(juggle.FAMILIES, juggle.draw_task, juggle.Juggle),
+    "hidden": _Distribution(tuple(hidden.FAMILIES), hidden.draw_task, graded.Graded),
 }
 
 

@@ -16,8 +16,8 @@ from disco._src.core.types import Array, Key, Tree
 from disco._src.envs.base import ReferenceScores, Step
 from disco._src.envs.generated.tabular import Process, Tabular, TabularState, exact_scores
 
-_SIDE, _ACTIONS, _DISTRACTORS = 12, 4, 8
-_STATES, _CODE_SIZE = _SIDE**2, 2 * _SIDE
+_SIDE, ACTIONS, _DISTRACTORS = 12, 4, 8
+STATES, _CODE_SIZE = _SIDE**2, 2 * _SIDE
 _MOVES = np.array([(0, 1), (1, 0), (0, -1), (-1, 0)])
 _MIN_SCORE_GAP = 0.3
 _Draw: TypeAlias = Callable[[np.random.Generator], Process]
@@ -31,25 +31,25 @@ class GradedTask(NamedTuple):
     family: int
 
 
-def _tables() -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+def blank_tables() -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     """Blank next-state, reward and terminal tables [S, A], and a start [S] in state 0."""
-    shape = (_STATES, _ACTIONS)
-    return np.zeros(shape, np.int16), np.zeros(shape), np.zeros(shape, bool), np.eye(_STATES)[0]
+    shape = (STATES, ACTIONS)
+    return np.zeros(shape, np.int16), np.zeros(shape), np.zeros(shape, bool), np.eye(STATES)[0]
 
 
 def _grid(rng: np.random.Generator, walls: float, pits: float, decoy: bool) -> Process:
     """A walk to the cell that is farthest from the start. `walls` and `pits` are densities."""
-    next_state, reward, terminal, start = _tables()
-    inside = np.stack(np.divmod(np.arange(_STATES), _SIDE), axis=-1)
-    size, draw = rng.integers(6, _SIDE, 2, endpoint=True), rng.random(_STATES)
+    next_state, reward, terminal, start = blank_tables()
+    inside = np.stack(np.divmod(np.arange(STATES), _SIDE), axis=-1)
+    size, draw = rng.integers(6, _SIDE, 2, endpoint=True), rng.random(STATES)
     is_open = (inside < size).all(axis=-1) & (draw >= walls)
     is_pit = is_open & (draw < walls + pits)
     reached = np.clip(inside[:, None] + rng.permutation(_MOVES), 0, _SIDE - 1) @ (_SIDE, 1)
-    next_state[:] = np.where(is_open[reached], reached, np.arange(_STATES)[:, None])
+    next_state[:] = np.where(is_open[reached], reached, np.arange(STATES)[:, None])
 
-    distance = np.full(_STATES, np.inf)
+    distance = np.full(STATES, np.inf)
     distance[rng.choice(np.flatnonzero(is_open & ~is_pit))] = 0
-    for steps in range(_STATES):
+    for steps in range(STATES):
         found = next_state[distance == steps].ravel()
         distance[found[np.isinf(distance[found]) & ~is_pit[found]]] = steps + 1
     farthest = int(distance[np.isfinite(distance)].max())
@@ -62,7 +62,7 @@ def _grid(rng: np.random.Generator, walls: float, pits: float, decoy: bool) -> P
     reward[:] = np.select([at_goal, in_pit, at_lure], prizes, -rng.choice([0, 0, 0.3]) / horizon)
     terminal[:], start[:] = at_goal | in_pit | at_lure, near / near.sum()
     slip = rng.uniform(0.1, 0.5) if pits else 0.0
-    return Process(next_state, reward, terminal, start, _ACTIONS, horizon, slip)
+    return Process(next_state, reward, terminal, start, ACTIONS, horizon, slip)
 
 
 def maze(rng: np.random.Generator) -> Process:
@@ -80,8 +80,8 @@ def vault(rng: np.random.Generator) -> Process:
 
     A random policy finds it once in 2^6 to 2^21 tries. Often each wrong action pays a little.
     """
-    next_state, reward, terminal, start = _tables()
-    num_actions = int(rng.integers(2, _ACTIONS, endpoint=True))
+    next_state, reward, terminal, start = blank_tables()
+    num_actions = int(rng.integers(2, ACTIONS, endpoint=True))
     length = int(rng.uniform(7, 22) / np.log2(num_actions))
     states, right = np.arange(length), rng.integers(num_actions, size=length)
     ends, horizon = rng.random() < 0.5, 2 * length
@@ -98,9 +98,9 @@ def delay(rng: np.random.Generator) -> Process:
 
     In half of the tasks every step on the way pays or costs by chance.
     """
-    next_state, reward, terminal, start = _tables()
+    next_state, reward, terminal, start = blank_tables()
     length, contexts = int(np.exp(rng.uniform(np.log(6), np.log(60)))), int(rng.integers(2, 9))
-    num_actions = int(rng.integers(2, _ACTIONS, endpoint=True))
+    num_actions = int(rng.integers(2, ACTIONS, endpoint=True))
     good, bad = contexts + np.arange(2 * length).reshape(2, length)
     next_state[:contexts] = bad[0]
     next_state[np.arange(contexts), rng.integers(num_actions, size=contexts)] = good[0]
@@ -114,22 +114,22 @@ def delay(rng: np.random.Generator) -> Process:
 
 def market(rng: np.random.Generator) -> Process:
     """Every step pays, with noise. Higher levels pay more, and the moves up cost something."""
-    next_state, reward, terminal, start = _tables()
+    next_state, reward, terminal, start = blank_tables()
     levels, width = rng.integers(3, _SIDE, endpoint=True), rng.integers(2, _SIDE, endpoint=True)
-    level = np.arange(_STATES)[:, None] // _SIDE
+    level = np.arange(STATES)[:, None] // _SIDE
     climb = rng.choice([-1, 0, 1], reward.shape, p=(0.3, 0.35, 0.35))
     above = np.clip(level + climb, 0, levels - 1)
     next_state[:] = above * _SIDE + rng.integers(width, size=reward.shape)
     pay = level / levels - rng.uniform(0, 0.6) * climb + 0.2 * rng.normal(size=reward.shape)
     reward[:] = 0.1 * (pay + rng.uniform(-1, 1))
     horizon, slip, noise = int(rng.integers(40, 200)), rng.choice([0, 0.1]), rng.uniform(0, 0.15)
-    return Process(next_state, reward, terminal, start, _ACTIONS, horizon, slip, noise)
+    return Process(next_state, reward, terminal, start, ACTIONS, horizon, slip, noise)
 
 
 def _with_toll(draw: _Draw, rng: np.random.Generator) -> Process:
     """All actions but one cost a little, so until the prize is found it seems best not to try."""
     process = draw(rng)
-    is_charged = np.arange(_ACTIONS) != rng.integers(process.num_actions)
+    is_charged = np.arange(ACTIONS) != rng.integers(process.num_actions)
     toll = is_charged * rng.uniform(0.01, 0.2) / process.horizon
     return process._replace(reward=process.reward - toll)
 
@@ -139,20 +139,37 @@ TOLLS = {f"toll_{draw.__name__}": functools.partial(_with_toll, draw) for draw i
 
 
 def draw_task(family: str, rng: np.random.Generator, family_index: int) -> GradedTask:
-    """A state shows as its row and column in a table of 12 by 12, or as a dense random code."""
     while True:
         process = (FAMILIES | TOLLS)[family](rng)
-        random, optimal = exact_scores(process)
-        if np.subtract(optimal, random) >= _MIN_SCORE_GAP:
+        if scores := clear_scores(process):
             break
-    codes = np.concatenate(np.eye(_SIDE)[np.stack(np.divmod(np.arange(_STATES), _SIDE))], axis=1)
+    return shown(process, scores, rng, 0.6 if family in ("delay", "market") else 0.1, family_index)
+
+
+def clear_scores(process: Process) -> ReferenceScores | None:
+    """None if they are too close for a normalised score to be more than noise."""
+    scores = exact_scores(process)
+    return scores if np.subtract(scores[1], scores[0]) >= _MIN_SCORE_GAP else None
+
+
+def shown(
+    process: Process,
+    scores: ReferenceScores,
+    rng: np.random.Generator,
+    distracted: float,
+    family: int,
+) -> GradedTask:
+    """A state shows as its row and column in a table of 12 by 12, or as a dense random code.
+
+    `distracted` is the probability that some coin flips follow it.
+    """
+    codes = np.concatenate(np.eye(_SIDE)[np.stack(np.divmod(np.arange(STATES), _SIDE))], axis=1)
     if rng.random() < 0.4:
-        codes = 0.3 * rng.normal(size=(_STATES, _CODE_SIZE))
-    is_distracted = rng.random() < (0.6 if family in ("delay", "market") else 0.1)
+        codes = 0.3 * rng.normal(size=(STATES, _CODE_SIZE))
+    is_distracted = rng.random() < distracted
     distraction = is_distracted * (np.arange(_DISTRACTORS) <= rng.integers(_DISTRACTORS))
     process = process._replace(reward=process.reward.astype(np.float32))
-    scores = ReferenceScores(random, optimal)
-    return GradedTask(process, codes.astype(np.float32), 1.0 * distraction, scores, family_index)
+    return GradedTask(process, codes.astype(np.float32), 1.0 * distraction, scores, family)
 
 
 class Graded(Tabular):

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import ArrayLike
 
 from disco._src.core.errors import check_known
 from disco._src.core.types import Array, Key, Tree
@@ -40,6 +41,9 @@ class Coefficients(NamedTuple):
     shrinkage: Array | None = None
     whitening: Array | None = None
     freshness: Array | None = None
+    history_step: Array | None = None
+    frontier_weight: Array | None = None
+    exact_weight: Array | None = None
 
 
 _FRACTIONS = (
@@ -111,6 +115,11 @@ def with_patience(c: Coefficients, patience: float | None, updates: Array) -> Co
     return c._replace(discount=jnp.maximum(c.discount, 1 - 1 / horizon))
 
 
+def calm(settling: float | None, updates: Array) -> ArrayLike:
+    """[]: falls from 1 with the `updates` [] so far, as stochastic approximation's steps do."""
+    return 1.0 if settling is None else jax.lax.rsqrt(1 + updates / settling)
+
+
 def along_inputs(noise: Tree, products: Array) -> Tree:
     """The part of the map's `noise` that inputs with these mean `products` [I + 1, I + 1] read."""
     linear, rows = linear_map(noise), {name: n for name, n in _ROWS.items() if name in noise}
@@ -124,6 +133,12 @@ def without(settings: ControllerSettings, params: Tree, names: Sequence[str]) ->
     """`params`, with 0 for the weights that set these coefficients."""
     kept = ~np.isin(coefficient_names(settings), names)
     return {name: x if name == "hidden" else x * kept for name, x in params.items()}
+
+
+def adopted(settings: ControllerSettings, former: ControllerSettings, params: Tree) -> Tree:
+    """`params` of the `former` settings, with columns of 0 for the coefficients that are new."""
+    moves = np.array(coefficient_names(former))[:, None] == coefficient_names(settings)
+    return {name: x if name == "hidden" else np.asarray(x) @ moves for name, x in params.items()}
 
 
 def linear_map(params: Tree) -> Array:

@@ -19,6 +19,7 @@ from disco._src.rules.controller.network import Coefficients
 from disco._src.rules.controller.settings import ControllerSettings
 from disco._src.rules.controller.statistics import Life
 from disco._src.rules.controller.steps import Shaping, shaped
+from disco._src.rules.controller.table import Table
 from disco._src.rules.controller.values import Estimates, ValueCoefficients, combined, estimate
 from disco._src.rules.optional import Advantages, StepInputs
 from disco._src.runtime.precision import full_precision
@@ -33,6 +34,7 @@ class ControllerState(NamedTuple):
     input_products: Array  # [I + 1, I + 1]: the sum of the outer products of the network's inputs.
     shaping: Shaping  # Of the latest update.
     lifetime: Tree = None  # The meta-network's, in a DiscoController.
+    table: Table | None = None
 
 
 class ControllerTargets(NamedTuple):
@@ -41,6 +43,7 @@ class ControllerTargets(NamedTuple):
     novelty_returns: Array  # [T, B], squashed.
     advantages: Advantages
     coefficients: Coefficients
+    calm: ArrayLike  # []
     inputs: tuple[Array, ...]  # Each [], so that minibatches leave them whole.
 
 
@@ -86,10 +89,16 @@ class Controller(Rule):
         own = network.without(self.settings, params[_CONTROLLER], coefficients)
         return params | {_CONTROLLER: own}
 
+    def adopted(self, former: "Controller", params: Tree) -> Tree:
+        """The `params` of a `former` rule with other terms. A new one starts as a constant."""
+        own = network.adopted(self.settings, former.settings, params[_CONTROLLER])
+        return params | {_CONTROLLER: own}
+
     def init_state(self) -> ControllerState:
         products = jnp.zeros((1 + len(network.input_names(self.settings)),) * 2)
         shaping = Shaping.of(self.settings)
-        return ControllerState(Life.new(), Counts.zero(), jnp.ones(()), products, shaping)
+        state = ControllerState(Life.new(), Counts.zero(), jnp.ones(()), products, shaping)
+        return state._replace(table=Table.empty()) if self.settings.has_table else state
 
     @full_precision
     def targets(
@@ -106,6 +115,7 @@ class Controller(Rule):
         where G − V and Q − V are such sums A, μ acted, and π̄ is the target network's policy.
         The terms are a sampled policy gradient, MPO's exponentiated advantage as Muesli clips it
         (Hessel et al. 2021), an entropy bonus, and a trust region. `known_terms` has their bounds.
+        A rule with a `Table` adds its two kinds of advice.
         """
         return self._targets(params, state, rollout, outputs)[:2]
 
@@ -124,18 +134,26 @@ class Controller(Rule):
         x = network.with_bias(inputs)
         c = network.coefficients(settings, params[_CONTROLLER], x)
         c = network.with_patience(c, settings.patience, state.life.updates)
+        calm = network.calm(settings.settling, state.life.updates)
+        share = outputs.rate_share * calm
 
         # The returns and the advantages.
         of_values = ValueCoefficients(*(getattr(c, name) for name in ValueCoefficients._fields))
         found, life, counts = estimate(settings, of_values, *state[:2], rollout, online, target)
-        both = combined(found, c.bonus * outputs.rate_share, rollout)
+        both = combined(found, c.bonus * share, rollout)
 
         # The policy target.
         entropy_weights = c.entropy_weight, c.final_entropy_weight
         weights = c.advantage_weight, c.q_weight, entropy_weights, c.target_pull_weight
         weights_by_age = jnp.stack([jnp.broadcast_to(jnp.asarray(w), 2) for w in weights])
         terms = known_terms.known_terms(rollout, both, online, target, c.negative_weight)
-        policy = online["logits"][:-1] + known_terms.mix(terms, weights_by_age, outputs.rate_share)
+        policy = online["logits"][:-1] + known_terms.mix(terms, weights_by_age, share)
+        if (table := state.table) is not None:
+            # Where rewards are mostly gains they show the way, and late in life it is too late.
+            need = jnp.clip(1 - 2 * life.reward_sign, 0, 1) * outputs.rate_share**4
+            advice, table = table.advise(rollout, policy.shape[-1], need)
+            pairs = zip((c.frontier_weight, c.exact_weight), advice, strict=True)
+            policy += sum(weight * term for weight, term in pairs if weight is not None)
 
         targets = ControllerTargets(
             policy=mask_logits(policy, rollout.legal_actions),
@@ -143,10 +161,13 @@ class Controller(Rule):
             novelty_returns=transforms.squash(found.returns[1]),
             advantages=Advantages(both.advantage, both.q_advantage[:-1]),
             coefficients=c,
+            calm=calm,
             inputs=tuple(inputs),
         )
         products = state.input_products + jnp.outer(x, x)
-        after = ControllerState(life, counts, c.step_size, products, Shaping.of(c), state.lifetime)
+        after = ControllerState(
+            life, counts, c.step_size * calm, products, Shaping.of(c), state.lifetime, table
+        )
         return targets, after, found
 
     def loss(
@@ -183,11 +204,12 @@ class Controller(Rule):
     ) -> Mapping[str, ArrayLike]:
         """The coefficients as they act, and what the lifetime network read."""
         c = {name: x for name, x in targets.coefficients._asdict().items() if x is not None}
-        share, names = outputs.rate_share, network.input_names(self.settings)
+        share, names = outputs.rate_share * targets.calm, network.input_names(self.settings)
         c["entropy_weight"] = share * c["entropy_weight"] + (1 - share) * c.pop(
             "final_entropy_weight"
         )
         c["bonus"] *= share
+        c["step_size"] *= targets.calm
         return c | {f"input/{name}": x for name, x in zip(names, targets.inputs, strict=True)}
 
     def update_penalty(

@@ -73,7 +73,16 @@ class ControllerSettings(Settings):
     64 inputs."""
     freshness: Fraction | None = None
     """The online network's fraction in action values, beside the target network's."""
+    history_step: NonNegative | None = None
+    """Multiplies the step of the weights that read `agent.network.history` again."""
+    frontier_weight: NonNegative | None = None
+    """Weight in the policy target of a table's way to untried actions, where observations recur."""
+    exact_weight: NonNegative | None = None
+    """Weight of that table's undiscounted action values, where outcomes are certain."""
 
+    settling: Positive | None = None
+    """The step, the bonus and the entropy weight also fall as 1 / √(1 + updates / this), so an
+    agent settles even if the length of its life is not known."""
     patience: NonNegative | None = None
     """The horizon 1 / (1 - γ) is at least this times the square root of the updates so far, until
     that reaches 333. Discovery's lifetimes are too short to show what a short horizon costs."""
@@ -101,6 +110,10 @@ class ControllerSettings(Settings):
     """Weight of the policy target in the agent's loss."""
     target_kl_penalty: NonNegative = 0.0
     """Weight in the meta-loss of KL(target network's policy ‖ policy target)."""
+
+    @property
+    def has_table(self) -> bool:
+        return self.frontier_weight is not None or self.exact_weight is not None
 
     def _idle(self) -> Idle:
         return [("value_limit", self.num_bins == 1, "rule.num_bins is 1")]

@@ -95,6 +95,12 @@ class Life(NamedTuple):
         zero = Averages.zero
         return cls(jnp.zeros(()), zero(Experienced), zero(Estimated), zero(Visited))
 
+    @property
+    def reward_sign(self) -> Array:
+        """[], within ±1: the mean reward over its mean size."""
+        got = self.experienced.means(Experienced)
+        return got.reward / (got.reward_size + 1e-20)
+
     def inputs(self, rate_share: ArrayLike) -> Array:
         """[11], as in `INPUTS`. Each lies within ±1, however far a task is from the usual."""
         got, made = self.experienced.means(Experienced), self.estimated.means(Estimated)

@@ -21,6 +21,7 @@ class Shaping(NamedTuple):
     value_step: Array | None
     shrinkage: Array | None
     whitening: Array | None
+    history_step: Array | None = None
 
     @classmethod
     def of(cls, source: Any) -> Self:
@@ -47,6 +48,8 @@ def shaped(
         if place in layers.policy_head | layers.other_heads:
             factor = shaping.policy_step if place in layers.policy_head else shaping.value_step
             return x if factor is None else optax.tree.scale(factor, x)
+        if place in layers.history and shaping.history_step is not None:
+            x *= shaping.history_step
         return x if shaping.shrinkage is None else _shrunk(x, weights, shaping.shrinkage)
 
     leaves = list(map(of_leaf, range(len(leaves)), leaves, jax.tree.leaves(params)))

@@ -1,0 +1,58 @@
+"""The discovery of minidisco3: minidisco2 gains a memory and a table, and evolves further."""
+
+from ml_collections import ConfigDict
+
+# By environment: the pairs of agents in a meta-step, and their lifetimes.
+_TASKS = {
+    "graded/train": (5, (8192, 24_576, 65_536)),
+    "tolls/train": (2, (16_384, 32_768, 65_536)),
+    "hidden/train": (4, (16_384, 32_768, 65_536)),
+    "hills/train": (2, (16_384, 32_768, 65_536)),
+    "motion/train": (3, (12_288, 32_768, 65_536)),
+    "race/train": (2, (16_384, 32_768, 65_536)),
+    "arcade/train": (1, (24_576, 49_152)),
+    "bins/train": (1, (4096, 12_288, 32_768)),
+    "quiz/train": (2, (6144, 12_288, 32_768, 65_536)),
+}
+
+
+def get_config() -> ConfigDict:
+    shares, lifetimes = zip(*_TASKS.values(), strict=True)
+    config = ConfigDict()
+    config.seed = 0
+    config.meta_steps = 40
+    config.envs = tuple(_TASKS)
+    config.population = {"size": sum(shares), "shares": shares, "env_lifetimes": lifetimes}
+    config.init_rule = "minidisco2"
+    # These were in view while the new terms were designed, and their starting values set by hand.
+    config.tuned_on = ("gymnax/CartPole-v1", "gymnax/Acrobot-v1", "gymnax/Breakout-MinAtar")
+    config.rule = {
+        "discount": 0.985,
+        "trace_decay": 0.85,
+        "history_step": 0.3,
+        "frontier_weight": 6.0,
+        "exact_weight": 14.0,
+        "settling": 1500.0,
+        "wide": ("bonus", "history_step"),
+    }
+    config.agent = {
+        "network": {"history": (0.3, 0.9, 0.995), "normalize_observations": "soft"},
+        "replay_capacity": 2048,
+    }
+    config.estimator = "evolution"
+    config.trained = ("controller/*",)
+    config.evolution = {
+        "deviation": 0.2,
+        "lateness": 2.0,
+        "fitness_shaping": "pair_ranks",
+        "tie_width": 0.12,
+    }
+    config.meta_optimizer = {
+        "per_agent": "none",
+        "kind": "sgd",
+        "learning_rate": 0.12,
+        "final_rate_share": 0.2,
+    }
+    config.averaging = {"seeds": 2}
+    config.validation = {"envs": (), "every": 10}
+    return config.lock()
