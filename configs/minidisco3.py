@@ -2,6 +2,8 @@
 
 from ml_collections import ConfigDict
 
+from configs import minidisco2
+
 # By environment: the pairs of agents in a meta-step, and their lifetimes.
 _TASKS = {
     "graded/train": (5, (8192, 24_576, 65_536)),
@@ -35,10 +37,8 @@ def get_config() -> ConfigDict:
         "settling": 1500.0,
         "wide": ("bonus", "history_step"),
     }
-    config.agent = {
-        "network": {"history": (0.3, 0.9, 0.995), "normalize_observations": "soft"},
-        "replay_capacity": 2048,
-    }
+    config.agent = minidisco2.get_config().agent.to_dict() | {"replay_capacity": 2048}
+    config.agent.network.update(history=(0.3, 0.9, 0.995), normalize_observations="soft")
     config.estimator = "evolution"
     config.trained = ("controller/*",)
     config.evolution = {
