@@ -2,8 +2,6 @@
 
 from ml_collections import ConfigDict
 
-from configs import minidisco2
-
 # By environment: the pairs of agents in a meta-step, and their lifetimes.
 _TASKS = {
     "graded/train": (5, (8192, 24_576, 65_536)),
@@ -37,8 +35,24 @@ def get_config() -> ConfigDict:
         "settling": 1500.0,
         "wide": ("bonus", "history_step"),
     }
-    config.agent = minidisco2.get_config().agent.to_dict() | {"replay_capacity": 2048}
-    config.agent.network.update(history=(0.3, 0.9, 0.995), normalize_observations="soft")
+    config.agent = {
+        "network": {
+            "image_encoder": "flat",
+            "torso": (64, 64),
+            "layer_norm": "all",
+            "dueling": 0.2,
+            "history": (0.3, 0.9, 0.995),
+            "normalize_observations": "soft",
+        },
+        "learning_rate": 8e-3,
+        "final_rate_share": 0.0,
+        "num_envs": 8,
+        "rollout_length": 32,
+        "batch_size": 4,
+        "fresh_share": 0.25,
+        "updates_per_rollout": 16,
+        "replay_capacity": 2048,
+    }
     config.estimator = "evolution"
     config.trained = ("controller/*",)
     config.evolution = {

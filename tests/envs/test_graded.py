@@ -22,7 +22,7 @@ def stacked(env):
 
 
 @pytest.mark.parametrize(
-    "name", ["graded", "tolls", "motion", "hills", "race", "juggle", "bins", "quiz"]
+    "name", ["graded", "tolls", "hidden", "motion", "hills", "race", "juggle", "bins", "quiz"]
 )
 def test_the_librarys_random_policy_scores_zero_and_the_reference_lies_above(name):
     env = make_env(f"{name}/test")
@@ -204,3 +204,29 @@ def test_a_ball_pays_for_a_lit_lamp_and_must_be_caught():
     shown = [(0, 2, 0), (2, 4, 1), (3, 3, 0), (7, 0, 1), (7, 1, 1), (7, 3, 1)]
     assert (rising.reward, rising.terminated) == (0, False)
     np.testing.assert_array_equal(np.argwhere(rising.observation), shown)
+
+
+def test_only_the_sign_tells_a_signposts_roads_apart():
+    for task in make_env("hidden/train/signpost").tasks:
+        ways = task.process.num_actions
+        length = task.process.horizon // (2 * ways)
+        roads = task.observation[: ways * length].reshape(ways, length, -1)
+        [sign] = np.flatnonzero((roads != roads[0]).any(axis=(0, 2)))
+        assert sign < length - 1
+        assert task.scores.optimal == pytest.approx(1)
+
+
+def test_a_harvests_episodes_end_by_themselves_and_a_short_horizon_often_chooses_wrongly():
+    wrong = 0
+    for task in (tasks := make_env("hidden/train/harvest").tasks):
+        process, paid = task.process, []
+        for crop in range(process.num_actions):
+            state, rewards, ended = 0, [], False
+            while not ended:
+                rewards.append(process.reward[state, crop])
+                ended, state = process.terminal[state, crop], process.next_state[state, crop]
+                assert len(rewards) <= process.horizon
+            paid.append((sum(rewards), np.dot(rewards, 0.97 ** np.arange(len(rewards)))))
+        assert max(paid)[0] <= task.scores.optimal + 1e-5
+        wrong += len({*np.argmax(paid, axis=0)}) > 1
+    assert wrong > len(tasks) / 2

@@ -375,3 +375,27 @@ def test_a_fresh_meta_network_changes_no_target_of_a_controller():
     assert_close(both.controller, alone)
     with pytest.raises(disco.InputError, match="init_rule is a 'controller'"):
         shipped.as_kind("disco", {})
+
+
+def test_settling_slows_the_step_the_bonus_and_the_entropy_with_a_constant_rate():
+    rule = disco.make_rule("controller", {"settling": 100.0})
+    batch, outputs = case()
+    outputs = dataclasses.replace(outputs, rate_share=1.0)
+    state = rule.init_state()
+    state = state._replace(life=state.life._replace(updates=jnp.array(300.0)))
+    targets, after, _ = _update(rule, PARAMS, state, batch, outputs)
+    halfway, _, _ = _update(
+        RULE, PARAMS, state, batch, dataclasses.replace(outputs, rate_share=0.5)
+    )
+    assert_close(targets.policy, halfway.policy, 1e-5)
+    assert after.step_size == pytest.approx(0.5)
+
+
+def test_a_stored_controller_gains_and_loses_terms_and_keeps_the_others_weights():
+    stored = disco.load_rule("minidisco2")
+    changed = stored.updated({"shrinkage": None, "exact_weight": 3.0}, {})
+    x = network.with_bias(jnp.linspace(-1, 1, len(INPUTS) + 1))
+    old, new = (
+        network.coefficients(s.rule.settings, s.params["controller"], x) for s in (stored, changed)
+    )
+    assert_close(new, old._replace(shrinkage=None, exact_weight=3.0), 1e-6)
