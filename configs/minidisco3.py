@@ -14,6 +14,13 @@ _TASKS = {
     "bins/train": (1, (4096, 12_288, 32_768)),
     "quiz/train": (2, (6144, 12_288, 32_768, 65_536)),
 }
+# The new terms were designed, and their starting values set by hand, with these in view.
+_IN_VIEW = (
+    *(f"gymnax/{game}-bsuite" for game in ("DeepSea", "MemoryChain", "UmbrellaChain")),
+    *(f"gymnax/{game}-bsuite" for game in ("DiscountingChain", "SimpleBandit", "Catch")),
+    *("gymnax/CartPole-v1", "gymnax/Acrobot-v1", "gymnax/MountainCar-v0"),
+    *("gymnax/Breakout-MinAtar", "gymnax/FourRooms-misc", "hidden/validation"),
+)
 
 
 def get_config() -> ConfigDict:
@@ -24,8 +31,6 @@ def get_config() -> ConfigDict:
     config.envs = tuple(_TASKS)
     config.population = {"size": sum(shares), "shares": shares, "env_lifetimes": lifetimes}
     config.init_rule = "minidisco2"
-    # These were in view while the new terms were designed, and their starting values set by hand.
-    config.tuned_on = ("gymnax/CartPole-v1", "gymnax/Acrobot-v1", "gymnax/Breakout-MinAtar")
     config.rule = {
         "discount": 0.985,
         "trace_decay": 0.85,
@@ -67,6 +72,6 @@ def get_config() -> ConfigDict:
         "learning_rate": 0.12,
         "final_rate_share": 0.2,
     }
-    config.averaging = {"seeds": 2}
+    config.averaging = {"seeds": 2, "tuned_on": _IN_VIEW}
     config.validation = {"envs": (), "every": 10}
     return config.lock()

@@ -25,7 +25,7 @@ from disco._src.search.tuning.tuning_file import read_searches
 README = Path(__file__).with_name("README.md")
 # Earlier versions of minidisco2 were scored on none of these.
 UNMET = ("pgx/", "gymnax/Seaquest-MinAtar", "gymnax/Pong-misc")
-OURS = "minidisco2"
+OURS = "minidisco3"
 
 
 def stored_records(*rules: str) -> Records:

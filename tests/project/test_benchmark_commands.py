@@ -47,7 +47,7 @@ def run(tmp_path, request):
         shutil.copytree(ROOT / folder, tmp_path / folder)
     for page in pages(tmp_path):
         page.write_text(re.sub(_BLOCK, r"\1", page.read_text("utf-8"), flags=re.S), "utf-8")
-    name = re.sub("^(transfer|discovery)_", r"\1.", request.node.name.removeprefix("test_"))
+    name = re.sub("^(transfer|discovery|minidisco3)_", r"\1.", request.node.name.removeprefix("test_"))
     environment = os.environ | {"PYTHONPATH": str(ROOT)}
 
     def start(*arguments, cuts=""):
@@ -75,10 +75,22 @@ def test_transfer_page(run, tmp_path):
 
 
 @benchmark
-def test_transfer_coefficients(run, tmp_path):
-    (figure := tmp_path / "docs/minidisco2.png").unlink()
+def test_minidisco3_coefficients(run, tmp_path):
+    (figure := tmp_path / "docs/minidisco3.png").unlink()
     run(cuts="CONTRASTING = CONTRASTING[:1]")
     assert figure.read_bytes().startswith(b"\x89PNG")
+
+
+@benchmark
+def test_minidisco3_bsuite(run, tmp_path):
+    run("ppo", cuts="SUITES['ppo'] = ('bandit/0',)\nSTORED.write_text('run')")
+    assert {*rows(blocks(tmp_path)["bsuite"])} == {"ppo`, bandit/0", "DreamerV3, published", "Boot DQN, published"}
+
+
+@benchmark
+def test_minidisco3_mechanisms(run, tmp_path):
+    run(cuts="ENVS, STEPS = ['hidden/validation/signpost'], 512")
+    assert rows(blocks(tmp_path)["mechanisms"]) == rows(blocks(ROOT)["mechanisms"])
 
 
 @benchmark

@@ -399,3 +399,39 @@ def test_a_stored_controller_gains_and_loses_terms_and_keeps_the_others_weights(
         network.coefficients(s.rule.settings, s.params["controller"], x) for s in (stored, changed)
     )
     assert_close(new, old._replace(shrinkage=None, exact_weight=3.0), 1e-6)
+
+
+def test_a_changed_starting_value_leaves_the_weights_and_their_digest():
+    stored = disco.load_rule("minidisco2")
+    assert stored.updated({"bonus": 0.1}, {}).digest == stored.digest
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("env", "rule", "network"),
+    [
+        ("hidden/validation/signpost", {}, {"history": ()}),
+        ("hidden/validation/harvest", {"exact_weight": 0.0}, {}),
+    ],
+)
+def test_minidisco3_solves_what_it_cannot_without_the_part_for_it(env, rule, network):
+    whole = disco.load_rule("minidisco3")
+    rules = {"whole": whole, "part": whole.updated(rule, {"network": network})}
+    scores = {x["rule"]: x["normalized_score"] for x in disco.evaluate(rules, env, steps=32_768, seeds=1).records}
+    assert scores["whole"] > 0.75 > 0.45 > scores["part"]
+
+
+@pytest.mark.slow
+def test_meta_gradients_reach_the_weights_of_a_table_and_a_history():
+    config = {
+        "init_rule": "minidisco3",
+        "envs": "catch/3x3",
+        "meta_steps": 3,
+        "agent": {"network": {"torso": (8,)}, "updates_per_rollout": 2, "rollout_length": 8},
+        "population": {"size": 1},
+        "validation": {"envs": ()},
+    }
+    start = disco.load_rule("minidisco3")
+    moved = disco.discover(config).rule.params["controller"]["constants"] - start.params["controller"]["constants"]
+    assert np.isfinite(moved).all()
+    assert moved[0, -3:].all()

@@ -14,6 +14,7 @@ _LATER_SETTINGS = flatten(
             "candidates": 8,
             "network": {
                 "module": None,
+                "history": (),
                 "separate_policy": False,
                 "normalize_observations": False,
                 "normalize_rewards": False,
@@ -25,7 +26,8 @@ _LATER_SETTINGS = flatten(
         },
         "rule_settings": {
             **dict.fromkeys(("policy_step", "value_step", "shrinkage", "whitening")),
-            **dict.fromkeys(("freshness", "patience")),
+            **dict.fromkeys(("freshness", "patience", "settling")),
+            **dict.fromkeys(("history_step", "frontier_weight", "exact_weight")),
             **dict.fromkeys(("wide", "constant"), ()),
             **dict.fromkeys(("reads_length", "forward_kl"), False),
         },

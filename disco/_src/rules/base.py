@@ -87,6 +87,6 @@ def needs_candidates(rule: Rule, space: ActionSpace) -> bool:
         advice = "add the environment's option discretize=N, or " * (space.kind in ("box", "mixed"))
         raise InputError(
             f"{type(rule).__name__} cannot train {space}; {advice}choose a rule such as ppo or "
-            "minidisco2. A rule of your own says what it can train in `action_kinds`"
+            "minidisco3. A rule of your own says what it can train in `action_kinds`"
         )
     return space.kind not in rule.action_kinds

@@ -239,3 +239,8 @@ MINIDISCO_SUITES: dict[str, dict[str, Any]] = {
     "jumanji": {"agent": {"network": {"torso": (128, 128)}}},
     "atari": {"agent": {"network": _ATARI_NETWORK, "learning_rate": 3e-4}},
 }
+
+# It standardises all observations already.
+MINIDISCO3_SUITES = MINIDISCO_SUITES | {
+    "box": {"agent": {"network": {"action_lstm_size": 64}, "learning_rate": 2e-3}}
+}

@@ -48,11 +48,13 @@ class Published(NamedTuple):
 
 _MINIDISCO = Path(__file__).with_name("minidisco.npz")
 _MINIDISCO2 = Path(__file__).with_name("minidisco2.npz")
+_MINIDISCO3 = Path(__file__).with_name("minidisco3.npz")
 # It was discovered on ProcGen and DMLab-30 too, which have no adapter here.
 DISCO103 = Published("disco", defaults.DISCO103, training_envs=("atari",))
 
 # What `--rule` and `load_rule` take.
 NAMED: dict[str, Baseline | Shipped | Published] = {
+    "minidisco3": Shipped(_MINIDISCO3, defaults.MINIDISCO3_SUITES),
     "minidisco2": Shipped(_MINIDISCO2),
     "control2": Shipped(_MINIDISCO2, settings={"patience": None}, is_untrained=True),
     "minidisco": Shipped(_MINIDISCO),

@@ -211,9 +211,9 @@ def load_rule(source: str | os.PathLike[str], allow_import: Trust = False) -> St
     """Loads a rule with its meta-parameters.
 
     Args:
-        source: A rule file; `minidisco2` or its `control2`; `minidisco` or its `control`;
-            `disco103` (Oh et al. 2025) or the path of its weights; a baseline's name; or the import
-            path of a function under `loss_for`, or of a Rule without meta-parameters.
+        source: A rule file; `minidisco3`; `minidisco2` or its `control2`; `minidisco` or its
+            `control`; `disco103` (Oh et al. 2025) or the path of its weights; a baseline's name; or
+            the import path of a function under `loss_for`, or of a Rule without meta-parameters.
         allow_import: Import the rule, network or optimiser that a file names: any, or these import
             paths.
 

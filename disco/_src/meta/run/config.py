@@ -117,7 +117,7 @@ class MetaTrainConfig(DiscoverySettings):
     tuned_on: EnvNames = ()
     """Other environments that you looked at to choose these settings. Results will mark them."""
     init_rule: str | None = None
-    """A rule to go on from: minidisco2, minidisco, disco103, or a rule file. `rule` and `agent`
+    """A rule to go on from: a name such as minidisco3, or a rule file. `rule` and `agent`
     then hold changes to its own."""
     fork: Annotated[str, pydantic.BeforeValidator(_path_as_text)] | None = None
     """A checkpoint to go on from, with its optimiser and its population: RUN/checkpoints/STEP, or

@@ -137,8 +137,10 @@ def without(settings: ControllerSettings, params: Tree, names: Sequence[str]) ->
 
 def adopted(settings: ControllerSettings, former: ControllerSettings, params: Tree) -> Tree:
     """`params` of the `former` settings, with columns of 0 for the coefficients that are new."""
-    moves = np.array(coefficient_names(former))[:, None] == coefficient_names(settings)
-    return {name: x if name == "hidden" else np.asarray(x) @ moves for name, x in params.items()}
+    had = coefficient_names(former)
+    columns = [had.index(name) if name in had else -1 for name in coefficient_names(settings)]
+    padded = {name: np.pad(x, [(0, 0), (0, 1)]) for name, x in params.items() if name != "hidden"}
+    return params | {name: x[:, columns] for name, x in padded.items()}
 
 
 def linear_map(params: Tree) -> Array:

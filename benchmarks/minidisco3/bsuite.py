@@ -1,0 +1,70 @@
+"""Scores rules on bsuite, stores the scores, and rewrites their table in docs/results.md.
+
+    python -m benchmarks.minidisco3.bsuite [RULE...]
+
+It resumes under runs/bsuite. With no rule it only rewrites the table.
+"""
+
+import csv
+import sys
+from pathlib import Path
+
+import disco
+from benchmarks import pages
+from disco._src.core.errors import check_known
+from disco._src.envs.bsuite.names import expand
+from disco._src.evaluation.bsuite.published import PUBLISHED
+from disco._src.evaluation.bsuite.scores import TOTAL, experiment_scores, summary_scores
+from disco._src.evaluation.summary.scores import Records
+
+WORKDIR = Path("runs/bsuite")
+STORED = Path(__file__).parent / "results" / "bsuite.csv"
+SUITES = {"minidisco3": ("all", "quick"), "minidisco2": ("quick",), "ppo": ("quick",)}
+RIVALS = ("DreamerV3", "Boot DQN")
+
+
+def stored_scores() -> dict[str, dict[str, float]]:
+    """By column of the table, and by experiment."""
+    with STORED.open(encoding="utf-8", newline="") as file:
+        rows = list(csv.DictReader(file))
+    return {x.pop("run"): {name: float(score) for name, score in x.items()} for x in rows}
+
+
+def store(rule: str, records: Records) -> None:
+    logs = {f"bsuite/{x['bsuite_id']}": x["episode_log"] for x in records}
+    table = stored_scores()
+    for suite in SUITES[rule]:
+        its = {name.removeprefix("bsuite/"): logs[name] for name in expand(f"bsuite/{suite}")}
+        table[f"`{rule}`, {suite}"] = experiment_scores(its)
+    rows = [{"run": run} | {k: f"{x:.4f}" for k, x in its.items()} for run, its in table.items()]
+    with STORED.open("w", encoding="utf-8", newline="") as file:
+        writer = csv.DictWriter(file, rows[0], lineterminator="\n")
+        writer.writeheader()
+        writer.writerows(rows)
+
+
+def page() -> None:
+    """A row for each rule, and a column for the total and for each category."""
+    table = stored_scores()
+    experiments = next(iter(table.values()))
+    table |= {f"{x}, published": {k: PUBLISHED[x][k] for k in experiments} for x in RIVALS}
+    summaries = {run: summary_scores(scores) for run, scores in table.items()}
+    rows = [
+        {"rule": run} | {name.replace("_", " "): f"{x:.2f}" for name, x in scores.items()}
+        for run, scores in sorted(summaries.items(), key=lambda item: -item[1][TOTAL])
+    ]
+    pages.rewrite(pages.RESULTS, {"bsuite": pages.markdown(rows)})
+
+
+def main(*rules: str) -> None:
+    check_known("rule", rules, SUITES)
+    disco.prepare_process()
+    for rule in rules:
+        result = disco.evaluate(rule, f"bsuite/{SUITES[rule][0]}", workdir=WORKDIR / rule, writers=())
+        print(result)
+        store(rule, result.records)
+    page()
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
