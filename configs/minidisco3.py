@@ -72,6 +72,8 @@ def get_config() -> ConfigDict:
         "learning_rate": 0.12,
         "final_rate_share": 0.2,
     }
-    config.averaging = {"seeds": 2, "tuned_on": _IN_VIEW}
+    # Evolution fits the horizon to our tasks, where a short one is enough. Other games need more.
+    horizon = ("discount", "trace_decay", "correction")
+    config.averaging = {"seeds": 2, "reset": horizon, "tuned_on": _IN_VIEW}
     config.validation = {"envs": (), "every": 10}
     return config.lock()
