@@ -5,8 +5,10 @@ import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+import numpy as np
 import tabulate
 
+from disco._src.evaluation.summary.scores import Records, group_by
 from disco._src.runs.run_record import read_starts
 
 DOCS = Path(__file__).parents[1] / "docs"
@@ -25,6 +27,16 @@ def rewrite(page: Path, blocks: Mapping[str, str]) -> None:
 def markdown(rows: Sequence[Mapping[str, str]]) -> str:
     table = tabulate.tabulate(rows, "keys", "github", disable_numparse=True)
     return re.sub(r"-{4,}", "---", re.sub(r" {2,}", " ", table))
+
+
+def by_seed(records: Records, field: str) -> str:
+    """A table of the mean `field`, with a row for each of a language model's stages."""
+    rows = []
+    for stage, own in group_by(records, "rule").items():
+        seeds = group_by(own, "seed").items()
+        means = {f"seed {seed}": f"{np.mean([x[field] for x in its]):.3f}" for seed, its in seeds}
+        rows.append({"after": stage, **means})
+    return markdown(rows)
 
 
 def processor() -> str:

@@ -13,7 +13,7 @@ from absl import flags
 import disco
 from benchmarks import command, pages
 from disco._src.core.errors import check_known
-from disco._src.evaluation.summary.scores import Records, group_by
+from disco._src.evaluation.summary.scores import Records
 
 _FOLDER = flags.DEFINE_string("folder", "runs/shell_benchmark", "The same command resumes there.")
 _PARTS = flags.DEFINE_list("part", ["seeds", "control"], "What to run.")
@@ -26,12 +26,7 @@ def _mean(records: Records) -> float:
 
 def seeds(folder: Path) -> str:
     runs = [disco.train_lm("shell", folder / f"seed{x}", overrides={"seed": x}) for x in SEEDS]
-    records = [record for run in runs for record in run]
-    rows = []
-    for rule, own in group_by(records, "rule").items():
-        means = {f"seed {seed}": f"{_mean(x):.2f}" for seed, x in group_by(own, "seed").items()}
-        rows.append({"after": rule, **means})
-    return pages.markdown(rows)
+    return pages.by_seed([record for run in runs for record in run], "score")
 
 
 def control(folder: Path) -> str:

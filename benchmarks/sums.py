@@ -11,7 +11,6 @@ from absl import flags
 
 import disco
 from benchmarks import command, pages
-from disco._src.evaluation.summary.scores import group_by
 
 _FOLDER = flags.DEFINE_string("folder", "runs/sums_benchmark", "The same command resumes there.")
 SEEDS = (0, 1, 2)
@@ -20,11 +19,7 @@ SEEDS = (0, 1, 2)
 def main() -> None:
     folder = Path(_FOLDER.value)
     runs = [disco.train_lm("sums", folder / f"seed{x}", overrides={"seed": x}) for x in SEEDS]
-    rows = [
-        {"model": rule, **{f"seed {x['seed']}": f"{x['success']:.3f}" for x in own}}
-        for rule, own in group_by([x for run in runs for x in run], "rule").items()
-    ]
-    print(table := pages.markdown(rows))
+    print(table := pages.by_seed([record for run in runs for record in run], "success"))
     pages.rewrite(pages.RESULTS, {"sums": table})
 
 

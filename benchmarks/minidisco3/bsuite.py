@@ -60,7 +60,9 @@ def main(*rules: str) -> None:
     check_known("rule", rules, SUITES)
     disco.prepare_process()
     for rule in rules:
-        result = disco.evaluate(rule, f"bsuite/{SUITES[rule][0]}", workdir=WORKDIR / rule, writers=())
+        result = disco.evaluate(
+            rule, f"bsuite/{SUITES[rule][0]}", workdir=WORKDIR / rule, writers=()
+        )
         print(result)
         store(rule, result.records)
     page()

@@ -1,6 +1,7 @@
 """Tasks and rewards as the users of TRL and verl write them."""
 
 import asyncio
+import functools
 import json
 import math
 import shutil
@@ -19,7 +20,7 @@ from disco.__main__ import main
 from disco._src.language.calls import TAGGED_JSON
 from disco._src.language.shell import bubblewrap
 from disco._src.language.tasks import answers
-from disco._src.language.tasks.base import NoTools
+from disco._src.language.tasks.base import NoTools, Task
 from disco._src.language.tasks.rewards import Progress, Rewards
 from disco._src.language.tasks.session import Session
 from disco._src.language.tasks.sources import TaskSource
@@ -114,8 +115,13 @@ def test_a_question_is_graded_under_its_usual_columns(row, suffix):
     ],
 )
 def test_what_counts_as_the_answer(right, words, paid):
-    assert answers.grade(right, words, True) == paid
-    assert answers.grade(right, words, False) == 0  # It was cut off.
+    task = Task((), {}, grade=functools.partial(answers.grade, right))
+    ended, cut = (Session(task, NoTools(), TAGGED_JSON) for _ in range(2))
+    ended.take_turn(words)
+    cut.cut_short(words)
+    ended.finish()
+    cut.finish()
+    assert (ended.own_rewards, cut.own_rewards) == ({"answer": paid}, {"answer": 0})
 
 
 @pytest.mark.parametrize(

@@ -54,18 +54,17 @@ def test_reasoning_gym_grades_the_answer(gym):
     for task in TaskSource(f"reasoning_gym/{SUMS}", Uses()).all(20):
         first, sign, second, _ = task.text.split()[-4:]
         right = int(first) + int(sign + second)
-        assert task.grade(f"Well, <answer>{right}</answer>", True) == 1
-        assert task.grade(f"{first} {sign} {second} = {right}.", True) == 1
-        assert task.grade(f"{right}? No, 77.", True) < 1
-        assert task.grade(str(right), False) == 0  # The turn was cut.
-        assert task.grade("None.", True) == 0
+        assert task.grade(f"Well, <answer>{right}</answer>") == 1
+        assert task.grade(f"{first} {sign} {second} = {right}.") == 1
+        assert task.grade(f"{right}? No, 77.") < 1
+        assert task.grade("None.") == 0
 
 
 def test_an_answer_that_a_grader_cannot_parse_is_wrong(gym):
     task = TaskSource("reasoning_gym/prime_factorization", Uses()).example
     with pytest.raises(ValueError):
         gym.create_dataset("prime_factorization").score_answer("No idea.", task.columns)
-    assert (task.grade("No idea.", True), task.grade(task.answer, True)) == (0, 1)
+    assert (task.grade("No idea."), task.grade(task.answer)) == (0, 1)
 
 
 @pytest.mark.parametrize(

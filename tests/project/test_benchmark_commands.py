@@ -47,7 +47,9 @@ def run(tmp_path, request):
         shutil.copytree(ROOT / folder, tmp_path / folder)
     for page in pages(tmp_path):
         page.write_text(re.sub(_BLOCK, r"\1", page.read_text("utf-8"), flags=re.S), "utf-8")
-    name = re.sub("^(transfer|discovery|minidisco3)_", r"\1.", request.node.name.removeprefix("test_"))
+    name = re.sub(
+        "^(transfer|discovery|minidisco3)_", r"\1.", request.node.name.removeprefix("test_")
+    )
     environment = os.environ | {"PYTHONPATH": str(ROOT)}
 
     def start(*arguments, cuts=""):
@@ -84,7 +86,11 @@ def test_minidisco3_coefficients(run, tmp_path):
 @benchmark
 def test_minidisco3_bsuite(run, tmp_path):
     run("ppo", cuts="SUITES['ppo'] = ('bandit/0',)\nSTORED.write_text('run')")
-    assert {*rows(blocks(tmp_path)["bsuite"])} == {"ppo`, bandit/0", "DreamerV3, published", "Boot DQN, published"}
+    assert {*rows(blocks(tmp_path)["bsuite"])} == {
+        "ppo`, bandit/0",
+        "DreamerV3, published",
+        "Boot DQN, published",
+    }
 
 
 @benchmark

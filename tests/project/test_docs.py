@@ -32,7 +32,8 @@ def test_an_example_runs_and_its_assertions_hold(code, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "name", ["continuous", "gpu", "group_objective", "laptop", "minidisco", "minidisco2", "minidisco3"]
+    "name",
+    ["continuous", "gpu", "group_objective", "laptop", "minidisco", "minidisco2", "minidisco3"],
 )
 def test_a_long_recipe_is_a_valid_config(name):
     assert load_discovery_config(bundled_configs()[name], {}).config.meta_steps > 1

@@ -417,7 +417,10 @@ def test_a_changed_starting_value_leaves_the_weights_and_their_digest():
 def test_minidisco3_solves_what_it_cannot_without_the_part_for_it(env, rule, network):
     whole = disco.load_rule("minidisco3")
     rules = {"whole": whole, "part": whole.updated(rule, {"network": network})}
-    scores = {x["rule"]: x["normalized_score"] for x in disco.evaluate(rules, env, steps=32_768, seeds=1).records}
+    scores = {
+        x["rule"]: x["normalized_score"]
+        for x in disco.evaluate(rules, env, steps=32_768, seeds=1).records
+    }
     assert scores["whole"] > 0.75 > 0.45 > scores["part"]
 
 
@@ -432,6 +435,9 @@ def test_meta_gradients_reach_the_weights_of_a_table_and_a_history():
         "validation": {"envs": ()},
     }
     start = disco.load_rule("minidisco3")
-    moved = disco.discover(config).rule.params["controller"]["constants"] - start.params["controller"]["constants"]
+    moved = (
+        disco.discover(config).rule.params["controller"]["constants"]
+        - start.params["controller"]["constants"]
+    )
     assert np.isfinite(moved).all()
     assert moved[0, -3:].all()

@@ -25,10 +25,8 @@ def answer_like(right: str, words: str) -> str:
     return numbers[-1] if numbers else given
 
 
-def grade(right: str, words: str, has_ended: bool) -> float:
+def grade(right: str, words: str) -> float:
     """1 or 0. A number is compared with the model's last, and text without regard to case."""
-    if not has_ended:
-        return 0.0
     given = answer_like(right, words).replace("−", "-")
     if (wanted := _number(right)) is not None:
         return float(_number(given) == wanted)

@@ -10,8 +10,7 @@ from typing import Any, TypeAlias
 from disco._src.core.conversation import Call, Message, task_of
 from disco._src.language.calls import Tools
 
-# From the model's last words, and whether it ended them itself, to a reward.
-Grade: TypeAlias = Callable[[str, bool], float]
+Grade: TypeAlias = Callable[[str], float]  # From the model's last words to a reward.
 
 
 @dataclasses.dataclass(frozen=True)

@@ -57,10 +57,8 @@ class Generator:
             f"{self.family} has too few questions for a {split} split; widen its options"
         )
 
-    def _grade(self, entry: dict[str, Any], words: str, has_ended: bool) -> float:
+    def _grade(self, entry: dict[str, Any], words: str) -> float:
         """Some generators pay a part for an answer that only contains the right one."""
-        if not has_ended:  # Or 120, cut short, would pass for 12.
-            return 0.0
         try:
             return self._grader.score_answer(answer_like(str(entry["answer"]), words), entry)
         except Exception:  # It cannot parse the answer. To leave that out would raise the score.

@@ -77,8 +77,8 @@ class Session:
         try:
             if name:
                 self.own_rewards[name] = self.environment.reward(self.answer)
-            elif grade:
-                self.own_rewards["answer"] = grade(self.last_words(), not self.is_cut)
+            elif grade:  # 120, cut short, must not pass for 12.
+                self.own_rewards["answer"] = 0.0 if self.is_cut else grade(self.last_words())
         except Unscored as error:
             self.own_rewards[name or "answer"] = error
 
