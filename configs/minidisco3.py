@@ -27,7 +27,7 @@ def get_config() -> ConfigDict:
     shares, lifetimes = zip(*_TASKS.values(), strict=True)
     config = ConfigDict()
     config.seed = 0
-    config.meta_steps = 40
+    config.meta_steps = 24
     config.envs = tuple(_TASKS)
     config.population = {"size": sum(shares), "shares": shares, "env_lifetimes": lifetimes}
     config.init_rule = "minidisco2"
@@ -35,7 +35,7 @@ def get_config() -> ConfigDict:
         "discount": 0.985,
         "trace_decay": 0.85,
         "history_step": 0.3,
-        "frontier_weight": 6.0,
+        "frontier_weight": 10.0,
         "exact_weight": 14.0,
         "settling": 1500.0,
         "wide": ("bonus", "history_step"),

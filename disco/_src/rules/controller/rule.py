@@ -149,11 +149,12 @@ class Controller(Rule):
         terms = known_terms.known_terms(rollout, both, online, target, c.negative_weight)
         policy = online["logits"][:-1] + known_terms.mix(terms, weights_by_age, share)
         if (table := state.table) is not None:
-            # Where rewards are mostly gains they show the way, and late in life it is too late.
-            need = jnp.clip(1 - 2 * life.reward_sign, 0, 1) * outputs.rate_share**4
+            need = jnp.clip(1 - 2 * life.reward_sign, 0, 1)  # Gains show the way themselves.
             advice, table = table.advise(rollout, policy.shape[-1], need)
-            pairs = zip((c.frontier_weight, c.exact_weight), advice, strict=True)
-            policy += sum(weight * term for weight, term in pairs if weight is not None)
+            if c.frontier_weight is not None:  # Late in life, a find would come too late.
+                policy += c.frontier_weight * outputs.rate_share**2 * advice.frontier
+            if c.exact_weight is not None:
+                policy += c.exact_weight * advice.exact
 
         targets = ControllerTargets(
             policy=mask_logits(policy, rollout.legal_actions),

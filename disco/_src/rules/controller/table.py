@@ -18,11 +18,13 @@ from disco._src.rules.controller import rows
 
 MAX_ACTIONS = 16  # With more, there is too much to try.
 _MOST_KNOWN = 2500  # Observations at which the advice has fallen to 1 / e.
-_PATIENCE = 250  # Updates with no new action, at which the frontier's advice has fallen so far.
+# The frontier's advice has fallen as far after so many updates with no new action, and one more for
+# each observation, since a large table is slow to learn where all is tried.
+_PATIENCE = 100
+_RATE = 0.5  # Of an entry toward its target.
 _DECAY = 0.98  # Of the moving averages.
 # Each is a promise and a value.
 _DISCOUNTS = np.array([0.96, 0.9998])
-_RATES = np.array([0.25, 0.5])  # Of an entry toward its target.
 _UNTRIED, _ILLEGAL = np.array([1, -np.inf]), np.array([0, -np.inf])
 _FAINT = 0.02  # A smaller promise is not worth following.
 _CLEAR_PROMISE = 0.06  # A clear gap between two promises, as a fraction of the larger.
@@ -80,7 +82,7 @@ class Table(NamedTuple):
         target = _targets(rollout, worth, taken)
         are_known = jnp.isfinite(old) & jnp.isfinite(target)
         error = jnp.where(are_known, target - old, 0)
-        new = jnp.where(are_known, old + _RATES * error, jnp.maximum(old, target))
+        new = jnp.where(are_known, old + _RATE * error, jnp.maximum(old, target))
         where = jnp.where(rollout.valid, row[:-1], rows.ROWS), rollout.action
         entries = self.entries.at[where].set(new, mode="drop")
 
@@ -96,9 +98,10 @@ class Table(NamedTuple):
 
         # Replay repeats a step, but only a second visit can try a second action.
         recurs = masked_mean(jnp.sum(tried | taken[..., 0], axis=-1) > 1, rollout.valid)
-        trust = recurs**2 * jnp.exp(-((jnp.sum(tags > 0) / _MOST_KNOWN) ** 4))
+        known = jnp.sum(tags > 0)
+        trust = recurs**2 * jnp.exp(-((known / _MOST_KNOWN) ** 4))
         promise, value = jnp.moveaxis(jnp.where(taken, new[..., None, :], worth[:-1]), -1, 0)
-        need *= jnp.exp(-((idle / _PATIENCE) ** 2))
+        need *= jnp.exp(-((idle / (_PATIENCE + known)) ** 2))
         advice = _advice(promise, value, _Record(*record), need, trust)
         return advice, type(self)(tags, entries, record, idle)
 
@@ -133,5 +136,6 @@ def _advice(promise: Array, value: Array, record: _Record, need: Array, trust: A
     clear = _CLEAR_VALUE**2 * record.squared_value + _CLEAR_ERRORS**2 * record.squared_error
     # Without terminations values grow and grow, and the action that was backed up last seems best.
     are_sums = (record.terminated / (record.ended + 1e-12)) ** 2
-    exact = -are_sums * (1 - is_open) * gap**2 / (gap**2 + clear + 1e-30)
+    # While there is more to find, exact values would only keep the agent from paying to look.
+    exact = -are_sums * (1 - is_open) ** 2 * gap**2 / (gap**2 + clear + 1e-30)
     return Advice(trust * frontier, trust * exact)
