@@ -120,7 +120,7 @@ def test_the_frontier_is_silent_once_all_is_tried_or_nothing_new_comes_or_there_
     some = tree(PATHS[:8], np.zeros(31))
     assert advised(some)[0].frontier.min() < -0.5
     assert abs(advised(tree(PATHS, np.zeros(31)))[0].frontier).max() < 1e-3
-    assert abs(advised(some, times=800)[0].frontier).max() < 1e-3
+    assert abs(advised(some, times=400)[0].frontier).max() < 1e-3
     assert not advised(some, need=0.0)[0].frontier.any()
 
 
