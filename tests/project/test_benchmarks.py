@@ -189,11 +189,16 @@ def test_the_stored_runs_are_those_of_the_stored_rivals():
         assert run.is_finished(rivals.STORED / "test" / name)
 
 
-def test_every_stored_rule_can_be_run_and_has_met_no_test_game():
+def test_every_stored_rule_can_be_run_and_has_met_only_the_test_games_that_the_page_names():
     listed = read_suite("transfer").splits["test"]
     assert {x.name for x in (rivals.STORED / "test").iterdir()} == set(scores.RULES)
-    for rule in map(rivals.load, scores.COMPLETE):
-        assert not any(rule.has_seen(game.env) for game in listed)
+    for name in scores.COMPLETE:
+        rule = rivals.load(name)
+        met = {
+            x.env.partition("-")[0]: rule.has_seen(x.env) for x in listed if rule.has_seen(x.env)
+        }
+        in_view = ("gymnax/DeepSea", "gymnax/UmbrellaChain", "gymnax/FourRooms")
+        assert met == dict.fromkeys(in_view if name == "minidisco3" else (), "tuning")
 
 
 def test_the_test_split_has_room_above_its_best_rival_and_narrow_intervals():

@@ -441,3 +441,9 @@ def test_meta_gradients_reach_the_weights_of_a_table_and_a_history():
     )
     assert np.isfinite(moved).all()
     assert moved[0, -3:].all()
+
+
+@pytest.mark.slow
+def test_minidisco3_pays_to_explore_a_chain_that_dithering_never_ends():
+    [run] = disco.evaluate("minidisco3", "bsuite/deep_sea/6", seeds=1).records  # One in 2²².
+    assert run["episode_log"]["total_return"][-1] > 0.8 * run["episode_budget"]

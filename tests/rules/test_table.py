@@ -118,7 +118,9 @@ def test_the_promise_is_discounted_by_the_steps_to_the_one_untried_action():
 
 def test_the_frontier_is_silent_once_all_is_tried_or_nothing_new_comes_or_there_is_no_need():
     some = tree(PATHS[:8], np.zeros(31))
-    assert advised(some)[0].frontier.min() < -0.5
+    idle, known = 59, 8  # Nothing was new after the first of 60 batches.
+    expected = -((3 / 4) ** 2) * np.exp(-((idle / (100 + known)) ** 2))
+    assert advised(some)[0].frontier.min() == pytest.approx(expected, rel=1e-2)
     assert abs(advised(tree(PATHS, np.zeros(31)))[0].frontier).max() < 1e-3
     assert abs(advised(some, times=400)[0].frontier).max() < 1e-3
     assert not advised(some, need=0.0)[0].frontier.any()
