@@ -358,7 +358,9 @@ def test_control2_is_the_shipped_rule_with_its_starting_coefficients_whatever_th
     starts = {name: getattr(settings, name) for name in network.coefficient_names(settings)}
     for stored, is_constant in (control, True), (shipped, False):
         values = network.coefficients(settings, stored.params["controller"], inputs)._asdict()
-        assert ({k: float(x) for k, x in values.items()} == pytest.approx(starts)) == is_constant
+        assert (
+            {k: float(x) for k, x in values.items() if x is not None} == pytest.approx(starts)
+        ) == is_constant
     assert (shipped.has_seen("hills/train"), control.has_seen("hills/train")) == ("training", None)
     assert control.has_seen("gymnax/CartPole-v1") == "tuning"
 
