@@ -1,8 +1,8 @@
 """Scores rules on bsuite, stores the scores, and rewrites their table in docs/results.md.
 
-    python -m benchmarks.minidisco3.bsuite [RULE...]
+    python -m benchmarks.minidisco3.bsuite SUITE RULE...
 
-It resumes under runs/bsuite. With no rule it only rewrites the table.
+SUITE is quick or all. It resumes under runs/bsuite, where `all` reuses the runs of `quick`.
 """
 
 import csv
@@ -11,15 +11,12 @@ from pathlib import Path
 
 import disco
 from benchmarks import pages
-from disco._src.core.errors import check_known
-from disco._src.envs.bsuite.names import expand
 from disco._src.evaluation.bsuite.published import PUBLISHED
 from disco._src.evaluation.bsuite.scores import TOTAL, experiment_scores, summary_scores
 from disco._src.evaluation.summary.scores import Records
 
 WORKDIR = Path("runs/bsuite")
 STORED = Path(__file__).parent / "results" / "bsuite.csv"
-SUITES = {"minidisco3": ("all", "quick"), "minidisco2": ("quick",), "ppo": ("quick",)}
 RIVALS = ("DreamerV3", "Boot DQN")
 
 
@@ -30,12 +27,10 @@ def stored_scores() -> dict[str, dict[str, float]]:
     return {x.pop("run"): {name: float(score) for name, score in x.items()} for x in rows}
 
 
-def store(rule: str, records: Records) -> None:
-    logs = {f"bsuite/{x['bsuite_id']}": x["episode_log"] for x in records}
+def store(suite: str, rule: str, records: Records) -> None:
     table = stored_scores()
-    for suite in SUITES[rule]:
-        its = {name.removeprefix("bsuite/"): logs[name] for name in expand(f"bsuite/{suite}")}
-        table[f"`{rule}`, {suite}"] = experiment_scores(its)
+    logs = {x["bsuite_id"]: x["episode_log"] for x in records}
+    table[f"`{rule}`, {suite}"] = experiment_scores(logs)
     rows = [{"run": run} | {k: f"{x:.4f}" for k, x in its.items()} for run, its in table.items()]
     with STORED.open("w", encoding="utf-8", newline="") as file:
         writer = csv.DictWriter(file, rows[0], lineterminator="\n")
@@ -56,15 +51,12 @@ def page() -> None:
     pages.rewrite(pages.RESULTS, {"bsuite": pages.markdown(rows)})
 
 
-def main(*rules: str) -> None:
-    check_known("rule", rules, SUITES)
+def main(suite: str, *rules: str) -> None:
     disco.prepare_process()
     for rule in rules:
-        result = disco.evaluate(
-            rule, f"bsuite/{SUITES[rule][0]}", workdir=WORKDIR / rule, writers=()
-        )
+        result = disco.evaluate(rule, f"bsuite/{suite}", workdir=WORKDIR / rule, writers=())
         print(result)
-        store(rule, result.records)
+        store(suite, rule, result.records)
     page()
 
 

@@ -85,7 +85,7 @@ def test_minidisco3_coefficients(run, tmp_path):
 
 @benchmark
 def test_minidisco3_bsuite(run, tmp_path):
-    run("ppo", cuts="SUITES['ppo'] = ('bandit/0',)\nSTORED.write_text('run')")
+    run("bandit/0", "ppo", cuts="STORED.write_text('run')")
     assert {*rows(blocks(tmp_path)["bsuite"])} == {
         "ppo`, bandit/0",
         "DreamerV3, published",
