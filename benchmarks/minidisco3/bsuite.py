@@ -13,6 +13,7 @@ import disco
 from benchmarks import pages
 from disco._src.evaluation.bsuite.published import PUBLISHED
 from disco._src.evaluation.bsuite.scores import TOTAL, experiment_scores, summary_scores
+from disco._src.evaluation.bsuite.summary import logs_of
 from disco._src.evaluation.summary.scores import Records
 
 WORKDIR = Path("runs/bsuite")
@@ -21,7 +22,7 @@ RIVALS = ("DreamerV3", "Boot DQN")
 
 
 def stored_scores() -> dict[str, dict[str, float]]:
-    """By column of the table, and by experiment."""
+    """By row of the table, and by experiment."""
     with STORED.open(encoding="utf-8", newline="") as file:
         rows = list(csv.DictReader(file))
     return {x.pop("run"): {name: float(score) for name, score in x.items()} for x in rows}
@@ -29,7 +30,7 @@ def stored_scores() -> dict[str, dict[str, float]]:
 
 def store(suite: str, rule: str, records: Records) -> None:
     table = stored_scores()
-    logs = {x["bsuite_id"]: x["episode_log"] for x in records}
+    logs = logs_of({x["bsuite_id"]: x for x in records})
     table[f"`{rule}`, {suite}"] = experiment_scores(logs)
     rows = [{"run": run} | {k: f"{x:.4f}" for k, x in its.items()} for run, its in table.items()]
     with STORED.open("w", encoding="utf-8", newline="") as file:

@@ -13,13 +13,8 @@ from benchmarks.transfer import rivals
 from benchmarks.transfer.storing import store_records
 from disco._src.core.errors import check_known
 
-COMPLETE = (
-    "minidisco3",
-    "minidisco2",
-    "control2",
-    *rivals.TUNED,
-    "minidisco",
-)  # These play every game.
+# These play every game.
+COMPLETE = ("minidisco3", "minidisco2", "control2", *rivals.TUNED, "minidisco")
 RULES = (*COMPLETE, "disco103")
 # It costs a hundred times as much for a step, so it plays the games with this tag, on fewer seeds.
 DISCO103_TAG, DISCO103_SEEDS = "short", 3
