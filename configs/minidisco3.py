@@ -19,7 +19,10 @@ _IN_VIEW = (
     *(f"gymnax/{game}-bsuite" for game in ("DeepSea", "MemoryChain", "UmbrellaChain")),
     *(f"gymnax/{game}-bsuite" for game in ("DiscountingChain", "SimpleBandit", "Catch")),
     *("gymnax/CartPole-v1", "gymnax/Acrobot-v1", "gymnax/MountainCar-v0"),
-    *("gymnax/Breakout-MinAtar", "gymnax/FourRooms-misc", "hidden/validation"),
+    *("gymnax/Breakout-MinAtar", "gymnax/FourRooms-misc"),
+    *(f"minigrid/MiniGrid-{game}-v0" for game in ("LavaGapS6", "MultiRoom-N2-S4")),
+    *(f"gymnasium/{robot}-v5" for robot in ("Ant", "InvertedDoublePendulum", "Reacher", "Swimmer")),
+    *(f"{tasks}/validation" for tasks in ("hidden", "arcade", "motion", "race", "physics")),
 )
 
 
@@ -32,9 +35,9 @@ def get_config() -> ConfigDict:
     config.population = {"size": sum(shares), "shares": shares, "env_lifetimes": lifetimes}
     config.init_rule = "minidisco2"
     config.rule = {
-        "discount": 0.985,
-        "trace_decay": 0.85,
-        "history_step": 0.3,
+        "trace_decay": 0.8,
+        "patience": 0.8,
+        "history_step": 0.15,
         "frontier_weight": 10.0,
         "exact_weight": 14.0,
         "settling": 1500.0,
@@ -48,6 +51,7 @@ def get_config() -> ConfigDict:
             "dueling": 0.2,
             "history": (0.3, 0.9, 0.995),
             "normalize_observations": "soft",
+            "remove_reward_offset": True,
         },
         "learning_rate": 8e-3,
         "final_rate_share": 0.0,

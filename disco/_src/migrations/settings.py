@@ -18,6 +18,7 @@ _LATER_SETTINGS = flatten(
                 "separate_policy": False,
                 "normalize_observations": False,
                 "normalize_rewards": False,
+                "remove_reward_offset": False,
                 "correct_units": True,  # A checkpoint from before it goes on without it.
                 "initial_std": 0.6,
                 "min_std": None,

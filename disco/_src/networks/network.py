@@ -74,6 +74,9 @@ class NetworkSettings(Settings):
     "soft" then bends it to lie within ±3, so that a rare input is not huge."""
     normalize_rewards: bool = False
     """The rule sees rewards over their root mean square so far, which is saved likewise."""
+    remove_reward_offset: bool = False
+    """The rule sees rewards less their usual value, if that is far from 0, for as long as all
+    episodes that terminate have had one length."""
     correct_units: bool = True
     """Brings observations and rewards to a size of 1 if they are huge, tiny or far from 0.
     Ordinary ones pass as they are, and so does what a torso of your own reads."""
@@ -259,8 +262,9 @@ class Network:
     def _inputs(self, observation: Tree, in_units: units.Units) -> Tree:
         """Floats [T * B, ...]."""
         x = units.as_floats(observation, in_units)
-        kept = self._settings.normalize_observations, self._settings.normalize_rewards
-        return normalization.standardized(x, in_units, *kept)
+        settings = self._settings
+        of_rewards = settings.normalize_rewards, settings.remove_reward_offset
+        return normalization.standardized(x, in_units, settings.normalize_observations, *of_rewards)
 
     def _encode(self, observation: Tree, prefix: str) -> Array:
         """[N, D], from any tree of floats [N, ...]."""

@@ -14,20 +14,28 @@ import optax
 from disco._src.core.packing import Packed, packed_like, unpacked
 from disco._src.core.types import Array, Rollout, Tree
 from disco._src.maths.statistics import masked_mean
+from disco._src.networks import reward_offset
 from disco._src.networks.units import Units, as_floats, corrected, extreme_reward_unit
 from disco._src.networks.units import of as units_of
 
-_LAYER, _REWARD = "statistics", "reward"
+_LAYER, _REWARD, _OFFSET = "statistics", "reward", "reward_offset"
 _LIMIT, _SOFT_LIMIT = 10.0, 3.0  # Standard deviations.
 
 
-def standardized(observation: Tree, units: Units, wanted: bool | str, keep_rewards: bool) -> Tree:
-    """Floats [N, ...] in `units`, or standardised if `wanted`. Call it once in `hk.transform`."""
+def standardized(
+    observation: Tree, units: Units, wanted: bool | str, scale: bool, offset: bool
+) -> Tree:
+    """Floats [N, ...] in `units`, or standardised if `wanted`. Call it once in `hk.transform`.
+
+    It also makes room for the `scale` and the `offset` of rewards, where those are kept.
+    """
     raw, structure = jax.tree.flatten(observation)
     leaves, sizes = corrected(raw, units)
     with hk.name_scope(_LAYER):
-        if keep_rewards:
+        if scale:
             _statistics(_REWARD, ())
+        if offset:
+            _statistics(_OFFSET, (2,))  # The rewards' statistics, beside an `Offset`.
         for number, x in enumerate(raw if wanted else ()):
             count, mean, variance = _statistics(f"observation_{number}", x.shape[1:])
             unit = jnp.minimum(sizes[number], 1)  # Or the floor would drown a tiny variance.
@@ -52,7 +60,14 @@ def after(params: Tree, fresh: Rollout) -> dict[str, Array] | None:
     seen = {f"observation_{i}": x for i, x in enumerate(leaves)}
     seen[_REWARD] = fresh.reward.ravel()
     kept = unpacked(params)[_LAYER]
-    return {name: _merged(old, seen[name], fresh.valid.ravel()) for name, old in kept.items()}
+    valid = fresh.valid.ravel()
+    new = {name: _merged(kept[name], x, valid) for name, x in seen.items() if name in kept}
+    if _OFFSET in kept:
+        old, offset = kept[_OFFSET].T
+        moments = _merged(old, seen[_REWARD], valid)
+        offset = reward_offset.after(offset, old[0], moments[2], fresh)
+        new[_OFFSET] = jnp.stack([moments, offset], axis=1)
+    return new
 
 
 def _merged(old: Array, x: Array, valid: Array) -> Array:
@@ -91,9 +106,12 @@ def holding(params: Tree, statistics: dict[str, Array] | None) -> Tree:
 
 
 def reward(raw: Array, statistics: dict[str, Array] | None, units: Units | None = None) -> Array:
-    """Over their root mean square, if that is kept. A shift would change which policy is best."""
-    if statistics is None or _REWARD not in statistics:
-        return raw
+    """Less their offset, and over their root mean square, where those are kept."""
+    statistics = statistics or {}
+    offset = reward_offset.of(statistics[_OFFSET][:, 1]) if _OFFSET in statistics else 0.0
+    if _REWARD not in statistics:
+        return raw - offset
     _, mean, variance = statistics[_REWARD]
+    raw, mean = raw - offset, mean - offset
     unit = extreme_reward_unit(units or {})
     return raw / unit * jax.lax.rsqrt((mean / unit) ** 2 + variance / unit / unit + 1e-20)

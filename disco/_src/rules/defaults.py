@@ -240,7 +240,8 @@ MINIDISCO_SUITES: dict[str, dict[str, Any]] = {
     "atari": {"agent": {"network": _ATARI_NETWORK, "learning_rate": 3e-4}},
 }
 
-# It standardises all observations already.
-MINIDISCO3_SUITES = MINIDISCO_SUITES | {
-    "box": {"agent": {"network": {"action_lstm_size": 64}, "learning_rate": 2e-3}}
-}
+# It standardises all observations already, and robots need no other rate than any box.
+_NARROWING_NETWORK = {"action_lstm_size": 64, "state_dependent_std": True, "min_std": 0.1}
+MINIDISCO3_SUITES = {
+    name: x for name, x in MINIDISCO_SUITES.items() if name not in ("mujoco", "playground")
+} | {"box": {"agent": {"network": _NARROWING_NETWORK, "learning_rate": 4e-3}}}

@@ -26,6 +26,7 @@ _DECAY = 0.98  # Of the moving averages.
 # Each is a promise and a value.
 _DISCOUNTS = np.array([0.96, 0.9998])
 _UNTRIED, _ILLEGAL = np.array([1, -np.inf]), np.array([0, -np.inf])
+_MOST_CIRCLING = 0.03  # Of the steps, at which the exact advice has fallen to 1 / e.
 _FAINT = 0.02  # A smaller promise is not worth following.
 _CLEAR_PROMISE = 0.06  # A clear gap between two promises, as a fraction of the larger.
 # A clear gap between two values, in the root mean squares of values and of their errors.
@@ -46,6 +47,7 @@ class _Record(NamedTuple):
     squared_value: Array
     terminated: Array
     ended: Array
+    circling: Array  # Steps that lead to an observation that the episode has had before.
 
 
 class Table(NamedTuple):
@@ -54,7 +56,7 @@ class Table(NamedTuple):
     # of reaching an untried action, so 1 for such an action. The value is -∞ until some way from
     # the action to a termination is known.
     entries: Array
-    record: Array  # [4]: as `_Record`.
+    record: Array  # [5]: as `_Record`.
     idle: Array  # []: updates since an action was tried for the first time.
 
     @classmethod
@@ -91,9 +93,11 @@ class Table(NamedTuple):
             squared_value=jnp.where(are_known, new, 0)[..., 1] ** 2,
             terminated=rollout.terminated,
             ended=rollout.terminated | rollout.truncated,
+            circling=_circling(row, rollout),
         )
         means = masked_mean(jnp.stack(steps), rollout.valid, axis=(1, 2))
         record = means + _DECAY * (self.record - means)
+        record = record.at[-1].max(self.record[-1])  # A good policy hides the circles.
         idle = jnp.where(jnp.any(rollout.valid & (old[..., 0] == 1)), 0, self.idle + 1)
 
         # Replay repeats a step, but only a second visit can try a second action.
@@ -104,6 +108,14 @@ class Table(NamedTuple):
         need *= jnp.exp(-((idle / (_PATIENCE + known)) ** 2))
         advice = _advice(promise, value, _Record(*record), need, trust)
         return advice, type(self)(tags, entries, record, idle)
+
+
+def _circling(row: Array, rollout: Rollout) -> Array:
+    """[T, B] bool, from the rows [T+1, B] of a batch's observations."""
+    episode = jnp.cumsum(rollout.first, axis=0)
+    are_same = (row[1:, None] == row[:-1]) & (episode[1:, None] == episode[:-1])  # [T, T, B]
+    is_earlier = np.tri(len(are_same), dtype=bool)[..., None]
+    return (are_same & is_earlier).any(axis=1) & (row[1:] < rows.ROWS) & rollout.continues
 
 
 def _targets(rollout: Rollout, worth: Array, taken: Array) -> Array:
@@ -136,6 +148,8 @@ def _advice(promise: Array, value: Array, record: _Record, need: Array, trust: A
     clear = _CLEAR_VALUE**2 * record.squared_value + _CLEAR_ERRORS**2 * record.squared_error
     # Without terminations values grow and grow, and the action that was backed up last seems best.
     are_sums = (record.terminated / (record.ended + 1e-12)) ** 2
+    # Likewise in a circle, which an undiscounted value cannot tell from the way to its reward.
+    are_sums *= jnp.exp(-((record.circling / _MOST_CIRCLING) ** 2))
     # While there is more to find, exact values would only keep the agent from paying to look.
     exact = -are_sums * (1 - is_open) ** 2 * gap**2 / (gap**2 + clear + 1e-30)
     return Advice(trust * frontier, trust * exact)
