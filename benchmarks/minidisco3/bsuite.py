@@ -2,7 +2,8 @@
 
     python -m benchmarks.minidisco3.bsuite SUITE RULE...
 
-SUITE is quick or all. It resumes under runs/bsuite, where `all` reuses the runs of `quick`.
+SUITE is quick or all, and a RULE is a name or a file. It resumes under runs/bsuite, where `all`
+reuses the runs of `quick`.
 """
 
 import csv
@@ -55,9 +56,10 @@ def page() -> None:
 def main(suite: str, *rules: str) -> None:
     disco.prepare_process()
     for rule in rules:
-        result = disco.evaluate(rule, f"bsuite/{suite}", workdir=WORKDIR / rule, writers=())
+        name = Path(rule).stem
+        result = disco.evaluate(rule, f"bsuite/{suite}", workdir=WORKDIR / name, writers=())
         print(result)
-        store(suite, rule, result.records)
+        store(suite, name, result.records)
     page()
 
 

@@ -40,6 +40,7 @@ def error_of(tmp_path, monkeypatch, capsys):
     ("argument", "message"),
     [
         ("--wrokdir=x", "unknown flag '--wrokdir'; did you mean '--workdir'?"),
+        ("--zzz=x", "unknown flag '--zzz'; --help lists them"),
         ("--meta_steps=3", "did you mean '--config.meta_steps'?"),
         ("smoke", "unexpected argument 'smoke'"),
         ("--workdir=", "--workdir is required"),

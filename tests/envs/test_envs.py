@@ -104,6 +104,7 @@ def test_an_option_that_is_both_ours_and_the_constructors_is_refused(key):
         ("gymnax/CartPole-v1:gravty=1", "unknown option 'gravty'; did you mean 'gravity'"),
         ("catch:terminal_time_limit=maybe", "terminal_time_limit is True or False"),
         ("minatar", "minatar is a suite; name one of its environments"),
+        ("gymnasium/Hopper-v5,catch", "for several, give --env once for each"),
         ("minatr", "did you mean 'minatar'"),
         ("FrozenLake-v1", "did you mean 'gymnasium/FrozenLake-v1'"),
         ("gymnasium/FrozenLak-v1", "Did you mean: `FrozenLake`"),

@@ -100,6 +100,28 @@ def test_minidisco3_mechanisms(run, tmp_path):
 
 
 @benchmark
+def test_minidisco3_constants(run, tmp_path):
+    import disco
+
+    few = "{'meta_steps': 1, 'envs': 'catch/3x3', 'population': {'shares': (), 'size': 1, "
+    few += "'env_lifetimes': ((512,),)}}"
+    cuts = "whole = disco.discover\n"
+    cuts += f"disco.discover = lambda *x, overrides, **_: whole(*x, overrides=overrides | {few})"
+    (stored := tmp_path / "benchmarks/minidisco3/results/constants.npz").unlink()
+    run(cuts=cuts)
+    weights = disco.load_rule(stored).params["controller"]
+    assert [name for name, x in weights.items() if x.any()] == ["constants"]
+
+
+@benchmark
+def test_minidisco3_zoo(run, tmp_path):
+    run("mujoco", cuts="ON_MUJOCO |= {'steps': 256, 'seeds': 1}")
+    assert blocks(tmp_path)["zoo"] == blocks(ROOT)["zoo"]
+    assert rows(blocks(tmp_path)["mujoco"]) == rows(blocks(ROOT)["mujoco"])
+    assert "," not in blocks(tmp_path)["mujoco"]  # One seed.
+
+
+@benchmark
 def test_transfer_optima(run):
     from benchmarks.transfer.games import CANDIDATES
 

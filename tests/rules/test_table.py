@@ -167,3 +167,23 @@ def test_observations_that_never_recur_get_no_advice_however_often_they_are_repl
 def test_too_many_actions_get_no_advice():
     advice, table = Table.empty().advise(tree(PATHS, np.arange(31)), MAX_ACTIONS + 1, jnp.ones(()))
     assert advice == (0, 0) and not table.tags.any()
+
+
+def test_values_are_silent_for_good_once_episodes_have_gone_in_circles():
+    batch = tree(PATHS, np.random.default_rng(0).normal(size=31))
+    advice, table = advised(batch, need=0.0)
+    assert advice.exact.min() < -0.5
+    circling = batch.observation.copy()
+    circling[2] = circling[0]
+    _, table = advised(dataclasses.replace(batch, observation=circling), need=0.0, table=table)
+    assert abs(advised(batch, need=0.0, times=400, table=table)[0].exact).max() < 1e-6
+
+
+def test_an_observation_that_recurs_in_the_next_episode_is_no_circle():
+    batch = spell(*[".T.T"] * 2, reward=[0, 1, 0, 1])
+    observation = np.broadcast_to(np.eye(2)[[0, 1, 0, 1, 0]][:, None], (5, 2, 2))
+    action = np.array([[0, 1]] * 4, np.int32)
+    batch = dataclasses.replace(
+        batch, observation=observation, action=action, reward=batch.reward * action
+    )
+    assert (advised(batch, need=0.0, times=200)[0].exact[1, :, 0] < -0.9).all()

@@ -53,7 +53,7 @@ def parse(flags_type: type[FlagsT], arguments: Sequence[str], keys: Mapping[str,
         _, *operands = values(["disco", *(name for name, value in pairs if value is None)])
     except flags.UnrecognizedFlagError as error:
         known = [*(f"--{name}" for name in fields), *keys]
-        raise unknown_name("flag", f"--{error.flagname}", known) from error
+        raise unknown_name("flag", f"--{error.flagname}", known, "--help lists them") from error
     except flags.Error as error:
         raise InputError(str(error)) from error
 

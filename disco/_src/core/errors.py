@@ -22,14 +22,17 @@ def warn(message: str) -> None:
     warnings.warn(message, InputWarning, stacklevel=2)
 
 
-def unknown_name(kind: str, name: str, known: Iterable[str]) -> InputError:
-    """An error that names `name` and suggests the nearest known one, or else lists them."""
+def unknown_name(kind: str, name: str, known: Iterable[str], where: str = "") -> InputError:
+    """An error that names `name` and suggests the nearest known one.
+
+    If none is near, it says `where` they are listed, or else lists them.
+    """
     by_lowercase = {candidate.lower(): candidate for candidate in known}
     nearest = difflib.get_close_matches(name.lower(), by_lowercase, n=1)
     if nearest:
         return InputError(f"unknown {kind} {name!r}; did you mean {by_lowercase[nearest[0]]!r}?")
     choices = ", ".join(by_lowercase.values()) or "none"
-    return InputError(f"unknown {kind} {name!r}; known: {choices}")
+    return InputError(f"unknown {kind} {name!r}; {where or f'known: {choices}'}")
 
 
 def check_known(kind: str, names: Iterable[str], known: Collection[str]) -> None:

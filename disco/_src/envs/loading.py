@@ -131,6 +131,8 @@ def _find(name: str) -> Callable[..., Any]:
         raise InputError(f"{name} is a suite; name one of its environments, such as {example}")
     if re.match(r"(transfer|zoo|.*\.toml)([/:]|$)", name) and not is_import_path(name):
         raise InputError(f"{name} is a suite; name one of its environments")
+    if "," in name and not is_import_path(name):
+        raise InputError(f"{name} is not one environment; for several, give --env once for each")
     prefix, _, env_id = name.partition("/")
     if prefix in _LIBRARIES and ".py:" not in env_id:
         adapter = _import_adapter(prefix)

@@ -11,8 +11,8 @@ from disco._src.core.types import Array, Key, Tree
 from disco._src.envs.base import Environment, ReferenceScores, Step, action_space_of, set_actions
 
 
-class TerminalTimeLimit(Environment):
-    """For a task whose time limit is its real end: truncations become terminations."""
+class Wrapper(Environment):
+    """Is `env` in all that a subclass does not change."""
 
     def __init__(self, env: Environment):
         self._env = env
@@ -21,9 +21,7 @@ class TerminalTimeLimit(Environment):
         self.frames_per_second = env.frames_per_second
 
     def step(self, task: Tree, state: Tree, action: Array, key: Key) -> Step:
-        step = self._env.step(task, state, action, key)
-        ended = jnp.logical_or(step.terminated, step.truncated)
-        return dataclasses.replace(step, terminated=ended, truncated=False)
+        return self._env.step(task, state, action, key)
 
     def reset(self, task: Tree, key: Key) -> tuple[Tree, Tree]:
         return self._env.reset(task, key)
@@ -48,3 +46,12 @@ class TerminalTimeLimit(Environment):
 
     def narrator(self, task: Tree, state: Tree) -> Callable[[Sequence[int]], Conversation] | None:
         return self._env.narrator(task, state)
+
+
+class TerminalTimeLimit(Wrapper):
+    """For a task whose time limit is its real end: truncations become terminations."""
+
+    def step(self, task: Tree, state: Tree, action: Array, key: Key) -> Step:
+        step = super().step(task, state, action, key)
+        ended = jnp.logical_or(step.terminated, step.truncated)
+        return dataclasses.replace(step, terminated=ended, truncated=False)

@@ -184,10 +184,9 @@ class Network:
         size, module = self._settings.memory_size, self._settings.module
         gru = None if size is None else jnp.zeros((batch_size, size))
         own = None if module is None else torso.blank_memory(module, batch_size)
-        if self._settings.has_history:
-            past = history.blank(self._settings.history, batch_size)
-            return {"gru": gru, "torso": own, "history": past}
-        return gru if own is None else {"gru": gru, "torso": own}
+        decays = self._settings.history
+        past = history.blank(decays, batch_size) if self._settings.has_history else None
+        return _memory(gru, own, past)
 
     def policy(self, params: Tree, observation: Tree, first: Array, memory: Tree) -> Any:
         """One step, for acting: logits [B, A] and the next memory. No other head is computed."""
@@ -284,7 +283,7 @@ class Network:
         """The embedding [T * B, E] for heads of `readers` outputs in all, and the next memory."""
         settings = self._settings
         prefix = "policy_" * (for_policy and settings.has_two_torsos)
-        own_memory, gru_memory = None, memory
+        own_memory, gru_memory, past_memory = None, memory, None
         if isinstance(memory, dict):
             own_memory, gru_memory = memory["torso"], memory["gru"]
         if settings.module is not None:
@@ -313,10 +312,7 @@ class Network:
             gru = hk.GRU(size, w_i_init, w_h_init, name="memory")
             outputs, gru_memory = torso.unroll(gru, x, first, gru_memory)
             x = jnp.concatenate([x, outputs], axis=-1)
-        if settings.has_history:
-            return Embedding(x), {"gru": gru_memory, "torso": own_memory, "history": past_memory}
-        memory = gru_memory if own_memory is None else {"gru": gru_memory, "torso": own_memory}
-        return Embedding(x), memory
+        return Embedding(x), _memory(gru_memory, own_memory, past_memory)
 
     def _features(
         self,
@@ -438,3 +434,10 @@ class Network:
     @property
     def _lstm_deviation(self) -> float:
         return 1 / math.sqrt(self.space.policy_size + self._settings.action_lstm_size)
+
+
+def _memory(gru: Array | None, own: Tree, past: Tree) -> Tree:
+    """Of the GRU, of a user's torso and of the history. Stored replay has each of these layouts."""
+    if past is not None:
+        return {"gru": gru, "torso": own, "history": past}
+    return gru if own is None else {"gru": gru, "torso": own}

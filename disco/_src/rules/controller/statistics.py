@@ -109,7 +109,7 @@ class Life(NamedTuple):
             "age": (1 - jnp.asarray(rate_share), 1),
             "log_updates": (self.updates + 1, 1),
             "log_reward_density": (got.is_rewarded, 1),
-            "reward_sign": (got.reward, got.reward_size),
+            "reward_sign": (self.reward_sign, 1),
             "reward_variability": (variance(got.reward, got.squared_reward), got.squared_reward),
             "log_termination_rate": (got.terminated, 1),
             "log_noise": (noise, variance(made.value, made.squared_value)),
