@@ -47,12 +47,14 @@ def page() -> None:
         returns |= json.loads(path.read_text(encoding="utf-8"))
     rule = disco.load_rule(RULE)
 
-    def row(env: str, published: float) -> dict[str, str]:
-        name = env.rpartition("/")[2] + " †" * bool(rule.has_seen(env))
+    def row(env: str, steps: int | None, published: float) -> dict[str, str]:
         digits = 2 if abs(published) < 1 else 0
-        mean, *seeds = (f"{x:.{digits}f}" for x in (np.mean(returns[env]), *returns[env]))
-        theirs = f"{published:.{digits}f}"
-        return {"environment": name, "each seed": ", ".join(seeds), "mean": mean, "theirs": theirs}
+        return {
+            "environment": env.rpartition("/")[2] + "†" * bool(rule.has_seen(env)),
+            "steps": f"{steps:,}",
+            "each seed": ", ".join(f"{x:.{digits}f}" for x in returns[env]),
+            "published": f"{published:.{digits}f}",
+        }
 
     zoo = []
     for game in read_suite("zoo").splits["test"]:
@@ -60,8 +62,8 @@ def page() -> None:
             assert game.random is not None and game.reference is not None
             share = (np.mean(returns[game.env]) - game.random) / (game.reference - game.random)
             cell = f"**{share:.2f}**" if share >= NEAR else f"{share:.2f}"
-            zoo.append(row(game.env, game.reference) | {"normalised": cell})
-    mujoco = [row(env, theirs) for env, theirs in SAC.items() if env in returns]
+            zoo.append(row(game.env, game.steps, game.reference) | {"normalised": cell})
+    mujoco = [row(env, ON_MUJOCO["steps"], x) for env, x in SAC.items() if env in returns]
     pages.rewrite(pages.RESULTS, {"zoo": pages.markdown(zoo), "mujoco": pages.markdown(mujoco)})
 
 

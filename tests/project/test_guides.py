@@ -13,7 +13,6 @@ import documented
 import numpy as np
 import pytest
 import tiny
-from builders import HAVE_REFERENCE, disco103_path
 from tiny_models import needs_sandbox, write_model
 
 import disco
@@ -108,24 +107,16 @@ def test_a_user_trains_a_language_model_on_each_kind_of_task_and_distils_it(tmp_
 
 
 @pytest.mark.slow
-def test_a_practitioner_compares_two_rules_on_a_gymnasium_environment(monkeypatch):
-    rule = "disco103" if HAVE_REFERENCE else "minidisco"  # The tests download nothing.
-    if HAVE_REFERENCE:
-        monkeypatch.setenv("DISCO103_URL", disco103_path().resolve().as_uri())
+def test_a_practitioner_compares_two_rules_on_a_gymnasium_environment():
     short = ["--steps=600", "--config.episodes=2"]
     cuts = {"tune": [*short, "--trials=1", "--test_seeds=2"]}
     for command in follow("own_environment.md"):
-        command = [word.replace("disco103", rule) for word in command]
         assert main([*command, *cuts.get(command[0], ())]) == 0, command
     records = json.loads(Path("runs/shop/results.json").read_text())
-    assert [(x["rule"], x["seed"]) for x in records] == [
-        (rule, 0),
-        (rule, 1),
-        ("ppo", 0),
-        ("ppo", 1),
-    ]
+    runs = [(rule, seed) for rule in ("minidisco3", "ppo") for seed in (0, 1)]
+    assert [(x["rule"], x["seed"]) for x in records] == runs
     assert "Probability of improvement" in Path("runs/shop.html").read_text(encoding="utf-8")
-    assert Path(f"runs/shop/{rule}.npz").is_file()
+    assert Path("runs/shop/minidisco3.npz").is_file()
 
 
 @pytest.mark.slow
