@@ -12,6 +12,10 @@ from disco._src.evaluation.lifetimes.runs import Runs
 from disco._src.evaluation.lifetimes.training import AgentSpec, Algorithm, Call
 from disco._src.runtime.devices import COPIED, SPLIT
 
+# A process can keep only about twenty environments' programs. Were each seed to go round more of
+# them, every one would be forgotten and traced again before its next turn.
+_WAVE = 8
+
 
 class Life(NamedTuple):
     """One lifetime to be trained."""
@@ -60,7 +64,7 @@ class Batch(NamedTuple):
 def plan(work: Sequence[Runs]) -> list[Batch]:
     """The batches of `work`, in its order, but with one of each program first.
 
-    That way no thread waits for another's compiler.
+    That way no thread waits for another's compiler. Many programs go in waves.
     """
     groups: dict[Hashable, list[Life]] = {}
     for kind, life in _lives(work):
@@ -72,7 +76,9 @@ def plan(work: Sequence[Runs]) -> list[Batch]:
         batches += _cut(lives, taken)
         taken += batches[-1].programs.devices.count
     batches.sort(key=lambda batch: batch.lives[0].place)
-    ordered = [*first_of_each_program(batches), *batches]
+    firsts = first_of_each_program(batches)
+    waves = {batch.programs: number // _WAVE for number, batch in enumerate(firsts)}
+    ordered = sorted([*firsts, *batches], key=lambda batch: waves[batch.programs])
     return list({id(batch): batch for batch in ordered}.values())
 
 
