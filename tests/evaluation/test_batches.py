@@ -15,7 +15,8 @@ import pytest
 import tiny
 
 import disco
-from disco._src.evaluation.lifetimes import resuming, training
+from disco._src.evaluation.evaluate import EvaluationRun
+from disco._src.evaluation.lifetimes import batches, resuming, training
 from disco._src.runs.rule_file import StoredRule
 from disco._src.search.tuning.search import Search, TrialRun
 from disco._src.search.tuning.space import Choices
@@ -153,3 +154,16 @@ def test_on_eight_devices():
     for total, (size, width) in enumerate(found["layouts"], 1):
         on_each = -(-total // 8)
         assert size == on_each * width and total <= size < total + on_each
+
+
+def test_each_wave_of_environments_has_all_its_seeds_before_the_next_begins(monkeypatch):
+    monkeypatch.setattr(batches, "_WAVE", 2)
+    run = EvaluationRun(rule_with(1), [f"catch/{rows}x3" for rows in range(2, 7)], 160, 3)
+    envs = [job.env for job in run.jobs]
+    order = [
+        (envs.index(batch.programs.env), life.seed)
+        for batch in run.comparison.batches()
+        for life in batch.lives
+    ]
+    waves = (0, 1), (2, 3), (4,)
+    assert order == [(env, seed) for wave in waves for seed in range(3) for env in wave]
