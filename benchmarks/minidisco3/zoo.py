@@ -52,7 +52,7 @@ def page() -> None:
         return {
             "environment": env.rpartition("/")[2] + "†" * bool(rule.has_seen(env)),
             "steps": f"{steps:,}",
-            "each seed": ", ".join(f"{x:.{digits}f}" for x in returns[env]),
+            "each seed": ", ".join(f"{x:z.{digits}f}" for x in returns[env]),
             "published": f"{published:.{digits}f}",
         }
 

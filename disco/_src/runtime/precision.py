@@ -1,7 +1,11 @@
 """How an accelerator multiplies float32: on tensor cores in networks, and in full elsewhere.
 
 Left alone, a GPU would take every product as TF32 and a TPU as bfloat16, those of an environment's
-physics too. The user's own JAX_DEFAULT_MATMUL_PRECISION wins. docs/performance.md has the effects.
+physics too. The user's own JAX_DEFAULT_MATMUL_PRECISION wins.
+
+On a CPU that imitated the rounding, TF32 moved a meta-gradient on Breakout by about 2% of its
+length, and bfloat16 by 4% to 9%. Another seed moves it by 50% to 100%. The scores of 16 agents did
+not clearly change. No whole discovery was compared.
 """
 
 import functools
