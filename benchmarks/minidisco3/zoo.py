@@ -6,7 +6,6 @@ A PART is classic, box2d, minigrid or mujoco. Each uses one core, so several pro
 some. It resumes under runs/zoo.
 """
 
-import json
 import sys
 from pathlib import Path
 from typing import Any
@@ -15,7 +14,9 @@ import numpy as np
 
 import disco
 from benchmarks import pages
+from benchmarks.transfer.storing import store_records
 from disco._src.core.errors import check_known
+from disco._src.evaluation.results import read_results
 from disco._src.evaluation.summary.scores import group_by
 from disco._src.runs.suite_file import read_suite
 
@@ -36,35 +37,28 @@ def score(part: str) -> None:
     envs, options = ([*SAC], ON_MUJOCO) if part == "mujoco" else (f"zoo/test/{part}", {})
     result = disco.evaluate(RULE, envs, workdir=WORKDIR / part, writers=(), **options)
     print(result)
-    runs = group_by(result.records, "env").items()
-    returns = {env: [round(x["score"], 3) for x in its] for env, its in runs}
-    (STORED / f"{part}.json").write_text(json.dumps(returns) + "\n", encoding="utf-8")
+    store_records(STORED / part, result.records)
 
 
 def page() -> None:
-    returns: dict[str, list[float]] = {}
-    for path in STORED.glob("*.json"):
-        returns |= json.loads(path.read_text(encoding="utf-8"))
-    rule = disco.load_rule(RULE)
-
-    def row(env: str, steps: int | None, published: float) -> dict[str, str]:
+    stored = [STORED / part for part in PARTS if (STORED / part).exists()]
+    records = [record for folder in stored for record in read_results(folder)]
+    tables: dict[str, list[dict[str, str]]] = {"zoo": [], "mujoco": []}
+    budgets = {game.env: game.steps for game in read_suite("zoo").splits["test"]}
+    for env, runs in group_by(records, "env").items():
+        published = SAC[env] if env in SAC else runs[0]["reference_scores"][1]
         digits = 2 if abs(published) < 1 else 0
-        return {
-            "environment": env.rpartition("/")[2] + "†" * bool(rule.has_seen(env)),
-            "steps": f"{steps:,}",
-            "each seed": ", ".join(f"{x:z.{digits}f}" for x in returns[env]),
+        row = {
+            "environment": env.rpartition("/")[2] + "†" * bool(runs[0]["seen"]),
+            "steps": f"{budgets.get(env, ON_MUJOCO['steps']):,}",
+            "each seed": ", ".join(f"{x['score']:z.{digits}f}" for x in runs),
             "published": f"{published:.{digits}f}",
         }
-
-    zoo = []
-    for game in read_suite("zoo").splits["test"]:
-        if game.env in returns:
-            assert game.random is not None and game.reference is not None
-            share = (np.mean(returns[game.env]) - game.random) / (game.reference - game.random)
-            cell = f"**{share:.2f}**" if share >= NEAR else f"{share:.2f}"
-            zoo.append(row(game.env, game.steps, game.reference) | {"normalised": cell})
-    mujoco = [row(env, ON_MUJOCO["steps"], x) for env, x in SAC.items() if env in returns]
-    pages.rewrite(pages.RESULTS, {"zoo": pages.markdown(zoo), "mujoco": pages.markdown(mujoco)})
+        if env not in SAC:
+            share = np.mean([x["normalized_score"] for x in runs])
+            row["normalised"] = f"**{share:.2f}**" if share >= NEAR else f"{share:.2f}"
+        tables["mujoco" if env in SAC else "zoo"].append(row)
+    pages.rewrite(pages.RESULTS, {name: pages.markdown(rows) for name, rows in tables.items()})
 
 
 def main(*parts: str) -> None:
