@@ -47,10 +47,10 @@ def test_the_releases_agent_is_a_valid_flag_file(tmp_path):
     assert read_results(tmp_path)[0]["agent"]["replay_capacity"] == 1024
 
 
-def commands_of(page, **cuts):
+def commands_of(page, *cuts):
     """Each of `cuts` is a text to replace, and what takes its place."""
     text = PAGES[ROOT / "docs" / page]
-    for old, new in cuts.values():
+    for old, new in cuts:
         assert old in text
         text = text.replace(old, new)
     return documented.commands(text)
@@ -60,8 +60,8 @@ def commands_of(page, **cuts):
 def test_the_commands_of_bsuite_and_the_zoo_run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     short = "--env=zoo --steps=256 --seeds=1 --config.episodes=1"
-    cuts = {"bsuite": ("=bsuite/quick", "=bsuite/bandit/0"), "zoo": ("--env=zoo ", f"{short} ")}
-    for command in commands_of("benchmarks.md", **cuts):
+    cuts = ("=bsuite/quick", "=bsuite/bandit/0"), ("--env=zoo ", f"{short} ")
+    for command in commands_of("benchmarks.md", *cuts):
         assert main(command) == 0
     assert Path("runs/bsuite/bsuite.png").is_file()
     assert len(read_results(Path("runs/zoo"))) == 11
@@ -73,8 +73,8 @@ def test_a_report_compares_ones_own_rule_with_the_stored_rivals(tmp_path, monkey
     stored = "benchmarks/transfer/results/test"
     for command in commands_of(
         "results.md",
-        rule=("=RULE --env=transfer/test", "=actor_critic --env=gymnax/Pong-misc --steps=256"),
-        braces=(f"{stored}/{{control2,ppo}}", f"'{ROOT}/{stored}/control2' '{ROOT}/{stored}/ppo'"),
+        ("=RULE --env=transfer/test", "=actor_critic --env=gymnax/Pong-misc --steps=256"),
+        (f"{stored}/{{control2,ppo}}", f"'{ROOT}/{stored}/control2' '{ROOT}/{stored}/ppo'"),
     ):
         assert main(command) == 0
     [page] = Path().rglob("report.html")
