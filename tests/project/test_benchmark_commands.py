@@ -95,7 +95,7 @@ def test_minidisco3_bsuite(run, tmp_path):
 
 @benchmark
 def test_minidisco3_mechanisms(run, tmp_path):
-    run(cuts="ENVS, STEPS = ['hidden/validation/signpost'], 512")
+    run(cuts="FAMILIES, GAMES, STEPS = {}, {'Catch': 'catch/3x3'}, 512")
     assert rows(blocks(tmp_path)["mechanisms"]) == rows(blocks(ROOT)["mechanisms"])
 
 
@@ -241,11 +241,3 @@ def test_lifetimes(run):
     cuts = "GAMES, POPULATION = GAMES[:1], POPULATION._replace(steps=1024, lifetimes=2)"
     measured = rows(run("--repeats=1", cuts=cuts))
     assert measured == ["ppo_equal", "population", "meta_step", "evolution"]
-
-
-@benchmark
-def test_options(run):
-    cuts = "GROUPS['modes'], _HOST_STEPS = ('smoke', GROUPS['modes'][1][::2]), 128"
-    printed = run("--only=modes", "--only=overlap", "--repeats=1", cuts=cuts)
-    assert rows(printed)[:2] == ["as it is", "reverse-over-reverse"]
-    assert "128 steps" in rows(printed)[2]

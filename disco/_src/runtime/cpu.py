@@ -18,7 +18,7 @@ from disco._src.core.errors import warn
 from disco._src.core.types import Array, Tree
 from disco._src.runtime.precision import full_precision
 
-# Measured with `python -m benchmarks.options`: see docs/performance.md.
+# Chosen by timing meta-steps with each and without it.
 OPTIONS: dict[str, Any] = {
     "xla_backend_optimization_level": 1,
     "xla_cpu_use_fusion_emitters": False,
