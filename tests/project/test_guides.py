@@ -110,6 +110,7 @@ def test_a_user_trains_a_language_model_on_each_kind_of_task_and_distils_it(tmp_
 def test_a_practitioner_compares_two_rules_on_a_gymnasium_environment():
     short = ["--steps=600", "--config.episodes=2"]
     cuts = {"tune": [*short, "--trials=1", "--test_seeds=2"]}
+    cuts["meta_train"] = [f"--config={tiny.__file__}", "--config.meta_steps=1"]
     for command in follow("own_environment.md"):
         assert main([*command, *cuts.get(command[0], ())]) == 0, command
     records = json.loads(Path("runs/shop/results.json").read_text())
@@ -117,6 +118,7 @@ def test_a_practitioner_compares_two_rules_on_a_gymnasium_environment():
     assert [(x["rule"], x["seed"]) for x in records] == runs
     assert "Probability of improvement" in Path("runs/shop.html").read_text(encoding="utf-8")
     assert Path("runs/shop/minidisco3.npz").is_file()
+    assert disco.load_rule("runs/shop_rule/rule.npz", True).has_seen("shop.py:Shop") == "training"
 
 
 @pytest.mark.slow

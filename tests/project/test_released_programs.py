@@ -53,10 +53,10 @@ FLAGS_BESIDE = {
 
 
 def is_run_elsewhere(page):
-    """Other tests run today's Python examples, and the commands of today's guides."""
+    """Other tests run all of today's pages but one, and a page that has not changed runs once."""
     text = page.read_text("utf-8")
-    is_guide = (ROOT / "docs" / "guides" / f"{page.stem}.md").exists()
-    return text == TODAY.get(page.stem) and (is_guide or not documented.commands(text))
+    earlier = [x.read_text("utf-8") for x in PAGES[: PAGES.index(page)]]
+    return text in earlier or (text == TODAY.get(page.stem) and page.stem != "long_runs")
 
 
 def case(page):
