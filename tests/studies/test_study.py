@@ -78,8 +78,8 @@ def test_the_guides_command_gives_the_figure(started, capsys):
     sizes = ",".join(f"catch/{rows}x2" for rows in range(2, 10))
     command = [x for x in command if not x.startswith("--config.envs=")]
     command = [x.replace("graded/test", "graded/test/maze") for x in command]
-    small = [*TINY, "--config.population.size=8", "--config.meta_steps=1", f"--config.envs={sizes}"]
-    assert main([*command, *small, "--test_steps=64", "--test_seeds=1"]) == 0
+    small = [f"--config={tiny.__file__}", "--config.meta_steps=1", f"--config.envs={sizes}"]
+    assert main([*command, *small, "--test_steps=64", "--test_seeds=1", "--writers=none"]) == 0
 
     assert len(started) == 4 * 3 + 1
     for count in (1, 2, 4, 8):
@@ -146,6 +146,17 @@ def test_python_scores_each_rule_as_evaluate_does_and_again_once_it_has_changed(
     assert origins == [{"recipe": origins[0]["recipe"], "seeds": [x]} for x in range(2)]
     untrained = disco.load_rule("w/seed=0/untrained_rule.npz", True)
     assert untrained.provenance["recipe_digest"] != origins[0]["recipe"]
+
+
+def test_a_condition_that_cannot_run_is_named_before_any_other_starts(monkeypatch, capsys):
+    def interrupted(jobs, slots):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(launchers, "run_locally", interrupted)
+    monkeypatch.setattr(launchers, "_find_devices", lambda: ("cpu", 1))
+    envs = "--config.envs=catch/2x2,catch/3x2,catch/4x2"
+    main(["sweep", *TINY, *TEST, envs, "--sweep=num_training_envs=1,3", "--seeds=9", "--workdir=w"])
+    assert "num_training_envs=3,seed=0 will not run: a population of 2" in capsys.readouterr().err
 
 
 @pytest.mark.slow

@@ -2,7 +2,7 @@
 
 import contextlib
 import random
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from disco._src.core.errors import IdleSettingError, InputError
@@ -11,9 +11,10 @@ from disco._src.runtime.progress import progress_bar, say
 from disco._src.search.sweeps.calls import Call, Plan
 from disco._src.search.sweeps.launching import Ended, Launcher
 from disco._src.search.sweeps.points import Point
+from disco._src.search.sweeps.study_file import SEED
 from disco._src.search.sweeps.sweep_file import PointStatus, read_sweep, write_sweep
 
-# A check takes about a second, so a larger sweep starts once one point has passed.
+# A check takes about a second, so a sweep of more conditions starts once one point has passed.
 _CHECKED_IN_FULL = 8
 _MAX_FAILED_CHECKS = 32
 
@@ -69,6 +70,8 @@ class Sweep:
         Once one has used every setting, others may leave some idle, as an ablation's control does.
         """
         names = list(self._points)
+        if len(names) > _CHECKED_IN_FULL:
+            names = _one_seed_each(self._points.values())
         if len(names) <= _CHECKED_IN_FULL:
             for name in names:
                 self._check(name, self._overwrite, allow_idle=False)
@@ -131,3 +134,11 @@ class Sweep:
             if isinstance(error, IdleSettingError):
                 self._with_idle_settings.add(name)
         return status
+
+
+def _one_seed_each(points: Iterable[Point]) -> list[str]:
+    """The name of the first of the points that differ only in their seed."""
+    first: dict[str, str] = {}
+    for point in points:
+        first.setdefault(repr({**point.values, SEED: None}), point.name)
+    return list(first.values())
