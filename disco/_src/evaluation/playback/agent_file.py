@@ -76,8 +76,8 @@ class StoredAgent:
     def network(self) -> Network:
         return Network(self.design.network, self.design.heads, self.design.space)
 
-    def initial_memory(self, batch_size: int) -> Array | None:
-        """[B, M], or None for a feed-forward agent."""
+    def initial_memory(self, batch_size: int) -> Tree:
+        """What `policy` takes first: arrays [B, ...], or None for a feed-forward agent."""
         return self.network.initial_memory(batch_size)
 
     def policy(self, observation: Tree, first: Array, memory: Tree) -> tuple[Array, Tree]:
@@ -85,6 +85,11 @@ class StoredAgent:
         given, needed = leaf_shapes(observation, 1), self.design.observation
         if advice := layout_advice(given, needed):  # A flat network would not notice.
             raise InputError(f"the agent needs observations {needed}, not {given}{advice}")
+        if memory is None and self.initial_memory(1) is not None:
+            raise InputError(
+                "this agent has a memory; start from initial_memory(batch_size), and then pass "
+                "what policy returns"
+            )
         observation = scaled(observation, self.design.byte_bounds or {})
         return self.network.policy(self.params, observation, first, memory)
 
