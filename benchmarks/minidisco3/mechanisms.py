@@ -6,6 +6,7 @@ It resumes under runs/mechanisms.
 """
 
 import dataclasses
+import functools
 from pathlib import Path
 from typing import cast
 
@@ -18,9 +19,11 @@ from disco._src.envs.wrappers import Wrapper
 from disco._src.evaluation.summary.scores import group_by
 
 WORKDIR = Path("runs/mechanisms")
-ENVS = ("hidden/test", "tolls/test", "graded/test", "hills/test")
+# By column. A family has an agent on each of its tasks, and a game has GAME_SEEDS agents.
+FAMILIES = {f"`{name}`": f"{name}/test" for name in ("hidden", "tolls", "graded", "hills")}
+GAMES = {"Breakout": "gymnax/Breakout-MinAtar", "DeepSea": "gymnax/DeepSea-bsuite:size=20"}
 OF_ONE_LENGTH = "motion/test/track"
-STEPS, SEEDS = 24_576, 1
+STEPS, GAME_SEEDS = 24_576, 16
 
 
 class OddUnits(Wrapper):
@@ -62,14 +65,20 @@ def variants() -> dict[str, disco.StoredRule]:
 
 def main() -> None:
     disco.prepare_process()
-    envs = {f"`{name}`": name for name in ENVS} | {"odd units": OddUnits}
-    result = disco.evaluate(variants(), envs, steps=STEPS, seeds=SEEDS, workdir=WORKDIR, writers=())
-    rows = []
-    for name, runs in group_by(result.records, "rule").items():
-        by_env = group_by(runs, "env").items()
-        means = {env: np.mean([x["normalized_score"] for x in its]) for env, its in by_env}
-        means["mean"] = np.mean([*means.values()])
-        rows.append({"rule": name} | {column: f"{x:.2f}" for column, x in means.items()})
+    rules, families = variants(), FAMILIES | {"odd units": OddUnits}
+    evaluate = functools.partial(disco.evaluate, rules, steps=STEPS, writers=())
+    records = [
+        *evaluate(families, seeds=1, workdir=WORKDIR / "families").records,
+        *evaluate(GAMES, seeds=GAME_SEEDS, workdir=WORKDIR / "games").records,
+    ]
+    by_rule, rows = group_by(records, "rule"), []
+    seconds = {name: sum(x["seconds"] for x in runs) for name, runs in by_rule.items()}
+    for name, runs in by_rule.items():
+        row = {"rule": name}
+        for env, its in group_by(runs, "env").items():
+            field = "score" if env in GAMES else "normalized_score"
+            row[env] = f"{np.mean([x[field] for x in its]):z.2f}"
+        rows.append(row | {"time": f"{seconds[name] / seconds['minidisco2']:.1f}"})
     print(table := pages.markdown(rows))
     pages.rewrite(pages.RESULTS, {"mechanisms": table})
 

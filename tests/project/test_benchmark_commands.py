@@ -95,7 +95,7 @@ def test_minidisco3_bsuite(run, tmp_path):
 
 @benchmark
 def test_minidisco3_mechanisms(run, tmp_path):
-    run(cuts="FAMILIES, GAMES, STEPS = {}, {'Catch': 'catch/3x3'}, 512")
+    run(cuts="FAMILIES, GAMES = {}, {'Catch': 'catch/3x3'}\nSTEPS, GAME_SEEDS = 512, 1")
     assert rows(blocks(tmp_path)["mechanisms"]) == rows(blocks(ROOT)["mechanisms"])
 
 
