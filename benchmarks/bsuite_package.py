@@ -25,9 +25,9 @@ from disco._src.evaluation.bsuite.scores import experiment_scores
 from disco._src.runtime import compilation
 from disco._src.storage.download import cache_dir
 
-_SAMPLE = ["bandit_noise/12", "cartpole/0", "catch_noise/8", "memory_len/0", "umbrella_length/3"]
-RULE = flags.DEFINE_string("rule", "actor_critic", "As for evaluate.")
-SEEDS = flags.DEFINE_integer("seeds", 12, "Agents on each side.", lower_bound=2)
+_SAMPLE = ["bandit_noise/12", "catch_noise/8", "deep_sea/0", "memory_len/4", "umbrella_length/3"]
+RULE = flags.DEFINE_string("rule", "minidisco3", "As for evaluate.")
+SEEDS = flags.DEFINE_integer("seeds", 6, "Agents on each side.", lower_bound=2)
 SETTING = flags.DEFINE_multi_string("setting", _SAMPLE, "bsuite's own names, but not MNIST's.")
 
 

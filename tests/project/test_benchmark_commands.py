@@ -192,7 +192,7 @@ def test_random_scores(run):
 @benchmark
 def test_bsuite_package(run):
     pytest.importorskip("bsuite")
-    row = run("--setting=bandit_noise/0", "--seeds=2").splitlines()[2]
+    row = run("--rule=actor_critic", "--setting=bandit_noise/0", "--seeds=2").splitlines()[2]
     ours, theirs, *_ = map(float, re.findall(r"(\S+) ±", row))
     assert ours == pytest.approx(theirs, abs=0.15) and ours > 0.6
 
