@@ -1,5 +1,7 @@
 """What each release stored still opens, and its work directories resume."""
 
+import contextlib
+import gzip
 import json
 import shutil
 from pathlib import Path
@@ -10,6 +12,7 @@ import pytest
 import safetensors.numpy as safetensors
 import surface
 from builders import assert_close, assert_identical
+from packaging.version import Version
 from tiny_models import needs_sandbox
 
 import disco
@@ -24,6 +27,7 @@ from disco._src.runs.checkpoints import Checkpoints, latest_step
 from disco._src.runs.metrics_log import read_metrics
 from disco._src.runs.run_record import read_starts
 from disco._src.runs.suite_file import read_suite
+from disco._src.search.sweeps.study_file import read_study
 from disco._src.search.sweeps.sweep_file import read_sweep
 from disco._src.search.tuning.tuning_file import read_searches
 from experiments import meta_train
@@ -31,17 +35,19 @@ from experiments import meta_train
 RELEASES = Path(__file__).parents[1] / "released"
 
 
-@pytest.fixture(params=sorted(RELEASES.iterdir()), ids=lambda path: path.name)
-def release(request, tmp_path, monkeypatch):
-    """Its files name each other by relative paths."""
-    monkeypatch.chdir(shutil.copytree(request.param, tmp_path / "release"))
-    return Path.cwd()
+def releases_since(first):
+    """A fixture that works in a copy of each, as its files name each other by relative paths."""
+    folders = [x for x in sorted(RELEASES.iterdir()) if Version(x.name) >= Version(first)]
+
+    @pytest.fixture(params=folders, ids=lambda path: path.name)
+    def fixture(request, tmp_path, monkeypatch):
+        monkeypatch.chdir(shutil.copytree(request.param, tmp_path / "release"))
+        return Path.cwd()
+
+    return fixture
 
 
-@pytest.fixture(params=sorted(RELEASES.iterdir())[1:], ids=lambda path: path.name)
-def later_release(request, tmp_path, monkeypatch):
-    """After the first."""
-    monkeypatch.chdir(shutil.copytree(request.param, tmp_path / "release"))
+release, since_0_2, since_0_3 = map(releases_since, ("0.1.0", "0.2.0", "0.3.0"))
 
 
 def assert_holds(read, stored):
@@ -77,9 +83,8 @@ def test_a_changed_signature_would_be_noticed(call):
         surface.check_call(call)
 
 
-@pytest.mark.parametrize("run", ["meta_gradient", "evolution", "lpg"])
-def test_a_checkpoint_and_a_rule_file_open_and_hold_the_same_weights(release, run):
-    directory, stored = release / run, disco.load_rule(release / run / "rule.npz")
+def assert_checkpoint_holds_the_rule(directory):
+    stored = disco.load_rule(directory / "rule.npz")
     config = load_discovery_config(str(directory / "config.json"), {}).config
     assert_holds(config.model_dump(), json.loads((directory / "config.json").read_text()))
     discovery = DiscoveryRun(config).discovery
@@ -89,18 +94,34 @@ def test_a_checkpoint_and_a_rule_file_open_and_hold_the_same_weights(release, ru
     assert_identical(jax.device_get(state.rule_params), jax.device_get(stored.params))
 
 
-@pytest.mark.parametrize(
-    "name",
-    ["evolution", *(pytest.param(x, marks=pytest.mark.slow) for x in ("meta_gradient", "lpg"))],
-)
-def test_a_discovery_goes_on(release, name):
-    run = release / name
+@pytest.mark.parametrize("run", ["meta_gradient", "evolution", "lpg"])
+def test_a_checkpoint_and_a_rule_file_open_and_hold_the_same_weights(release, run):
+    assert_checkpoint_holds_the_rule(release / run)
+
+
+def assert_goes_on(run):
     lines = (run / "metrics.jsonl").read_text().splitlines()
     flags = [f"--config={run / 'config.json'}", "--config.meta_steps=3", f"--workdir={run}"]
     assert meta_train.main(flags) == 0
     *earlier, new = read_metrics(run)
     assert_holds(earlier, list(map(json.loads, lines)))
     assert (new["step"], new["non_finite_agents"]) == (3, 0)
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["evolution", *(pytest.param(x, marks=pytest.mark.slow) for x in ("meta_gradient", "lpg"))],
+)
+def test_a_discovery_goes_on(release, name):
+    assert_goes_on(release / name)
+
+
+@pytest.mark.slow
+def test_a_controllers_discovery_goes_on_in_the_middle_of_its_lifetimes(since_0_3):
+    assert_checkpoint_holds_the_rule(run := since_0_3 / "controller")
+    _, last = map(disco.load_rule, sorted(run.glob("rule_history/*.npz")))
+    assert_identical(last.params, disco.load_rule(run / "rule.npz").params)
+    assert_goes_on(run)
 
 
 def test_records_open_whole(release):
@@ -134,7 +155,7 @@ def test_a_saved_agent_gives_the_logits_that_its_traces_hold(release):
     assert (calls[0].name, len(calls)) == ("ls", len(steps.action))
 
 
-def test_a_tuning_its_rule_and_a_suite_file_open(later_release):
+def test_a_tuning_its_rule_and_a_suite_file_open(since_0_2):
     [search] = read_searches(Path("tuning"))
     assert_holds(
         [search.model_dump()], json.loads(Path("tuning/tuning.json").read_text())["searches"]
@@ -143,11 +164,42 @@ def test_a_tuning_its_rule_and_a_suite_file_open(later_release):
     assert [game.env for game in read_suite("suite.toml").splits["test"]] == ["catch/4x3"]
 
 
-def test_an_agent_of_real_valued_actions_gives_the_logits_that_its_traces_hold(later_release):
+def test_an_agent_of_real_valued_actions_gives_the_logits_that_its_traces_hold(since_0_2):
     [agent] = map(disco.load_agent, Path("box/agents").glob("*.npz"))
     steps = next(iter(disco.read_traces("box/traces"))).rollout
     logits, _ = agent.policy(steps.observation[:-1, 0], steps.first[:-1, 0], None)
     assert_close(logits[:, None], steps.behaviour_logits)
+
+
+@pytest.mark.parametrize("name", ["mixed", "bsuite"])
+def test_an_agent_with_mixed_actions_or_a_history_gives_its_traces_logits(since_0_3, name):
+    [agent] = map(disco.load_agent, Path(name, "agents").glob("*.npz"))
+    steps = next(iter(disco.read_traces(f"{name}/traces"))).rollout
+    if (memory := agent.initial_memory(1)) is not None:
+        with pytest.raises(disco.InputError, match="this agent has a memory"):
+            agent.policy(steps.observation[0], steps.first[0], None)
+    for step, expected in enumerate(steps.behaviour_logits):
+        logits, memory = agent.policy(steps.observation[step], steps.first[step], memory)
+        assert_close(logits, expected)
+
+
+def test_bsuites_log_a_study_and_a_profile_open_whole(since_0_3):
+    [record] = read_results(Path("bsuite"))
+    assert_holds([record], json.loads(Path("bsuite/results.json").read_text()))
+    assert record["episode_log"]["episodes"][-1] == record["episode_budget"] == 10_000
+    stored = json.loads(Path("study/held_out/study.json").read_text())
+    assert_holds(read_study(Path("study/held_out")).model_dump(), stored)
+    assert json.loads(gzip.decompress(Path("profile/profile.json.gz").read_bytes()))["traceEvents"]
+
+
+@pytest.mark.slow
+def test_a_study_gains_a_test_seed_and_replaces_its_own_export(since_0_3):
+    records = json.loads(Path("study/held_out/results.json").read_text())
+    assert main([*Path("study/command.txt").read_text().split(), "--test_seeds=2"]) == 0
+    found = read_results(Path("study/held_out"))
+    assert_holds([x for x in found if x["seed"] == 0], records)
+    exported = Path("study/figures/results.csv").read_text().splitlines()
+    assert len(exported) - 1 == len(found) == 2 * len(records)
 
 
 def arguments_of(directory, start=0):
@@ -174,7 +226,7 @@ def test_an_evaluation_goes_on(release):
 
 
 @pytest.mark.slow
-def test_an_evaluation_with_real_valued_actions_goes_on(later_release):
+def test_an_evaluation_with_real_valued_actions_goes_on(since_0_2):
     assert_gains_a_seed("box")
 
 
@@ -199,7 +251,7 @@ def test_a_sweep_keeps_its_point_and_runs_a_new_one(release):
 
 
 @pytest.mark.slow
-def test_a_tuning_keeps_its_trial_and_makes_another(later_release):
+def test_a_tuning_keeps_its_trial_and_makes_another(since_0_2):
     [stored] = json.loads(Path("tuning/tuning.json").read_text())["searches"]
     assert main(["tune", *arguments_of("tuning"), "--trials=2"]) == 0
     [search] = read_searches(Path("tuning"))
@@ -213,7 +265,7 @@ def test_every_archive_opens(release):
             assert list(disco.read_traces(path, pytest.fail))
         elif path.parent.name == "agents":
             assert disco.load_agent(path).params
-        elif path.parent.name != "lifetimes":  # The next test resumes these.
+        elif path.parent.name not in ("lifetimes", "rows"):  # Other tests resume these.
             with np.load(path) as file:
                 kind = json.loads(file["metadata"].item())["kind"]
             assert disco.load_rule(path).kind == kind
@@ -227,7 +279,7 @@ def test_a_report_covers_every_run(release):
         assert name in page
 
 
-def test_a_stopped_lifetime_goes_on_from_where_it_was(later_release, monkeypatch):
+def test_a_stopped_lifetime_goes_on_from_where_it_was(since_0_2, monkeypatch):
     starts, advance = [], Training.advance
 
     def recorded(self, algorithm, lives, states, span, *rest):
@@ -240,13 +292,14 @@ def test_a_stopped_lifetime_goes_on_from_where_it_was(later_release, monkeypatch
 
 
 @needs_sandbox
-def test_a_language_models_checkpoints_give_its_adapters_again(later_release, monkeypatch):
+def test_a_language_models_checkpoints_give_its_adapters_again(since_0_2, monkeypatch):
     monkeypatch.chdir("language")
     adapters = {path: path.read_bytes() for path in Path("run").rglob("adapter_model.safetensors")}
     records, rows = read_results(Path("run")), read_metrics(Path("run"))
     for path in (*adapters, Path("run/results.json")):
         path.unlink()
-    with pytest.warns(match="not held out"):
+    is_held_out = Path("held_out.jsonl").exists()
+    with contextlib.nullcontext() if is_held_out else pytest.warns(match="not held out"):
         assert_holds(disco.train_lm("run/config.json", "run"), records)
     assert read_metrics(Path("run")) == rows
     for path, stored in adapters.items():
