@@ -107,7 +107,7 @@ def test_minidisco3_constants(run, tmp_path):
     few += "'env_lifetimes': ((512,),)}}"
     cuts = "whole = disco.discover\n"
     cuts += f"disco.discover = lambda *x, overrides, **_: whole(*x, overrides=overrides | {few})"
-    (stored := tmp_path / "benchmarks/minidisco3/results/constants.npz").unlink(missing_ok=True)
+    (stored := tmp_path / "benchmarks/minidisco3/results/constants.npz").unlink()
     run(cuts=cuts)
     weights = disco.load_rule(stored).params["controller"]
     assert [name for name, x in weights.items() if x.any()] == ["constants"]

@@ -175,7 +175,8 @@ def test_an_agent_of_real_valued_actions_gives_the_logits_that_its_traces_hold(s
 def test_an_agent_with_mixed_actions_or_a_history_gives_its_traces_logits(since_0_3, name):
     [agent] = map(disco.load_agent, Path(name, "agents").glob("*.npz"))
     steps = next(iter(disco.read_traces(f"{name}/traces"))).rollout
-    if (memory := agent.initial_memory(1)) is not None:
+    memory = agent.initial_memory(1)
+    if name == "bsuite":
         with pytest.raises(disco.InputError, match="this agent has a memory"):
             agent.policy(steps.observation[0], steps.first[0], None)
     for step, expected in enumerate(steps.behaviour_logits):

@@ -77,7 +77,7 @@ class StoredAgent:
         return Network(self.design.network, self.design.heads, self.design.space)
 
     def initial_memory(self, batch_size: int) -> Tree:
-        """What `policy` takes first: arrays [B, ...], or None for a feed-forward agent."""
+        """The `memory` to start from: arrays [B, ...], or None for a feed-forward agent."""
         return self.network.initial_memory(batch_size)
 
     def policy(self, observation: Tree, first: Array, memory: Tree) -> tuple[Array, Tree]:
